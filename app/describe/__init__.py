@@ -1,0 +1,1 @@
+"""Writing a job file for a log that nobody has described."""

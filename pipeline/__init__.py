@@ -1,0 +1,1 @@
+"""From log files to fitted features and training records."""

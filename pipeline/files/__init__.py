@@ -1,0 +1,1 @@
+"""Reading CSV, TSV, JSON Lines and Parquet files in pieces."""

@@ -1,0 +1,1 @@
+"""Scorers for both engines, the forest, the server and latency measurement."""

@@ -1,0 +1,1 @@
+"""The Deep Embedding Forest: fitting it and scoring with it."""
