@@ -1,0 +1,129 @@
+"""LightGBM's trees as plain arrays: read from its text, checked, and laid out for the kernel."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clickforest.pipeline.errors import UserError
+from clickforest.serving.forest import kernel
+from clickforest.serving.forest.model_text import FIELDS, read_model
+
+# A record has 16 bits for its column and 16 for its link.
+MAX_COLUMNS = 1 << 16
+MAX_LEAVES = 1 << 15
+
+_RECORD = np.dtype([("threshold", np.float32), ("column", np.uint16), ("link", np.uint16)])
+
+
+class Trees:
+    """A forest that scores float32 rows as LightGBM does. Threads may share one.
+
+    `tables` is the first argument of `kernel.add_trees`.
+    """
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = _checked(arrays)
+        self.columns = int(self._arrays["shape"][0])
+        self.logistic = bool(self._arrays["shape"][1])
+        self.count = len(self._arrays["leaves"])
+        self.tables = _pack(self._arrays)
+
+    @classmethod
+    def from_text(cls, model_txt: str) -> "Trees":
+        """The forest in the text of a LightGBM model file."""
+        return cls(read_model(model_txt))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Trees":
+        """The forest that `arrays()` came from."""
+        return cls(arrays)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All there is to store; `model_text.FIELDS` describes it."""
+        return {name: array.copy() for name, array in self._arrays.items()}
+
+    def predict(self, matrix: ArrayLike) -> np.ndarray:
+        """Each row's probability if `logistic`, else its raw sum. Values are read as float32."""
+        try:
+            x = np.ascontiguousarray(matrix, np.float32)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"the trees take a matrix of numbers: {error}") from None
+        if x.ndim != 2 or x.shape[1] != self.columns:
+            raise UserError(f"the trees take rows of {self.columns} columns, not shape {x.shape}")
+        out = np.empty(len(x))
+        kernel.predict(self.tables, x, out)
+        return out
+
+
+def _checked(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A copy of the arrays, which a later change to a mapped file cannot reach, if they are sound."""
+
+    def require(sound: object, name: str, fault: str) -> None:
+        if not sound:
+            raise UserError(f"the trees cannot be used: array '{name}' {fault}")
+
+    arrays = {}
+    for name, dtype in FIELDS.items():
+        require(name in stored, name, "is missing")
+        array = arrays[name] = np.array(stored[name])
+        require(array.dtype == dtype and array.ndim == 1, name, f"is not a list of {dtype}")
+    shape, leaves = arrays["shape"], arrays["leaves"]
+    require(len(shape) == 2 and shape[1] in (0, 1), "shape", "is not a width and a flag")
+    require(1 <= shape[0] <= MAX_COLUMNS, "shape", f"must give 1 to {MAX_COLUMNS} columns")
+    sizes_fit = np.all((leaves >= 1) & (leaves <= MAX_LEAVES))
+    require(sizes_fit, "leaves", f"must give each tree 1 to {MAX_LEAVES} leaves")
+    for name in FIELDS.keys() - {"shape", "leaves"}:
+        require(len(arrays[name]) == leaves.sum(), name, "does not have one item per leaf")
+    column, parent = arrays["column"], arrays["parent"]
+    number = np.arange(leaves.sum()) - np.repeat(leaves.cumsum() - leaves, leaves)
+    require(np.all((column >= 0) & (column < shape[0])), "column", "points outside the row")
+    require(np.all((parent >= 0) & (parent < number.clip(1))), "parent", "is not an earlier leaf")
+    require(not np.isnan(arrays["threshold"]).any(), "threshold", "holds NaN")
+    require(np.isfinite(arrays["value"]).all(), "value", "is not finite")
+    return arrays
+
+
+def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The tables that `kernel` describes."""
+    # Trees of one leaf, worth 0, fill the last group of the walk.
+    spare = -len(arrays["leaves"]) % kernel.ABREAST
+    leaves = np.pad(arrays["leaves"], (0, spare), constant_values=1)
+    column, threshold, parent, nan_right, value = (
+        np.pad(arrays[name], (0, spare))
+        for name in ("column", "threshold", "parent", "nan_right", "value")
+    )
+    trees, starts = len(leaves), leaves.cumsum() - leaves
+    first_node = (kernel.HEADER + kernel.ENTRY * trees + 1) // 2
+    first_split = first_node + 2 * len(value) - trees
+    size = first_split + len(value)
+
+    records = np.zeros(size, _RECORD)
+    records["threshold"] = np.inf  # Nothing is above it, so a leaf leads to itself.
+    values, nan_sides = np.zeros(size), np.zeros(size + size % 2, np.uint16)
+
+    # Grow all trees together. Leaf k's split turns its parent's node into a fork, whose two
+    # sides are the tree's nodes 2k - 1 and 2k.
+    roots = first_node + 2 * starts - np.arange(trees)
+    node, depth = np.repeat(roots, leaves), np.zeros(len(value), np.int64)
+    for k in range(1, leaves.max(initial=0)):
+        new, left = starts[leaves > k] + k, roots[leaves > k] + 2 * k - 1
+        old = new - k + parent[new]
+        fork = node[old]
+        records["threshold"][fork], records["column"][fork] = threshold[new], column[new]
+        records["link"][fork], nan_sides[fork] = left - fork, nan_right[new]
+        node[old], node[new] = left, left + 1
+        depth[old] = depth[new] = depth[old] + 1
+    values[node] = values[first_split:] = value
+    splits = records[first_split:]
+    splits["threshold"], splits["column"], splits["link"] = threshold, column, parent
+
+    steps = np.maximum.reduceat(depth, starts[:: kernel.ABREAST]).repeat(kernel.ABREAST)
+    tables = np.concatenate([part.view(np.uint32) for part in (records, values, nan_sides)])
+    entries = tables[kernel.HEADER :][: kernel.ENTRY * trees].reshape(trees, kernel.ENTRY)
+    entries[:, kernel.ROOT], entries[:, kernel.DEPTH] = roots, steps
+    entries[:, kernel.FIRST_SPLIT], entries[:, kernel.LEAVES] = first_split + starts, leaves
+    tables[kernel.TREES], tables[kernel.LOGISTIC] = trees, arrays["shape"][1]
+    tables[kernel.VALUES], tables[kernel.NAN_SIDES] = size, 8 * size
+    tables[kernel.REPLAY_FROM] = 20
+    return tables
