@@ -1,0 +1,1 @@
+"""Measurements against other tools. Each module runs as `python -m benchmarks.NAME`."""
