@@ -1,0 +1,145 @@
+"""CSV, TSV and their kin, parsed by Arrow with every column as text or, if asked, as numbers."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as csv
+
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files.quoting import Dialect
+from clickforest.pipeline.files.rows import Rejected, Request, Rows
+from clickforest.pipeline.files.text import TextFormat
+from clickforest.pipeline.files.values import as_numbers, kept
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_QUOTE_ADVICE = "if quotes are ordinary characters in this file, set `data.quotes: none`"
+
+
+@dataclass(frozen=True)
+class Delimited(TextFormat):
+    dialect: Dialect
+
+    def whole_rows(self, data: bytes, first_line: int, last: bool) -> int:
+        end = len(data) if last else data.rfind(self.newline) + 1
+        opening = self.dialect.open_quote(data, end)
+        if opening is None:
+            return end
+        if last:
+            self._check_quotes(data, first_line, multiline=True)
+            raise self._error(data, first_line, opening, f"a quote is not closed; {_QUOTE_ADVICE}")
+        # The line on which the open cell starts may itself lie within an earlier cell of its row.
+        end = data.rfind(self.newline, 0, opening) + 1
+        if self.dialect.open_quote(data, end) is None:
+            return end
+        return int(self.dialect.row_spans(data[: opening + 1])[0][-1])
+
+    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+        plain = self.dialect.plain(data)
+        numbers = [name for name in request.positions if name in request.numbers]
+        try:
+            direct = [] if request.options.decimal == "," else numbers
+            table, misfits = self._arrow(plain, request, direct)
+        except pa.ArrowInvalid:
+            table, misfits = self._arrow(plain, request, [])
+        if b'"' in data:
+            lines = self.count_lines(data) + (not data.endswith(self.newline))
+            self._check_quotes(data, first_line, multiline=lines != len(table) + len(misfits))
+
+        skipped = [row.number - 1 for row in misfits]
+        rejected = []
+        if misfits:
+            places = self._lines(plain, first_line, [])[skipped].tolist()
+            rejected = [
+                Rejected(line, f"{row.actual_columns} cells instead of {len(self.names)}", row.text)
+                for line, row in zip(places, misfits, strict=True)
+                if not self._is_blank(row.text.encode())
+            ]
+        if all(column.null_count for column in table.columns):
+            table, skipped = self._without_blank_rows(table, plain, skipped)
+        rows = Rows(self.path, table, rejected, partial(self._lines, plain, first_line, skipped))
+        return as_numbers(rows, numbers, request.options.decimal, self.dialect.separator)
+
+    def _arrow(
+        self, data: bytes, request: Request, numbers: list[str]
+    ) -> tuple[pa.Table, list[csv.InvalidRow]]:
+        misfits: list[csv.InvalidRow] = []
+
+        def skip(row: csv.InvalidRow) -> str:
+            misfits.append(row)
+            return "skip"
+
+        # With no column wanted, one is read all the same, so that the rows are counted.
+        types = {str(at): _TEXT for at in request.positions.values()} or {"0": _TEXT}
+        types |= {str(request.positions[name]): pa.float64() for name in numbers}
+        # Arrow would take the first cell's U+FEFF for a byte-order mark, and refuses no bytes.
+        data = b"\n" + data if data[:3] in (b"", b"\xef\xbb\xbf") else data
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=[str(at) for at in range(len(self.names))],
+            ),
+            csv.ParseOptions(
+                delimiter=self.dialect.separator,
+                quote_char=self.dialect.quotes != "none" and '"',
+                newlines_in_values=True,
+                invalid_row_handler=skip,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=["", *request.options.missing],
+                strings_can_be_null=True,
+            ),
+        )
+        table = table.select([str(at) for at in request.positions.values()])
+        return table.rename_columns(
+            list(request.positions)
+        ) if request.positions else table, misfits
+
+    def _check_quotes(self, data: bytes, first_line: int, multiline: bool) -> None:
+        """Stops at quotes that Arrow would misread without a word."""
+        for offset in self.dialect.escapes_by_backslash(data):
+            advice = "a backslash escapes a quote; set `data.quotes: backslash`"
+            raise self._error(data, first_line, offset, advice)
+        for opening, closing in self.dialect.ill_closed(data) if multiline else ():
+            if data.find(self.newline, opening, closing) >= 0:
+                advice = f"a quote is not closed, and would swallow the next rows; {_QUOTE_ADVICE}"
+                raise self._error(data, first_line, opening, advice)
+
+    def _error(self, data: bytes, first_line: int, offset: int, cause: str) -> UserError:
+        line = first_line + data.count(self.newline, 0, offset)
+        return UserError(f"{self.path}, line {line}: {cause}")
+
+    def _is_blank(self, row: bytes) -> bool:
+        return not row.strip(b" \t\x1a" + self.dialect.separator.encode())
+
+    def _row_spans(self, plain: bytes) -> tuple[np.ndarray, np.ndarray]:
+        quotes = "none" if self.dialect.quotes == "none" else "doubled"
+        return replace(self.dialect, quotes=quotes, padded=False).row_spans(plain)  # type: ignore[arg-type]
+
+    def _without_blank_rows(
+        self, table: pa.Table, plain: bytes, skipped: list[int]
+    ) -> tuple[pa.Table, list[int]]:
+        """Drops rows of only separators, but not those that have cells in unwanted columns."""
+        empty = np.ones(len(table), bool)
+        for column in table.columns:
+            empty &= ~kept(column)
+        if not empty.any():
+            return table, skipped
+        starts, stops = self._row_spans(plain)
+        source = np.delete(np.arange(len(starts)), skipped)
+        empty[empty] = [self._is_blank(plain[starts[at] : stops[at]]) for at in source[empty]]
+        keep = pa.Array.from_buffers(
+            pa.bool_(), len(empty), [None, pa.py_buffer(np.packbits(~empty, bitorder="little"))]
+        )
+        return table.filter(keep), skipped + source[empty].tolist()
+
+    def _lines(self, plain: bytes, first_line: int, skipped: list[int]) -> np.ndarray:
+        newlines = np.flatnonzero(np.frombuffer(plain, np.uint8) == self.newline[0])
+        starts = np.delete(self._row_spans(plain)[0], skipped)
+        return first_line + np.searchsorted(newlines, starts)

@@ -1,0 +1,164 @@
+"""Finds the separator, the title and the header from the first lines of a delimited file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.files.names import fold
+from clickforest.pipeline.files.options import FileOptions
+from clickforest.pipeline.files.quoting import Dialect
+
+_SEPARATORS = ",\t;|"
+_SAMPLE_ROWS = 100
+_MOST_CELLS = 100_000
+_QUOTED = r' *+"(?:[^"\\]++|\\"(?!{0}|[\r\n"]|\Z)|\\|"")*+" *+(?={0}|[\r\n]|\Z)'
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    dialect: Dialect
+    end: int
+    """The offset in the text at which the rows begin."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    raw: list[str]
+    cells: list[str]
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read the first lines; the one with the greatest `merit` is taken."""
+
+    merit: tuple[float, ...]
+    separator: str
+    header: _Row | None
+    rows: list[_Row]
+
+
+def find_header(
+    path: str, text: str, options: FileOptions, wanted: Sequence[str], optional: Sequence[str]
+) -> Header:
+    separators = options.separator or [one for one in _SEPARATORS if one == "," or one in text]
+    readings = [_reading(text, separator, options, wanted, optional) for separator in separators]
+    best = max(readings, key=lambda reading: reading.merit)
+    if best.header:
+        names, end = best.header.cells, best.header.end
+    elif options.columns and best.rows:
+        names, end = options.columns, best.rows[0].start
+    else:
+        raise UserError(f"{path} has no rows")
+    if best.rows and all(row.cells[len(names) :] == [""] for row in best.rows):
+        names = [*names, ""]  # Every row ends with a separator.
+    elif not best.header and all(len(row.cells) != len(names) for row in best.rows):
+        raise UserError(
+            f"{path}: `data.columns` names {len(names)} columns, but split at "
+            f"{quoted(best.separator)} its rows have {_usual_width(best.rows)}"
+        )
+    return Header(tuple(names), _dialect(best, text[end:], options), end)
+
+
+def _reading(
+    text: str, separator: str, options: FileOptions, wanted: Sequence[str], optional: Sequence[str]
+) -> _Reading:
+    rows = _split(text, separator, options.quotes != "none")
+    if not rows:
+        return _Reading((), separator, None, [])
+    width = _usual_width(rows)
+    sought = {fold(name) for name in [*wanted, *optional] or options.columns or ()}
+    candidates = rows if options.skip_lines is None else rows[:1]
+    hits = [len(sought.intersection(map(fold, row.cells))) if sought else 0 for row in candidates]
+    # A title may mention a column, but is not as wide as the rows.
+    at = max(range(len(hits)), key=lambda at: (hits[at], len(rows[at].cells) == width))
+    found = hits[at]
+    if options.columns and not _is_named(rows[at], options.columns):
+        titles = [_is_title(row, len(options.columns)) for row in candidates]
+        rows = rows[titles.index(False) if False in titles else 0 :]
+        header, found, fits = None, 0, width == len(options.columns)
+    else:
+        if not found:
+            full = (_is_full(row, width) for row in candidates)
+            at = next((at for at, is_full in enumerate(full) if is_full), 0)
+        header, rows = rows[at], rows[at + 1 :]
+        fits = len(header.cells) == width
+    regular = sum(len(row.cells) == width for row in rows) / max(1, len(rows))
+    skipped = at if header else 0
+    merit = (found, fits, width > 1, round(regular, 1), -skipped, separator == "\t" and width > 1)
+    return _Reading((*merit, width), separator, header, rows)
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _is_named(row: _Row, columns: Sequence[str]) -> bool:
+    """Whether a row is a header, and not data in which some cell happens to be a column's name."""
+    known = {fold(name) for name in columns}
+    return 2 * sum(fold(cell) in known for cell in row.cells) > min(len(row.cells), len(known))
+
+
+def _is_full(row: _Row, width: int) -> bool:
+    """A spreadsheet pads a title with separators; pandas leaves its index column unnamed."""
+    filled = sum(map(bool, row.cells))
+    return len(row.cells) in (width, width - 1) and (2 * filled > width or all(row.cells[1:]))
+
+
+def _is_title(row: _Row, width: int) -> bool:
+    """With no header below it, only a line that cannot be a short row passes for a title."""
+    if row.cells[0].startswith("#"):
+        return len(row.cells) != width
+    return len(row.cells) == 1 < width and any(map(str.isalpha, row.cells[0]))
+
+
+def _split(text: str, separator: str, quotes: bool) -> list[_Row]:
+    """The first rows that are not blank. A quote that is not well closed is a mere character."""
+    mark = re.escape(separator)
+    cell = re.compile(rf"(?:({_QUOTED.format(mark)})|[^{mark}\r\n]*)({mark}|\r\n?|\n|\Z)")
+    rows: list[_Row] = []
+    end = total = 0
+    while end < len(text) and len(rows) < _SAMPLE_ROWS and total < 10 * _MOST_CELLS:
+        start, line = end, _LINE.match(text, end)
+        assert line
+        if quotes and '"' in line[1]:
+            raw, cells = [], []
+            for found in cell.finditer(text, start):
+                raw.append(text[found.start() : found.start(2)])
+                cells.append(found[1].strip()[1:-1].replace('""', '"') if found[1] else raw[-1])
+                end = found.end()
+                if found[2] != separator or len(raw) > _MOST_CELLS:
+                    break
+        else:
+            raw = cells = line[1].split(separator, _MOST_CELLS)
+            end = line.end()
+        total += len(raw)
+        if any(map(str.strip, raw)):
+            rows.append(_Row(raw, [cell.strip() for cell in cells], start, end))
+    return rows
+
+
+def _dialect(reading: _Reading, body: str, options: FileOptions) -> Dialect:
+    separator, data = reading.separator, body.encode()
+    later = [cell for row in reading.rows for cell in row.raw[1:] if cell]
+    padded = 2 * sum(cell != cell.strip(" ") for cell in later) > len(later) > 0
+    padded |= bool(later) and all(row.raw[-1].endswith(" ") for row in reading.rows)
+    dialect = Dialect(separator, options.quotes or "doubled", padded and separator != " ")
+    if options.quotes or b'"' not in data:
+        return dialect
+    if len(dialect.escapes_by_backslash(data)):
+        return replace(dialect, quotes="backslash")
+    # Programs that write tabs either quote every cell that has a quote, or know no quoting.
+    if separator == "\t" and '"' in re.sub(r"(?<![^\t\r\n])" + _QUOTED.format("\t"), "", body):
+        unquoted = re.sub(r"(?<![^\t\r\n])" + _QUOTED.format("\t"), "", body)
+        # The sample may end within a quoted cell.
+        cut_off = dialect.open_quote(data, len(data)) is not None and len(data) > 1 << 16
+        if not cut_off or len(dialect.ill_closed(data)) or re.search(r'[^\t\r\n"]"[^"]', unquoted):
+            return replace(dialect, quotes="none")
+    return dialect

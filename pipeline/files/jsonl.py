@@ -1,0 +1,176 @@
+"""JSON Lines: through Arrow while each key keeps one type, else line by line in Python."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from clickforest.pipeline import limits
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files.names import fold
+from clickforest.pipeline.files.rows import Rejected, Request, Rows
+from clickforest.pipeline.files.text import TextFormat
+from clickforest.pipeline.files.values import without_missing
+
+_SAMPLE_BYTES = 1 << 16
+_TYPES = {
+    frozenset(): pa.string(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+@dataclass(frozen=True)
+class JsonLines(TextFormat):
+    def with_keys(self, head: bytes, wanted: Sequence[str]) -> "JsonLines":
+        """With the keys of the first lines as names, and any wanted key that comes only later."""
+        records = [record for _, record in self._records(head, self.first_line, [])]
+        if not records:
+            raise UserError(f"{self.path} is not JSON Lines: it needs one whole object per line")
+        names = dict.fromkeys(key for record in records for key in record)
+        known = set(map(fold, names))
+        late = {name for name in wanted if fold(name) not in known}
+        for block, _ in self.blocks(limits.LINE_BYTES) if late else ():
+            for name in sorted(late):
+                spellings = (json.dumps(name, ensure_ascii=plain).encode() for plain in (0, 1))  # type: ignore[arg-type]
+                if any(re.search(re.escape(key) + rb"\s*:", block) for key in set(spellings)):
+                    names[name] = None
+                    late.remove(name)
+            if not late:
+                break
+        return replace(self, names=tuple(names))
+
+    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+        keys = {name: self.names[at] for name, at in request.positions.items()}
+        rejected: list[Rejected] = []
+        lines: Sequence[int]
+        if (table := self._through_arrow(data, keys)) is not None:
+            lines = range(first_line, first_line + len(table))
+        else:
+            lines, cells = [], {name: list[Any]() for name in keys}
+            for line, record in self._records(data, first_line, rejected):
+                lines.append(line)
+                for name, key in keys.items():
+                    cells[name].append(record.get(key))
+            columns = [_column(values) for values in cells.values()] or [pa.nulls(len(lines))]
+            table = pa.Table.from_arrays(columns, list(keys) or [""]).select(range(len(keys)))
+        table = without_missing(table, request.options.missing)
+        return Rows(self.path, table, rejected, partial(list, lines))
+
+    def _through_arrow(self, data: bytes, keys: dict[str, str]) -> pa.Table | None:
+        """None unless every line is an object whose values Arrow can hold exactly."""
+        data = data.rstrip()
+        codes = np.frombuffer(data, np.uint8)
+        starts = np.append(0, np.flatnonzero(codes == self.newline[0]) + 1)
+        stops = np.append(starts[1:], len(data))
+        if not keys or not data or (codes[starts] != ord("{")).any():
+            return None
+        if b"\\" in data and _SURROGATE.search(_STRING_PAIRS.sub(b"", data)):
+            return None
+        openers = np.diff(np.searchsorted(np.flatnonzero(codes | 32 == ord("{")), stops), prepend=0)
+        if any(
+            _too_deep(data[starts[at] : stops[at]])
+            for at in np.flatnonzero(openers > limits.NESTING)
+        ):
+            return None
+        head = data[: stops[min(np.searchsorted(stops, _SAMPLE_BYTES), len(stops) - 1)]]
+        sample = [record for _, record in self._records(head, 1, [])]
+        # The types are always stated, since Arrow would turn text that looks like a date into one.
+        types = {key: _type([record.get(key) for record in sample]) for key in keys.values()}
+        if any(kind is None for kind in types.values()):
+            return None
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(starts) or not all(map(_is_exact, table.columns)):
+            return None
+        return table.select(list(keys.values())).rename_columns(list(keys))
+
+    def _records(
+        self, data: bytes, first_line: int, rejected: list[Rejected]
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, text in enumerate(data.split(self.newline), first_line):
+            if not text.strip():
+                continue
+            try:
+                yield line, _record(text)
+            except ValueError as error:
+                rejected.append(Rejected(line, str(error), text.decode(errors="replace").rstrip()))
+
+
+_STRING_PAIRS = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..")
+
+
+def _record(text: bytes) -> dict[str, Any]:
+    if _too_deep(text):
+        raise ValueError(f"JSON nested more than {limits.NESTING} deep")
+    try:
+        record = json.loads(text.decode())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    if b"\\" in text and _SURROGATE.search(_STRING_PAIRS.sub(b"", text)):
+        raise ValueError("half of a surrogate pair, which is not a character")
+    return record
+
+
+def _too_deep(text: bytes) -> bool:
+    if text.count(b"[") + text.count(b"{") <= limits.NESTING:
+        return False
+    codes = np.frombuffer(_STRING.sub(b"", text), np.uint8) | 32
+    steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
+    return bool(np.cumsum(steps, dtype=np.int32).max(initial=0) > limits.NESTING)
+
+
+def _type(values: list[Any]) -> pa.DataType | None:
+    """The one Arrow type of the values, if they have one."""
+    kinds = frozenset(map(type, values)) - {type(None)}
+    if kinds != {list}:
+        return _TYPES.get(kinds)
+    items = frozenset(type(item) for value in values for item in value or ()) - {type(None)}
+    return pa.list_(_TYPES[items]) if items in _TYPES else None
+
+
+def _is_exact(column: pa.ChunkedArray | pa.Array) -> bool:
+    """False if an integer may have been rounded on its way into a column of floats."""
+    if pa.types.is_list(column.type):
+        column = pc.list_flatten(column)
+    return column.type != pa.float64() or not (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+
+
+def _column(values: list[Any]) -> pa.Array:
+    if (kind := _type(values)) is not None:
+        try:
+            return pa.array(values, kind)
+        except (OverflowError, pa.ArrowInvalid):
+            pass  # An integer that the type cannot hold exactly.
+    if not any(isinstance(value, list) for value in values):
+        return pa.array(list(map(_text, values)), pa.string())
+    lists = (value if isinstance(value, list | None) else [value] for value in values)
+    return pa.array([items and list(map(_text, items)) for items in lists], pa.list_(pa.string()))
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return None if value != value else repr(value)
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,51 @@
+"""The ways to read a file: piece by piece on many workers, or from start to end."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+
+from clickforest.pipeline.files.formats import recognise
+from clickforest.pipeline.files.names import locate
+from clickforest.pipeline.files.options import FileOptions
+from clickforest.pipeline.files.rows import Piece, Request, Rows
+
+PIECE_BYTES = 16 << 20
+
+
+def column_names(path: str, options: FileOptions, wanted: Sequence[str] = ()) -> list[str]:
+    """The names as the file has them. `wanted` helps to find the header under a title."""
+    return list(recognise(path, options, wanted).names)
+
+
+def cut(
+    path: str, options: FileOptions, wanted: Sequence[str], scratch: str, *, size: int = PIECE_BYTES
+) -> list[Piece]:
+    """Pieces of about `size` bytes. What cannot be read in place is unpacked under `scratch`."""
+    file = recognise(path, options, wanted)
+    request = Request(locate(path, file.names, wanted), (), options)
+    name = hashlib.sha256(repr((path, list(wanted), size)).encode()).hexdigest()[:16]
+    return list(file.cut(request, size, f"{scratch}/{name}"))
+
+
+def read(
+    piece: Piece, options: FileOptions, wanted: Sequence[str], numbers: Collection[str] = ()
+) -> Rows:
+    """The rows of a piece, in columns that `cut` was asked for.
+
+    Delimited text gives text columns, but float64 for those in `numbers` whose cells all parse.
+    """
+    positions = locate(piece.path, piece.format.names, wanted)
+    return piece.format.read(piece, Request(positions, numbers, options))
+
+
+def scan(
+    path: str,
+    options: FileOptions,
+    wanted: Sequence[str],
+    numbers: Collection[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    size: int = PIECE_BYTES,
+) -> Iterator[Rows]:
+    """The rows of a file in order, with those of the `optional` columns that it has."""
+    file = recognise(path, options, wanted, optional)
+    return file.scan(Request(locate(path, file.names, wanted, optional), numbers, options), size)

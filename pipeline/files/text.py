@@ -1,0 +1,108 @@
+"""What the two text formats share: cutting a file into blocks of whole rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from clickforest.pipeline import limits, storage
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.files import content
+from clickforest.pipeline.files.rows import Piece, Request, Rows
+
+
+def too_long(path: str, line: int) -> UserError:
+    return UserError(f"{path}, line {line}: the row is longer than {limits.LINE_BYTES >> 20} MB")
+
+
+@dataclass(frozen=True)
+class TextFormat(ABC):
+    path: str
+    names: tuple[str, ...]
+    encoding: str
+    newline: bytes
+    """The byte that ends a line: CR in old Mac files, else LF."""
+    start: int
+    first_line: int
+    """The byte and the line at which the rows begin."""
+
+    @abstractmethod
+    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+        """Reads a block of whole rows."""
+
+    def whole_rows(self, data: bytes, first_line: int, last: bool) -> int:
+        """The length of the finished rows in `data`, which is `last` if no row may go on."""
+        return data.rfind(self.newline) + 1
+
+    def count_lines(self, data: bytes | memoryview) -> int:
+        # Several times as fast as bytes.count, and free of the GIL.
+        codes, step = np.frombuffer(data, np.uint8), 1 << 18
+        return sum(
+            int(np.count_nonzero(codes[at : at + step] == self.newline[0]))
+            for at in range(0, len(codes), step)
+        )
+
+    def blocks(self, size: int) -> Iterator[tuple[memoryview, int]]:
+        """Blocks of whole rows, each with its first line, that add up to the file's rows."""
+        rest, line = b"", self.first_line
+        # With chunks no longer than the limit, a longer line always begins in `rest`.
+        size = min(size, limits.LINE_BYTES)
+        for chunk in content.chunks(self.path, self.encoding, size, self.start):
+            data = rest + chunk
+            beyond = len(data) > limits.LINE_BYTES
+            if beyond and data.find(self.newline, 0, limits.LINE_BYTES + 1) < 0:
+                raise too_long(self.path, line)
+            end = self.whole_rows(data, line, last=False)
+            if end:
+                block = memoryview(data)[:end]
+                yield block, line
+                line += self.count_lines(block)
+            elif beyond:
+                self.whole_rows(data, line, last=True)
+                raise too_long(self.path, line)
+            rest = data[end:]
+        if rest:
+            self.whole_rows(rest, line, last=True)
+            yield memoryview(rest), line
+
+    def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
+        in_place = content.is_utf8(self.encoding) and not content.is_gzip(self.path)
+        start = self.start
+        for block, line in self.blocks(size):
+            if in_place:
+                yield Piece(self, line, self.path, start, start + len(block))
+            else:
+                stored = f"{stem}-{start:013}.txt"
+                with storage.create(stored) as file:
+                    file.write(block.tobytes() if storage.is_remote(stored) else block)
+                yield Piece(self, line, stored, 0, len(block))
+            start += len(block)
+
+    def read(self, piece: Piece, request: Request) -> Rows:
+        with content.opened(piece.stored) as file:
+            file.seek(piece.start)
+            data = file.read(piece.stop - piece.start)
+        if len(data) != piece.stop - piece.start:
+            raise UserError(f"{self.path} changed while it was being read")
+        return self._checked_parse(data, piece.first_line, request)
+
+    def scan(self, request: Request, size: int) -> Iterator[Rows]:
+        for block, line in self.blocks(size):
+            yield self._checked_parse(block.tobytes(), line, request)
+
+    def _checked_parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+        if not data.isascii():
+            decode(self.path, data, first_line, self.newline)
+        return self.parse(data, first_line, request)
+
+
+def decode(path: str, data: bytes, first_line: int, newline: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = first_line + data.count(newline, 0, error.start)
+        raise UserError(
+            f"{path}, line {line}: {quoted(data[error.start : error.start + 8])} is not UTF-8 "
+            "text; set `data.encoding`, for instance to cp1252 or utf-16"
+        ) from None
