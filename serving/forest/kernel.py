@@ -132,3 +132,7 @@ def predict(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
                 out[row] = _walk_with_nan(tables, cells)
             if tables[LOGISTIC]:
                 out[row] = 1 / (1 + math.exp(-out[row]))
+
+
+# The same without Numba's dispatch on types, for callers that have checked them.
+predict_unchecked = predict.get_overload(_SIGNATURE)

@@ -52,7 +52,7 @@ class Trees:
         if x.ndim != 2 or x.shape[1] != self.columns:
             raise UserError(f"the trees take rows of {self.columns} columns, not shape {x.shape}")
         out = np.empty(len(x))
-        kernel.predict(self.tables, x, out)
+        kernel.predict_unchecked(self.tables, x, out)
         return out
 
 
