@@ -1,1 +1,9 @@
-"""The HTTP server."""
+"""The HTTP server.
+
+A request goes from `transport` through `routes` to `tfserving` or `inference`, and on to a `model`.
+`supervisor` starts each `worker`, whose `shelf` follows the versions on disk.
+"""
+
+from clickforest.serving.server.supervisor import serve
+
+__all__ = ["serve"]

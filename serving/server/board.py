@@ -1,0 +1,57 @@
+"""What workers tell each other and the supervisor: one small file each, in a private folder.
+
+Requests only add to their own worker's counts, so serving shares nothing between processes.
+"""
+
+import os
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from clickforest.pipeline import storage
+
+# A worker that has been silent for this long is stuck, and no other waits for it.
+_SILENT_SECONDS = 30
+
+
+class Report(msgspec.Struct):
+    serving: int | None = None
+    """The version that requests get, unless they name one."""
+    newest: int | None = None
+    """The highest version that this worker has loaded, which it will serve when all have it."""
+    refused: dict[int, str] = {}
+    counts: list[tuple[tuple[str, ...], float]] = []
+    pid: int = msgspec.field(default_factory=os.getpid)
+    written: float = msgspec.field(default_factory=time.monotonic)
+
+    def is_current(self) -> bool:
+        try:
+            os.kill(self.pid, 0)
+        except OSError:
+            return False
+        return time.monotonic() - self.written < _SILENT_SECONDS
+
+
+class Board:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._own = folder / f"{uuid.uuid4().hex}.json"
+
+    def post(self, report: Report) -> None:
+        # A full disk must not stop the scoring.
+        with suppress(OSError), storage.create(str(self._own)) as file:
+            file.write(msgspec.json.encode(report))
+
+    def reports(self) -> list[Report]:
+        """Those of dead workers too, so that no counter ever falls."""
+        found = []
+        for path in self._folder.glob("*.json"):
+            with suppress(OSError):
+                found.append(msgspec.json.decode(path.read_bytes(), type=Report))
+        return found
+
+    def others(self) -> list[Report]:
+        return [r for r in self.reports() if r.pid != os.getpid() and r.is_current()]

@@ -1,0 +1,149 @@
+"""The Open Inference Protocol v2 over HTTP, with Triton's binary tensor extension."""
+
+import importlib.metadata
+import struct
+from typing import Any, Generic
+
+import msgspec
+from granian.rsgi import Headers
+
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.serving.server.documents import Plain, cell, parse, usual
+from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model
+from clickforest.serving.server.replies import Reply, encode, success
+from clickforest.serving.server.tensors import Data, Tensor, column
+
+_JSON_LENGTH = "inference-header-content-length"
+
+
+class _Output(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    parameters: dict[str, Plain] | None = None
+
+
+class _Infer(msgspec.Struct, Generic[Data], forbid_unknown_fields=True):
+    inputs: list[Tensor[Data]]
+    id: str | None = None
+    outputs: list[_Output] | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class _UsualInfer(_Infer[list[Plain]]):
+    parameters: dict[str, Plain] | None = None
+
+
+_USUAL_INFER = msgspec.json.Decoder(_UsualInfer)
+_SERVER = {
+    "name": "clickforest",
+    "version": importlib.metadata.version("clickforest"),
+    "extensions": ["binary_tensor_data"],
+}
+
+
+def infer(model: Model, body: bytes, headers: Headers) -> Reply:
+    json_size = _json_size(headers.get(_JSON_LENGTH), len(body))
+    request = _request(model, body[:json_size])
+    in_binary = _wants_binary(request)
+    scores = model.score(_columns(model, request.inputs, body, json_size))
+
+    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(scores)]}
+    reply = {"model_name": model.name, "model_version": str(model.version), "outputs": [output]}
+    if request.id is not None:
+        reply["id"] = cell(request.id, 0, "id")
+    if not in_binary:
+        output["data"] = scores
+        return success(reply, model.headers)
+    packed = struct.pack(f"<{len(scores)}d", *scores)
+    output["parameters"] = {"binary_data_size": len(packed)}
+    head = encode(reply)
+    kind = ("content-type", "application/octet-stream")
+    return 200, [kind, model.version_header, (_JSON_LENGTH, str(len(head)))], head + packed
+
+
+def server_metadata(_model: Model, _body: bytes, _headers: Headers) -> Reply:
+    return success(_SERVER)
+
+
+def live(_model: Model, _body: bytes, _headers: Headers) -> Reply:
+    return success({"live": True})
+
+
+def ready(model: Model, _body: bytes, _headers: Headers) -> Reply:
+    """A worker listens only once it has a model, so any that answers is ready."""
+    return success({"name": model.name, "ready": True})
+
+
+def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
+    return success(
+        {
+            "name": model.name,
+            "versions": [str(model.version)],
+            "platform": f"clickforest_{model.engine}",
+            "inputs": [_described(name, form) for name, form in model.inputs.items()],
+            "outputs": [_described(OUTPUT, "number")],
+        }
+    )
+
+
+def _described(name: str, form: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "datatype": "FP64" if form in NUMBER_FORMS else "BYTES",
+        "shape": [-1, -1] if form in LIST_FORMS else [-1],
+    }
+
+
+def _json_size(stated: str | None, whole: int) -> int:
+    if stated is None:
+        return whole
+    if stated.isdecimal() and len(stated) < 20 and int(stated) <= whole:
+        return int(stated)
+    raise UserError(f"{_JSON_LENGTH} is {quoted(stated)}, but the body has {whole} bytes")
+
+
+def _request(model: Model, text: bytes) -> _Infer[Any]:
+    request: _Infer[Any] | None = usual(text, _USUAL_INFER)
+    if request is None:
+        request = parse(text, _Infer[list[Any]])
+        for tensor in request.inputs:
+            if tensor.data and tensor.name in model.inputs:
+                tensor.data = _flat(tensor, tensor.data)
+    return request
+
+
+def _flat(tensor: Tensor[Any], data: list[Any]) -> list[Any]:
+    """The protocol allows data both flat and nested by row."""
+    if not any(type(row) is list for row in data):
+        width = max(tensor.shape[1], 1) if len(tensor.shape) == 2 else 1
+        return [cell(value, index // width, tensor.name) for index, value in enumerate(data)]
+    for index, row in enumerate(data):
+        if type(row) is not list or [len(data), len(row)] != tensor.shape:
+            raise tensor.refusal(f"row {index} does not fit the shape {quoted(tensor.shape)}")
+    return [value for index, row in enumerate(data) for value in cell(row, index, tensor.name)]
+
+
+def _wants_binary(request: _Infer[Any]) -> bool:
+    wanted = (request.parameters or {}).get("binary_data_output", False)
+    for output in request.outputs or ():
+        if output.name != OUTPUT:
+            raise UserError(f"no output {quoted(output.name)}; the only one is {OUTPUT!r}")
+        wanted = (output.parameters or {}).get("binary_data", wanted)
+    return bool(wanted)
+
+
+def _columns(model: Model, tensors: list[Tensor[Any]], body: bytes, offset: int) -> Columns:
+    """Binary tensors lie in `body` from `offset` on, in the order of their descriptions."""
+    columns: Columns = {}
+    for tensor in tensors:
+        if tensor.name in columns:
+            raise tensor.refusal("it is given twice")
+        binary = None
+        if (size := tensor.binary_size()) is not None:
+            binary, offset = body[offset : offset + size], offset + size
+            if len(binary) != size:
+                raise tensor.refusal(f"the body ends before its {quoted(size)} bytes do")
+        form = model.inputs.get(tensor.name)
+        columns[tensor.name] = column(tensor, binary, form, len(body)) if form else []
+    if offset != len(body):
+        raise UserError(f"the last {len(body) - offset} bytes of the body belong to no input")
+    return columns

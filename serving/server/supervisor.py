@@ -1,0 +1,164 @@
+"""`serve`: takes the port, starts the workers, and replaces any that dies."""
+
+import functools
+import os
+import re
+import socket
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from granian.constants import Loops
+from granian.log import LogLevels
+from granian.server import MPServer
+
+from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.serving.server.board import Board
+from clickforest.serving.versions import versions
+
+# By default one per core, up to this. Forest workers share their tables; the others share nothing.
+_MOST_WORKERS = {"forest": 8, "savedmodel": 2}
+
+
+def serve(
+    directory: Path,
+    *,
+    engine: str = "forest",
+    host: str = "127.0.0.1",
+    port: int = 8501,
+    name: str = "model",
+    workers: int | None = None,
+) -> None:
+    """Serves the highest sound version in a run folder until Ctrl-C or SIGTERM.
+
+    Port 0 takes any free one. Call it from the main thread, under `if __name__ == "__main__"`.
+    """
+    directory = Path(directory).absolute()
+    if engine not in _MOST_WORKERS:
+        raise UserError(f"unknown engine {quoted(engine)}; {nearest(engine, _MOST_WORKERS)}")
+    if not re.fullmatch(r"[\w.-]*\w[\w.-]*", name):
+        raise UserError(f"the name {quoted(name)} may hold only letters, digits, '_', '.' and '-'")
+    if workers is None:
+        workers = min(_cores(), _MOST_WORKERS[engine])
+    if workers < 1:
+        raise UserError(f"workers must be 1 or more, not {workers}")
+    if not versions(directory, engine):
+        raise UserError(f"no {engine} model in {directory}; `clickforest run` writes one")
+
+    with _reserve(host, port) as held, tempfile.TemporaryDirectory(prefix="clickforest-") as board:
+        address, port = held.getsockname()[:2]
+        if sys.platform != "linux":
+            held.close()
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1/models/{name}"
+        server = _Server(address, port, workers)
+        watch = threading.Thread(target=server.await_start, args=(Board(Path(board)), engine, url))
+        watch.daemon = True
+        watch.start()
+        start = functools.partial(_start_worker, directory, engine, name, Path(board))
+        server.serve(target_loader=start, wrap_loader=False)
+    if server.problem:
+        raise UserError(server.problem)
+
+
+class _Server(MPServer):
+    def __init__(self, address: str, port: int, workers: int) -> None:
+        super().__init__(
+            "clickforest",
+            address=address,
+            port=port,
+            workers=workers,
+            loop=Loops.asyncio,
+            websockets=False,
+            log_level=LogLevels.error,
+            respawn_failed_workers=True,
+            workers_kill_timeout=5,
+            # Requests may queue while a version loads, and had better wait than fail.
+            backpressure=4096,
+            backpressure_timeout=10_000,
+        )
+        self.problem: str | None = None
+        self._has_served = False
+
+    def await_start(self, board: Board, engine: str, url: str) -> None:
+        """Says when every worker has a model, or stops the server if no version is sound."""
+        while not self.interrupt_signal:
+            reports = board.reports()
+            if sum(report.serving is not None for report in reports) >= self.workers:
+                self._has_served = True
+                _await_listener(self.bind_addr, self.bind_port)
+                print(f"Serving {engine} version {reports[0].serving} at {url}", flush=True)
+                for version, problem in reports[0].refused.items():
+                    print(f"Version {version} is not served: {problem}", file=sys.stderr)
+                return
+            for report in reports:
+                if report.newest is None and report.refused:
+                    self._give_up(report.refused[max(report.refused)])
+            time.sleep(0.02)
+
+    def _give_up(self, problem: str) -> None:
+        self.problem = problem
+        self.signal_handler_interrupt()
+
+    def _respawn_workers(self, *arguments: Any, **options: Any) -> None:
+        """Granian ends the server if a new worker soon dies too. Only a failed start should."""
+        if not self._has_served:
+            self._give_up("a worker died while loading the model; is there enough memory?")
+            return
+        super()._respawn_workers(*arguments, **options)
+        self.respawned_wrks.clear()
+
+    def shutdown(self, exit_code: int = 0) -> None:
+        # After Ctrl-C a worker can end before it is told to, which granian takes for a failure.
+        try:
+            super().shutdown(exit_code)
+        except SystemExit:
+            if not self.interrupt_signal:
+                raise
+
+
+def _start_worker(*arguments: Any) -> Any:
+    """Keeps the scorers' libraries out of the supervisor."""
+    from clickforest.serving.server import worker
+
+    return worker.start(*arguments)
+
+
+def _reserve(host: str, port: int) -> socket.socket:
+    """Holds the port without listening on it.
+
+    Workers bind with SO_REUSEPORT, so by themselves they would quietly share the port, and its
+    requests, with another server. This bind fails if there is one, and makes the next one's fail.
+    """
+    if not 0 <= port < 1 << 16:
+        raise UserError(f"the port must be from 0 to 65535, not {port}")
+    held = None
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if it has both.
+        held = socket.socket(family)
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(address)
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    except (OSError, UnicodeError) as error:
+        if held is not None:
+            held.close()
+        reason = getattr(error, "strerror", error)
+        raise UserError(f"cannot listen on {quoted(host)}, port {port}: {reason}") from None
+    return held
+
+
+def _await_listener(address: str, port: int) -> None:
+    """A worker listens a moment after it reports."""
+    for _ in range(500):
+        try:
+            return socket.create_connection((address, port), timeout=1).close()
+        except OSError:
+            time.sleep(0.01)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

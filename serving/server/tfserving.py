@@ -1,0 +1,122 @@
+"""TensorFlow Serving's REST API, and `:rank` in the same manner."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from granian.rsgi import Headers
+
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.serving.server.documents import Cell, cell, parse, usual
+from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model, Row
+from clickforest.serving.server.replies import Reply, success
+
+SIGNATURE = "serving_default"
+
+Rows = TypeVar("Rows")
+Other = TypeVar("Other")
+
+
+class _Predict(msgspec.Struct, Generic[Rows, Other], forbid_unknown_fields=True):
+    instances: Rows | None = None
+    inputs: Other | None = None
+    signature_name: str = SIGNATURE
+
+
+class _Rank(msgspec.Struct, Generic[Rows, Other], forbid_unknown_fields=True):
+    candidates: Rows
+    context: Other
+
+
+_CellRows = list[dict[str, Cell]]
+_CellColumns = dict[str, list[Cell]]
+_USUAL_PREDICT = msgspec.json.Decoder(_Predict[_CellRows, _CellColumns])
+_USUAL_RANK = msgspec.json.Decoder(_Rank[_CellRows | _CellColumns, dict[str, Cell]])
+
+
+def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
+    request: _Predict[Any, Any] | None = usual(body, _USUAL_PREDICT)
+    if request is None:
+        request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
+        if request.instances is not None:
+            request.instances = _rows(model, request.instances)
+        if request.inputs is not None:
+            request.inputs = _columns(model, request.inputs)
+    if request.signature_name not in (SIGNATURE, ""):
+        raise UserError(f"no signature {quoted(request.signature_name)}; use {SIGNATURE!r}")
+    if request.inputs is None and request.instances is not None:
+        return success({"predictions": model.score(request.instances)}, model.headers)
+    if request.instances is None and request.inputs is not None:
+        return success({"outputs": model.score(request.inputs)}, model.headers)
+    raise UserError("the request needs either 'instances' (rows) or 'inputs' (columns)")
+
+
+def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
+    request: _Rank[Any, Any] | None = usual(body, _USUAL_RANK)
+    if request is None:
+        request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
+        given = request.candidates
+        request.candidates = _rows(model, given) if type(given) is list else _columns(model, given)
+        try:
+            request.context = _row(model, request.context, 0)
+        except UserError as error:
+            raise UserError(f"context: {error}") from None
+    return success({"scores": model.rank(request.context, request.candidates)}, model.headers)
+
+
+def status(model: Model, _body: bytes, _headers: Headers) -> Reply:
+    fine = {"error_code": "OK", "error_message": ""}
+    version = {"version": str(model.version), "state": "AVAILABLE", "status": fine}
+    return success({"model_version_status": [version]})
+
+
+def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
+    signature = {
+        "inputs": {name: _tensor_info(name, form) for name, form in model.inputs.items()},
+        "outputs": {OUTPUT: _tensor_info(OUTPUT, "number")},
+        "method_name": "tensorflow/serving/predict",
+    }
+    return success(
+        {
+            "model_spec": {"name": model.name, "signature_name": "", "version": str(model.version)},
+            "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
+        }
+    )
+
+
+def _tensor_info(name: str, form: str) -> dict[str, Any]:
+    dimensions = [{"size": "-1", "name": ""}] * (2 if form in LIST_FORMS else 1)
+    return {
+        "dtype": "DT_DOUBLE" if form in NUMBER_FORMS else "DT_STRING",
+        "tensor_shape": {"dim": dimensions, "unknown_rank": False},
+        "name": f"{name}:0",
+    }
+
+
+def _rows(model: Model, rows: list[Any]) -> list[Row]:
+    return [_row(model, row, index) for index, row in enumerate(rows)]
+
+
+def _row(model: Model, row: Any, index: int) -> Row:
+    if not isinstance(row, dict) or (row.keys() == {"b64"} and "b64" not in model.inputs):
+        row = _named(model, row, f"row {index}")
+    return {key: cell(row[key], index, key) if key in model.inputs else None for key in row}
+
+
+def _columns(model: Model, columns: Any) -> Columns:
+    if not isinstance(columns, dict):
+        columns = _named(model, columns, "the columns")
+    tidy: Columns = {name: [] for name in columns}
+    for name in model.inputs:
+        values = columns.get(name, [])
+        if not isinstance(values, list):
+            raise UserError(f"field {quoted(name)}: a column is a list, not {quoted(values)}")
+        if name in columns:
+            tidy[name] = [cell(value, index, name) for index, value in enumerate(values)]
+    return tidy
+
+
+def _named(model: Model, value: Any, place: str) -> Row:
+    """The API lets a model with one input go without its name."""
+    if len(model.inputs) != 1:
+        raise UserError(f"{place} must be an object keyed by field, not {quoted(value)}")
+    return dict.fromkeys(model.inputs, value)

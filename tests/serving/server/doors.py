@@ -1,0 +1,84 @@
+"""The routes without a socket, and a scorer that shows what reached it."""
+
+import json
+from collections import Counter
+
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.http import InferenceServerClient, InferInput
+from tritonclient.utils import np_to_triton_dtype
+
+from clickforest.serving.server.model import Model
+from clickforest.serving.server.routes import Routes
+
+INPUTS = {"user": "id", "price": "number", "tags": "ids", "C2": "id", "photo": "image"}
+PREDICT, RANK, INFER = "/v1/models/m:predict", "/v1/models/m:rank", "/v2/models/m/infer"
+
+
+class Recorder:
+    """A row's score is its version plus its position in hundredths."""
+
+    engine = "forest"
+
+    def __init__(self, version=1, inputs=INPUTS):
+        self.version, self.inputs = version, inputs
+        self.got, self.users = None, Counter(warm=5)
+
+    def score(self, row):
+        return float(self.score_many([row])[0])
+
+    def score_many(self, rows):
+        if isinstance(rows, dict):
+            rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
+        self.got = rows
+        self.users.update(str(row.get("user")) for row in rows)
+        return self.version + np.arange(len(rows)) / 100
+
+    def rank(self, context, candidates):
+        scores = self.score_many(candidates)
+        self.got = [context | row for row in self.got]
+        return scores
+
+    def lookups(self):
+        return {"user": (self.users.total(), self.users["new"])}
+
+
+class Door:
+    """Stands in for the shelf, too."""
+
+    def __init__(self, scorer):
+        self.scorer, self.serving = scorer, Model("m", scorer)
+        self.models = {scorer.version: self.serving}
+        self.routes = Routes("m", self, metrics=None)
+
+    def send(self, path, body, headers=None, method="POST"):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        status, _, reply = self.routes.answer(method, path, headers or {}, body)
+        return status, json.loads(reply)
+
+    def get(self, path):
+        return self.send(path, b"", method="GET")
+
+    def refusal(self, path, body, headers=None):
+        status, reply = self.send(path, body, headers)
+        assert (status, list(reply)) == (400, ["error"]), reply
+        return reply["error"]
+
+
+def tensor(name, values, binary=True):
+    described = InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype))
+    return described.set_data_from_numpy(values, binary)
+
+
+def triton_request(inputs, **options):
+    body, length = InferenceServerClient.generate_request_body(inputs, **options)
+    return body, {} if length is None else {"inference-header-content-length": str(length)}
+
+
+def samples(exposition):
+    """Values by name and label values, the labels in alphabetical order."""
+    return {
+        (name.removeprefix("clickforest_"), *(labels[key] for key in sorted(labels))): value
+        for family in text_string_to_metric_families(exposition)
+        for name, labels, value, *_ in family.samples
+    }

@@ -1,0 +1,157 @@
+import gzip
+import math
+import re
+import zlib
+
+import pytest
+
+from clickforest.pipeline import limits
+from tests.serving.server.doors import PREDICT, RANK, Door, Recorder
+
+ROWS = [
+    {"user": 2**70 + 1, "price": 0.1, "tags": ["a", 7]},
+    {"user": "é\n", "price": None, "tags": "a|b"},
+]
+COLUMNS = {key: [row[key] for row in ROWS] for key in ROWS[0]}
+
+
+def nested(depth):
+    return b"[" * depth + b"]" * depth
+
+
+@pytest.mark.parametrize("path", [PREDICT, "/v1/models/m/versions/1:predict"])
+def test_rows_and_columns_reach_the_scorer_as_sent(door, path):
+    assert door.send(path, {"instances": ROWS}) == (200, {"predictions": [1, 1.01]})
+    assert door.scorer.got == ROWS
+    request = {"inputs": COLUMNS, "signature_name": "serving_default"}
+    assert door.send(path, request) == (200, {"outputs": [1, 1.01]})
+    assert door.scorer.got == ROWS
+
+
+def test_no_rows_get_no_scores(door):
+    assert door.send(PREDICT, {"instances": []}) == (200, {"predictions": []})
+    assert door.send(PREDICT, {"inputs": {"user": []}}) == (200, {"outputs": []})
+    assert door.send(RANK, {"context": {}, "candidates": []}) == (200, {"scores": []})
+
+
+def test_base64_and_the_tokens_outside_strict_json(door):
+    row = {"photo": {"b64": "/wA="}, "price": -math.inf, "tags": [{"b64": "YQ=="}, 2**70 + 1]}
+    for request in {"instances": [row]}, {"inputs": {key: [row[key]] for key in row}}:
+        assert door.send(PREDICT, request)[0] == 200
+        assert door.scorer.got == [
+            {"photo": b"\xff\0", "price": -math.inf, "tags": [b"a", 2**70 + 1]}
+        ]
+
+
+def test_a_lone_input_needs_no_name():
+    door = Door(Recorder(inputs={"user": "id"}))
+    for form in "instances", "inputs":
+        assert door.send(PREDICT, {form: ["a", {"b64": "Yg=="}]})[0] == 200
+        assert door.scorer.got == [{"user": "a"}, {"user": b"b"}]
+
+
+@pytest.mark.parametrize("candidates", [ROWS, COLUMNS])
+@pytest.mark.parametrize(("sent", "meant"), [("x", "x"), ({"b64": "eA=="}, b"x")])
+def test_rank(door, candidates, sent, meant):
+    request = {"context": {"C2": sent}, "candidates": candidates}
+    assert door.send(RANK, request) == (200, {"scores": [1, 1.01]})
+    assert door.scorer.got == [{"C2": meant} | row for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {},
+        {"user": 1, "click": 0, "event": {"any": [{"thing": 1}]}},
+        {"user": 1, "C27": "only counts on from C2"},
+        {"user": None, "users": "the input is there too"},
+    ],
+)
+def test_other_keys_are_let_through(door, row):
+    assert door.send(PREDICT, {"instances": [row]})[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"instances": [{"user": 1}, {"price": 1, "usre": 1}]}, "row 1, field 'usre'.*mean 'user'"),
+        ({"instances": [{"price": 1, "c_2": 1}]}, "field 'c_2'.*mean 'C2'"),
+        ({"instances": [{"user": 1}, {"zzz": 1}]}, "row 1, field 'zzz'.*choose from 'user'"),
+        ({"inputs": {"user": [1], "Price": [1]}}, "field 'Price'.*mean 'price'"),
+        ({"inputs": {"zzz": [1]}}, "field 'zzz'"),
+        ({"inputs": {}}, "no columns"),
+        ({"inputs": {"user": [1], "price": [1, 2]}}, "'price' has 2 rows, but 'user' has 1"),
+        ({"inputs": {"user": "a"}}, "field 'user': a column is a list"),
+        ({"instances": [{}, {"tags": [[1]]}]}, "row 1, field 'tags'"),
+        ({"instances": [{"user": {"path": "a"}}]}, "row 0, field 'user'"),
+        ({"instances": [{"photo": {"b64": "no!"}}]}, "field 'photo'.*not base64"),
+        ({"instances": [{"user": "\ud800"}]}, "field 'user'.*surrogate"),
+        ({"instances": [1]}, "row 0 must be an object"),
+        ({"instances": [], "inputs": {}}, "either"),
+        ({}, "either"),
+        ({"instance": []}, "unknown field `instance`"),
+        ({"instances": [], "signature_name": "other"}, "no signature 'other'"),
+        (b'{"instances": [', "not valid JSON.*column 16"),
+        (b"\xff\xfd", "not valid JSON"),
+    ],
+)
+def test_a_mistake_is_named(door, body, words):
+    assert re.search(words, door.refusal(PREDICT, body))
+
+
+def test_a_mistake_in_a_context_is_named(door):
+    for context, field in ({"usr": 1}, "'usr'"), ({"tags": [[1]]}, "'tags'"):
+        message = door.refusal(RANK, {"context": context, "candidates": [{"price": 1}]})
+        assert message.startswith("context") and field in message
+
+
+def test_the_nesting_limit(door):
+    def request(depth):
+        return b'{"instances": [{"user": 1, "extra": %b}]}' % nested(depth - 3)
+
+    assert door.send(PREDICT, request(limits.NESTING))[0] == 200
+    for depth in limits.NESTING + 1, 1_000_000:
+        assert "nested more than" in door.refusal(PREDICT, request(depth))
+
+
+def test_compressed_bodies(door, monkeypatch):
+    monkeypatch.setattr(limits, "REQUEST_BYTES", 100)
+    body = b'{"instances": [{}]}'.ljust(100)
+    for encoding, compress in ("gzip", gzip.compress), ("deflate", zlib.compress):
+        headers = {"content-encoding": encoding}
+        assert door.send(PREDICT, compress(body), headers) == (200, {"predictions": [1]})
+        assert door.send(PREDICT, compress(body + b" "), headers)[0] == 413
+        assert encoding in door.refusal(PREDICT, compress(body)[:-1], headers)
+        assert encoding in door.refusal(PREDICT, body, headers)
+    assert door.send(PREDICT, body, {"content-encoding": "br"})[0] == 415
+
+
+def test_status_and_metadata(door):
+    (status,) = door.get("/v1/models/m")[1]["model_version_status"]
+    assert (status["version"], status["state"]) == ("1", "AVAILABLE")
+    reply = door.get("/v1/models/m/versions/1/metadata")[1]
+    assert reply["model_spec"] == {"name": "m", "signature_name": "", "version": "1"}
+    inputs = reply["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"]
+    assert list(inputs) == list(door.scorer.inputs)
+    assert (inputs["user"]["dtype"], inputs["price"]["dtype"]) == ("DT_STRING", "DT_DOUBLE")
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/v1/models/other", 404, "no model 'other'"),
+        ("/v1/models/m/versions/2", 404, "version 2 is not served"),
+        ("/v1/models/m/../../etc", 404, "no route"),
+        (PREDICT, 405, "takes POST"),
+    ],
+)
+def test_wrong_paths(door, path, status, words):
+    got, reply = door.get(path)
+    assert got == status and words in reply["error"]
+
+
+def test_a_fault_of_ours_is_logged_and_not_shown(door, capsys):
+    door.scorer.score_many = lambda rows: {}["secret"]
+    status, reply = door.send(PREDICT, {"instances": ROWS})
+    assert status == 500 and "secret" not in reply["error"]
+    assert "secret" in capsys.readouterr().err
