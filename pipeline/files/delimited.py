@@ -1,6 +1,6 @@
 """CSV, TSV and their kin, parsed by Arrow with every column as text or, if asked, as numbers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.csv as csv
 
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files.options import Quotes
 from clickforest.pipeline.files.quoting import Dialect
 from clickforest.pipeline.files.rows import Rejected, Request, Rows
 from clickforest.pipeline.files.text import TextFormat
-from clickforest.pipeline.files.values import as_numbers, kept
+from clickforest.pipeline.files.values import as_numbers
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _QUOTE_ADVICE = "if quotes are ordinary characters in this file, set `data.quotes: none`"
@@ -45,7 +46,10 @@ class Delimited(TextFormat):
             table, misfits = self._arrow(plain, request, [])
         if b'"' in data:
             lines = self.count_lines(data) + (not data.endswith(self.newline))
-            self._check_quotes(data, first_line, multiline=lines != len(table) + len(misfits))
+            multiline = lines != len(table) + len(misfits)
+            self._check_quotes(data, first_line, multiline)
+            if multiline and self.dialect.separator == "\t" and not request.options.quotes:
+                self._check_swallowed_rows(data, first_line)
 
         skipped = [row.number - 1 for row in misfits]
         rejected = []
@@ -111,6 +115,17 @@ class Delimited(TextFormat):
                 advice = f"a quote is not closed, and would swallow the next rows; {_QUOTE_ADVICE}"
                 raise self._error(data, first_line, opening, advice)
 
+    def _check_swallowed_rows(self, data: bytes, first_line: int) -> None:
+        """A stray quote and a later inch mark look like one quoted cell with whole rows in it."""
+        codes, spans = np.frombuffer(data, np.uint8), self.dialect.spans(data)
+        tabs, lines = (
+            np.diff(np.searchsorted(np.flatnonzero(codes == byte), spans)).ravel()
+            for byte in b"\t" + self.newline
+        )
+        for opening in spans[(tabs > 1) & (tabs == lines * (len(self.names) - 1)), 0]:
+            advice = f"a quoted cell seems to hold whole rows; {_QUOTE_ADVICE}, else `doubled`"
+            raise self._error(data, first_line, opening, advice)
+
     def _error(self, data: bytes, first_line: int, offset: int, cause: str) -> UserError:
         line = first_line + data.count(self.newline, 0, offset)
         return UserError(f"{self.path}, line {line}: {cause}")
@@ -119,8 +134,8 @@ class Delimited(TextFormat):
         return not row.strip(b" \t\x1a" + self.dialect.separator.encode())
 
     def _row_spans(self, plain: bytes) -> tuple[np.ndarray, np.ndarray]:
-        quotes = "none" if self.dialect.quotes == "none" else "doubled"
-        return replace(self.dialect, quotes=quotes, padded=False).row_spans(plain)  # type: ignore[arg-type]
+        quotes: Quotes = "none" if self.dialect.quotes == "none" else "doubled"
+        return Dialect(self.dialect.separator, quotes).row_spans(plain)
 
     def _without_blank_rows(
         self, table: pa.Table, plain: bytes, skipped: list[int]
@@ -128,16 +143,13 @@ class Delimited(TextFormat):
         """Drops rows of only separators, but not those that have cells in unwanted columns."""
         empty = np.ones(len(table), bool)
         for column in table.columns:
-            empty &= ~kept(column)
+            empty &= column.is_null().to_numpy()
         if not empty.any():
             return table, skipped
         starts, stops = self._row_spans(plain)
         source = np.delete(np.arange(len(starts)), skipped)
         empty[empty] = [self._is_blank(plain[starts[at] : stops[at]]) for at in source[empty]]
-        keep = pa.Array.from_buffers(
-            pa.bool_(), len(empty), [None, pa.py_buffer(np.packbits(~empty, bitorder="little"))]
-        )
-        return table.filter(keep), skipped + source[empty].tolist()
+        return table.filter(~empty), skipped + source[empty].tolist()
 
     def _lines(self, plain: bytes, first_line: int, skipped: list[int]) -> np.ndarray:
         newlines = np.flatnonzero(np.frombuffer(plain, np.uint8) == self.newline[0])

@@ -65,11 +65,8 @@ def _head(path: str, options: FileOptions) -> tuple[bytes, bytes]:
             break
         head += chunk
         lines = {end: count + chunk.count(end) for end, count in lines.items()}
-        newline = (
-            b"\r"
-            if re.match(rb"[^\r\n]*+\r(?![\r\n])", head) and lines[b"\r"] > lines[b"\n"]
-            else b"\n"
-        )
+        only_cr = lines[b"\r"] > lines[b"\n"] and re.match(rb"[^\r\n]*+\r++[^\n]", head)
+        newline = b"\r" if only_cr else b"\n"
         if len(head) - head.rfind(newline) > limits.LINE_BYTES + 1:
             raise too_long(path, lines[newline] + 1)
     return bytes(head if whole else head[: head.rfind(newline) + 1]), newline

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files.names import fold
@@ -12,8 +13,10 @@ from clickforest.pipeline.files.quoting import Dialect
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 100
+_FULL_TITLES = 5
 _MOST_CELLS = 100_000
 _QUOTED = r' *+"(?:[^"\\]++|\\"(?!{0}|[\r\n"]|\Z)|\\|"")*+" *+(?={0}|[\r\n]|\Z)'
+_NUMBER = re.compile(r"-?\d[\d.,]*")
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 
@@ -50,6 +53,12 @@ def find_header(
     readings = [_reading(text, separator, options, wanted, optional) for separator in separators]
     best = max(readings, key=lambda reading: reading.merit)
     if best.header:
+        numbers = [cell for cell in best.header.cells if _NUMBER.fullmatch(cell)]
+        if wanted and numbers and not best.merit[0]:
+            raise UserError(
+                f"{path} has no column {quoted(wanted[0])} and seems to have no header, as "
+                f"{quoted(numbers[0])} stands in its place; name the columns in `data.columns`"
+            )
         names, end = best.header.cells, best.header.end
     elif options.columns and best.rows:
         names, end = options.columns, best.rows[0].start
@@ -73,7 +82,10 @@ def _reading(
         return _Reading((), separator, None, [])
     width = _usual_width(rows)
     sought = {fold(name) for name in [*wanted, *optional] or options.columns or ()}
-    candidates = rows if options.skip_lines is None else rows[:1]
+    # Whatever lies above the header is dropped, so the search ends where rows seem to begin.
+    full = [at for at, row in enumerate(rows) if _is_full(row, width)]
+    reach = max(full[: 1 if options.columns else _FULL_TITLES + 1], default=len(rows))
+    candidates = rows[: reach + 1 if options.skip_lines is None else 1]
     hits = [len(sought.intersection(map(fold, row.cells))) if sought else 0 for row in candidates]
     # A title may mention a column, but is not as wide as the rows.
     at = max(range(len(hits)), key=lambda at: (hits[at], len(rows[at].cells) == width))
@@ -84,8 +96,7 @@ def _reading(
         header, found, fits = None, 0, width == len(options.columns)
     else:
         if not found:
-            full = (_is_full(row, width) for row in candidates)
-            at = next((at for at, is_full in enumerate(full) if is_full), 0)
+            at = _likeliest_header(candidates, width)
         header, rows = rows[at], rows[at + 1 :]
         fits = len(header.cells) == width
     regular = sum(len(row.cells) == width for row in rows) / max(1, len(rows))
@@ -99,10 +110,20 @@ def _usual_width(rows: list[_Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
+def _likeliest_header(rows: list[_Row], width: int) -> int:
+    """With no name to go by: the fullest row above the first one that has a number."""
+    full = [at for at, row in enumerate(rows) if _is_full(row, width)]
+    worded = takewhile(lambda at: not any(map(_NUMBER.fullmatch, rows[at].cells)), full)
+    return max(
+        worded, key=lambda at: sum(map(bool, rows[at].cells[1:width])), default=(*full, 0)[0]
+    )
+
+
 def _is_named(row: _Row, columns: Sequence[str]) -> bool:
     """Whether a row is a header, and not data in which some cell happens to be a column's name."""
-    known = {fold(name) for name in columns}
-    return 2 * sum(fold(cell) in known for cell in row.cells) > min(len(row.cells), len(known))
+    known = {fold(name) for name in columns if any(map(str.isalpha, name))}
+    shared = known.intersection(map(fold, row.cells))
+    return row.cells == list(columns) or 2 * len(shared) > min(len(row.cells), len(columns))
 
 
 def _is_full(row: _Row, width: int) -> bool:
@@ -155,10 +176,6 @@ def _dialect(reading: _Reading, body: str, options: FileOptions) -> Dialect:
     if len(dialect.escapes_by_backslash(data)):
         return replace(dialect, quotes="backslash")
     # Programs that write tabs either quote every cell that has a quote, or know no quoting.
-    if separator == "\t" and '"' in re.sub(r"(?<![^\t\r\n])" + _QUOTED.format("\t"), "", body):
-        unquoted = re.sub(r"(?<![^\t\r\n])" + _QUOTED.format("\t"), "", body)
-        # The sample may end within a quoted cell.
-        cut_off = dialect.open_quote(data, len(data)) is not None and len(data) > 1 << 16
-        if not cut_off or len(dialect.ill_closed(data)) or re.search(r'[^\t\r\n"]"[^"]', unquoted):
-            return replace(dialect, quotes="none")
+    if separator == "\t" and dialect.has_stray_quotes(data):
+        return replace(dialect, quotes="none")
     return dialect

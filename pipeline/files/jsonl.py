@@ -30,6 +30,7 @@ _TYPES = {
 }
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_WHOLE_ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..")
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class JsonLines(TextFormat):
         late = {name for name in wanted if fold(name) not in known}
         for block, _ in self.blocks(limits.LINE_BYTES) if late else ():
             for name in sorted(late):
-                spellings = (json.dumps(name, ensure_ascii=plain).encode() for plain in (0, 1))  # type: ignore[arg-type]
-                if any(re.search(re.escape(key) + rb"\s*:", block) for key in set(spellings)):
+                spellings = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
+                if any(re.search(re.escape(key.encode()) + rb"\s*:", block) for key in spellings):
                     names[name] = None
                     late.remove(name)
             if not late:
@@ -77,7 +78,7 @@ class JsonLines(TextFormat):
         stops = np.append(starts[1:], len(data))
         if not keys or not data or (codes[starts] != ord("{")).any():
             return None
-        if b"\\" in data and _SURROGATE.search(_STRING_PAIRS.sub(b"", data)):
+        if _has_half_a_character(data):
             return None
         openers = np.diff(np.searchsorted(np.flatnonzero(codes | 32 == ord("{")), stops), prepend=0)
         if any(
@@ -115,9 +116,6 @@ class JsonLines(TextFormat):
                 rejected.append(Rejected(line, str(error), text.decode(errors="replace").rstrip()))
 
 
-_STRING_PAIRS = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..")
-
-
 def _record(text: bytes) -> dict[str, Any]:
     if _too_deep(text):
         raise ValueError(f"JSON nested more than {limits.NESTING} deep")
@@ -127,9 +125,13 @@ def _record(text: bytes) -> dict[str, Any]:
         raise ValueError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
-    if b"\\" in text and _SURROGATE.search(_STRING_PAIRS.sub(b"", text)):
+    if _has_half_a_character(text):
         raise ValueError("half of a surrogate pair, which is not a character")
     return record
+
+
+def _has_half_a_character(text: bytes) -> bool:
+    return b"\\" in text and bool(_SURROGATE.search(_WHOLE_ESCAPES.sub(b"", text)))
 
 
 def _too_deep(text: bytes) -> bool:

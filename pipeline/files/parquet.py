@@ -82,7 +82,9 @@ class Parquet:
             for column in map(group.column, range(group.num_columns)):
                 path = column.path_in_schema
                 if path in names or path.rsplit(".", 2)[0] in names:
-                    weight += max(column.total_uncompressed_size, 8 * column.num_values)
+                    weight += max(
+                        column.total_uncompressed_size, _width(column) * column.num_values
+                    )
         return weight
 
     def _runs(
@@ -110,6 +112,14 @@ class Parquet:
             line += len(batch)
 
 
+def _width(column: pq.ColumnChunkMetaData) -> int:
+    """A long text that repeats is stored once, so its least and greatest values size it."""
+    seen = column.statistics
+    if column.physical_type == "BYTE_ARRAY" and seen is not None and seen.has_min_max:
+        return 4 + (len(seen.min_raw) + len(seen.max_raw)) // 2
+    return 8
+
+
 @contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
     with ExitStack() as stack:
@@ -121,7 +131,9 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
             source = copy
         try:
             # A buffer makes Arrow read a column page by page, however large its row group is.
-            yield pq.ParquetFile(source, buffer_size=1 << 18, pre_buffer=False)
+            yield pq.ParquetFile(
+                source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
+            )
         except (pa.ArrowException, OSError, UnicodeError) as error:
             if getattr(error, "errno", None):
                 raise  # The system's failure, such as a full disk, and not the file's.

@@ -40,11 +40,22 @@ class Dialect:
             start, edges = 0, self.edges(data[:end])
         return start + int(edges[-1]) if len(edges) % 2 else None
 
-    def ill_closed(self, data: bytes) -> np.ndarray:
-        """The (opening, closing) offsets of quoted cells that go on after their closing quote."""
+    def spans(self, data: bytes) -> np.ndarray:
+        """The (opening, closing) offsets of the quoted cells that are closed."""
         edges = self.edges(data)
-        spans = edges[: len(edges) // 2 * 2].reshape(-1, 2)
+        return edges[: len(edges) // 2 * 2].reshape(-1, 2)
+
+    def ill_closed(self, data: bytes) -> np.ndarray:
+        """The spans of quoted cells that go on after their closing quote."""
+        spans = self.spans(data)
         return spans[~self._at_border(_codes(data), spans[:, 1] + 1, 1)]
+
+    def has_stray_quotes(self, data: bytes) -> bool:
+        """Whether some quote stands where no program that quotes its cells would put one."""
+        codes, edges = _codes(data), self.edges(data)
+        starts = _runs(codes, _QUOTE)[0]
+        within_a_cell = outside(edges, starts) & ~self._at_border(codes, starts - 1, -1)
+        return bool(len(edges) == 1 or within_a_cell.any() or len(self.ill_closed(data)))
 
     def escapes_by_backslash(self, data: bytes) -> np.ndarray:
         """The offsets of quotes that make sense only if the backslash before them escapes them."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,11 +9,10 @@ from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files.rows import Rows
 
 _COMMA_DECIMAL = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
-
-
-def kept(column: pa.ChunkedArray) -> np.ndarray:
-    """Which cells are not null."""
-    return np.from_dlpack(pc.is_valid(column).cast(pa.uint8()).combine_chunks()).view(bool)
+_POINT_DECIMAL = r"^[-+]?((0?|\d{4,})\.\d+|\d+\.(\d{1,2}|\d{4,}))$"
+"""Only those whose point cannot be grouping thousands."""
+_THOUSANDS = {".": r"^[-+]?[1-9]\d{0,2}(,\d{3})+", ",": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+"}
+"""By decimal mark, the start of a number whose thousands are grouped by the other mark."""
 
 
 def without_missing(table: pa.Table, missing: Sequence[str]) -> pa.Table:
@@ -30,13 +28,23 @@ def without_missing(table: pa.Table, missing: Sequence[str]) -> pa.Table:
 
 def as_numbers(rows: Rows, names: Sequence[str], decimal: str | None, separator: str) -> Rows:
     """Makes numbers of the named text columns. One with a bad cell stays text, with dots."""
-    for name in names:
-        if rows.table[name].type == pa.float64():
-            continue
-        text = pc.utf8_trim_whitespace(rows.table[name].cast(pa.string()))
-        mark = decimal or _decimal_mark(rows, name, text, separator)
-        if mark:
-            text = _with_decimal_point(text, mark)
+    texts = {
+        name: pc.utf8_trim_whitespace(rows.table[name].cast(pa.string()))
+        for name in names
+        if rows.table[name].type != pa.float64()
+    }
+    mark = decimal or _decimal_mark(rows, texts, separator)
+    for name, text in texts.items():
+        if mark == ",":
+            if _has(text, _POINT_DECIMAL):
+                _refuse_if_any(
+                    rows, name, text, _THOUSANDS[","] + "$", "the column also has decimal points"
+                )
+            text = _replaced(
+                _replaced(text, _THOUSANDS[","] + r"(,\d+)?$", ".", ""), _COMMA_DECIMAL, ",", "."
+            )
+        elif mark == ".":
+            text = _replaced(text, _THOUSANDS["."] + r"(\.\d*)?$", ",", "")
         try:
             column = text.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -45,32 +53,39 @@ def as_numbers(rows: Rows, names: Sequence[str], decimal: str | None, separator:
     return rows
 
 
-def _grouped(mark: str) -> str:
-    """The pattern of a number whose thousands are grouped by the other mark."""
-    return rf"^[-+]?[1-9]\d{{0,2}}([{',' if mark == '.' else '.'}]\d{{3}})+([{mark}]\d*)?$"
-
-
-def _decimal_mark(rows: Rows, name: str, text: pa.ChunkedArray, separator: str) -> str | None:
-    """A comma, if the column's cells leave no doubt that it is one."""
-    commas = pc.match_substring_regex(text, _COMMA_DECIMAL)
-    if not pc.any(commas).as_py():
-        return None
-    if pc.any(pc.and_not(pc.match_substring(text, "."), commas)).as_py():
-        return None
-    certain = pc.and_not(commas, pc.match_substring_regex(text, _grouped(".")))
-    if separator != "," and pc.any(certain).as_py():
-        return ","
-    row = pc.index(commas, True).as_py()
-    raise UserError(
-        f"{rows.place(row)}, field {quoted(name)}: {quoted(text[row].as_py())} has a comma; "
-        'set `data.decimal` to "," if it is the decimal mark, or to "." if it groups thousands'
+def _decimal_mark(rows: Rows, texts: dict[str, pa.ChunkedArray], separator: str) -> str | None:
+    """A comma, if the cells leave no doubt that it is one."""
+    with_commas = {
+        name: text
+        for name, text in texts.items()
+        if _has(text, _COMMA_DECIMAL) and not _has(text, _POINT_DECIMAL)
+    }
+    for text in with_commas.values() if separator != "," else ():
+        if _has(text.filter(pc.invert(_like(text, _THOUSANDS["."] + "$"))), _COMMA_DECIMAL):
+            return ","
+    advice = (
+        'set `data.decimal` to "," if that is the decimal mark, or to "." if it groups thousands'
     )
+    for name, text in with_commas.items():
+        _refuse_if_any(rows, name, text, _COMMA_DECIMAL, advice)
+    return None
 
 
-def _with_decimal_point(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-    grouped = pc.match_substring_regex(text, _grouped(mark))
-    text = pc.if_else(grouped, pc.replace_substring(text, "," if mark == "." else ".", ""), text)
-    if mark == ".":
-        return text
-    commas = pc.match_substring_regex(text, _COMMA_DECIMAL)
-    return pc.if_else(commas, pc.replace_substring(text, ",", "."), text)
+def _refuse_if_any(rows: Rows, name: str, text: pa.ChunkedArray, pattern: str, why: str) -> None:
+    if (row := pc.index(_like(text, pattern), True).as_py()) >= 0:
+        cell = quoted(text[row].as_py())
+        raise UserError(
+            f"{rows.place(row)}, field {quoted(name)}: {cell} can be read in two ways; {why}"
+        )
+
+
+def _like(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _has(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(_like(text, pattern)).as_py())
+
+
+def _replaced(text: pa.ChunkedArray, pattern: str, old: str, new: str) -> pa.ChunkedArray:
+    return pc.if_else(_like(text, pattern), pc.replace_substring(text, old, new), text)
