@@ -1,1 +1,5 @@
-"""Writing a job file for a log that nobody has described."""
+"""Writes a job file for a log that nobody described."""
+
+from clickforest.describe.job import describe
+
+__all__ = ["describe"]

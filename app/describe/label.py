@@ -1,0 +1,60 @@
+"""What the label column says: the task, and which words mean a click."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clickforest.describe.columns import Column
+from clickforest.pipeline.errors import UserError, quoted
+
+_POSITIVE = {"1": ("0", "-1"), "true": ("false",), "yes": ("no",)}
+_NEGATION = re.compile(r"(no|non|not|un|neg|false)(\b|_|ative|click|$)|[nf0-]$")
+
+
+@dataclass(frozen=True)
+class Label:
+    settings: dict[str, Any]
+    note: str
+    targets: np.ndarray
+    """For each row: booleans, or numbers for regression."""
+    binary: bool = True
+
+
+def read_label(column: Column, whole: bool) -> Label:
+    """`targets` are for the rows that have a label."""
+    where = f"the label {quoted(column.name)}"
+    if column.numbers is not None:
+        distinct, classes = np.unique(column.numbers, return_inverse=True)
+        if len(distinct) > 2:
+            note = f"{len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}"
+            return Label({"task": "regression"}, note, column.by_row(column.numbers), False)
+        names = [f"{number:g}" for number in distinct]
+    else:
+        spellings = [text.strip().rstrip(".").casefold() for text in column.values.to_pylist()]
+        names = list(dict.fromkeys(spellings))
+        if len(names) > 2:
+            usual = column.values.take(np.argsort(-column.counts)[:5]).to_pylist()
+            raise UserError(
+                f"{where} must hold numbers or two words, but has {len(names):,} values: "
+                + ", ".join(map(quoted, usual))
+            )
+        classes = np.array([names.index(spelling) for spelling in spellings], int)
+    if len(names) < 2:
+        if whole or not names:
+            raise UserError(f"{where} is {'always ' + quoted(names[0]) if names else 'blank'}")
+        note = "one value in the sample, so no column was checked for leaks"
+        return Label({}, note, np.zeros(column.filled, bool))
+
+    known = [at for at in (0, 1) if names[1 - at] in _POSITIVE.get(names[at], ())]
+    denied = [1 - at for at in (0, 1) if _NEGATION.match(names[at])]
+    rarer = int(np.argmin(np.bincount(classes, column.counts)))
+    positive = classes == (known or (denied if len(denied) == 1 else [rarer]))[0]
+    targets = column.by_row(positive)
+    settings = {
+        "positive": column.values.filter(positive).to_pylist(),
+        "negative": column.values.filter(~positive).to_pylist(),
+    }
+    standard = known and (column.numbers is not None or not column.like(r"\.$").any())
+    return Label({} if standard else settings, f"{targets.mean():.2%} positive", targets)

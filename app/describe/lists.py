@@ -1,0 +1,86 @@
+"""Columns with several items in a cell: sets, histories and vectors."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickforest.describe.columns import LIST_MARK, NUMBER, Column, is_list
+from clickforest.describe.guess import Guess
+
+_SEPARATORS = "|;^,\x01\x02 "
+_HISTORY = {"history", "hist", "sequence", "seq", "recent", "previous", "prev", "past", "last"}
+_HISTORY |= {"clicked", "viewed", "bought", "purchased", "watched", "behavior", "behaviors"}
+_LIST = _HISTORY | {"tags", "list", "ids", "genres", "keywords", "categories", "items", "interests"}
+
+
+def is_named_as_list(column: Column) -> bool:
+    return bool(_LIST.intersection(column.words))
+
+
+def as_list(column: Column) -> Guess | None:
+    separator = LIST_MARK if is_list(column.stored) else _separator(column)
+    if separator is None:
+        return None
+    options = {} if is_list(column.stored) else {"separator": separator}
+    items = _items(column, separator)
+    if all(re.match(NUMBER, item) for item in items) and any(float(item) % 1 for item in items):
+        sizes = pc.unique(pc.count_substring(column.values, separator)).to_pylist()
+        if len(sizes) > 1 or column.like(r"^[\[(]").any():
+            return Guess(None, "lists of numbers, but a vector has one size and no brackets")
+        return Guess("vector", "numbers, used as they are", {"size": sizes[0] + 1, **options})
+    longest = pc.max(pc.count_substring(column.values, separator)).as_py() + 1
+    kind = "sequence" if _HISTORY.intersection(column.words) else "set"
+    return Guess(kind, f"up to {longest:,} items", options)
+
+
+def with_candidate(column: Column, guess: Guess, ids: Sequence[Column]) -> Guess:
+    """Makes a history of a list whose items are the values of an id column."""
+    items = set(_items(column, guess.options.get("separator", LIST_MARK)))
+    listed = pa.array(sorted(items), pa.string())
+    numeric = all(item.isdigit() for item in items)
+    scores = {}
+    for other in ids:
+        shared = pc.is_in(other.values, listed).to_numpy(zero_copy_only=False)
+        # Both ways, since the ids 1 to 50 lie within any wider range of ids.
+        found, covered = shared.sum() / len(items), other.counts[shared].sum() / other.filled
+        akin = bool(_stems(column) & _stems(other))
+        plausible = akin or guess.kind == "sequence" or not numeric or len(items) > 200
+        if plausible and found > (0.2 if akin else 0.5) and covered > (0.05 if akin else 0.3):
+            scores[other.name] = found * covered + akin
+    if not scores:
+        return guess
+    options = {"of": max(scores, key=scores.__getitem__), **guess.options}
+    return replace(guess, kind="sequence", note=f"{guess.note}, oldest first", options=options)
+
+
+def _stems(column: Column) -> set[str]:
+    return {word[:4] for word in column.words if word not in ("id", "ids", "column", "user")}
+
+
+def _items(column: Column, separator: str) -> list[str]:
+    cells = (cell[:2000].split(separator, 50)[:50] for cell in column.examples)
+    return [bare for cell in cells for item in cell if (bare := item.strip(" []()'\""))]
+
+
+def _separator(column: Column) -> str | None:
+    cells, named = column.examples, is_named_as_list(column)
+    for separator in _SEPARATORS:
+        if sum(separator in cell for cell in cells) < max(1, len(cells) / (100 if named else 10)):
+            continue
+        items = _items(column, separator)
+        if not items:
+            continue
+        coded = np.mean([bool(re.fullmatch(r"\S*\d\S*", item)) for item in items]) > 0.9
+        spaced = np.mean([" " in item for item in items]) > 0.3
+        repeating = len(set(items)) < 0.5 * len(items)
+        # Prose has spaces and commas too, but its parts are neither codes nor single words.
+        if separator == " ":
+            if coded or named:
+                return separator
+        elif coded or named or (repeating and (separator == "|" or not spaced)):
+            return separator
+    return None

@@ -1,0 +1,137 @@
+"""A bounded sample of a log's first rows."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from clickforest.describe.columns import NUMBER, Column
+from clickforest.pipeline import storage
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.files import FileOptions, Rejected, Rows, expand, scan
+from clickforest.pipeline.files.delimited import Delimited
+from clickforest.pipeline.files.formats import recognise
+from clickforest.pipeline.files.names import locate
+
+_ROWS = 300_000
+_CELLS = 4_000_000
+_PIECE_BYTES = 4 << 20
+_BYTES = 32 << 20
+_FILES = 20
+
+
+@dataclass
+class Sample:
+    label: Column
+    columns: list[Column]
+    whole: bool
+    """Whether these are all the rows of the log."""
+    data: dict[str, Any] = field(default_factory=dict)
+    """The job's `data` section."""
+    folder: str = "."
+    """Where the paths of images start."""
+    separator: str | None = None
+    twins: list[str] = field(default_factory=list)
+    """Names that several columns share."""
+    rejected: list[Rejected] = field(default_factory=list)
+
+
+def from_files(source: str, label: str, columns: Sequence[str] | None, encoding: str) -> Sample:
+    source = source if storage.is_remote(source) else os.path.abspath(source)
+    paths = expand([source])
+    options = FileOptions(columns=list(columns) if columns else None, encoding=encoding)
+    if re.fullmatch(r"-?\d+", label):
+        label, options = _label_by_position(paths[0], label, options)
+    file = recognise(paths[0], options, [label])
+    label = file.names[locate(paths[0], file.names, [label])[label]]
+    repeats = Counter(file.names)
+    names = [name for name in file.names if repeats[name] == 1]
+
+    batches: list[Rows] = []
+    rows = size = 0
+    whole = len(paths) <= _FILES
+    for batch in _batches(paths[:_FILES], options, names):
+        if size >= _BYTES or rows >= _most_rows(len(names)) or len(batches) > 2 * _FILES:
+            whole = False
+            break
+        batches.append(batch)
+        rows, size = rows + len(batch.table), size + batch.table.nbytes
+    sample = _sample(source, [batch.table for batch in batches], label, whole)
+    sample.data = {"train": source, **options.model_dump(exclude_defaults=True)}
+    sample.folder = os.path.dirname(paths[0])
+    sample.separator = file.dialect.separator if isinstance(file, Delimited) else None
+    sample.twins = [name for name, count in repeats.items() if count > 1]
+    sample.rejected = [bad for batch in batches for bad in batch.rejected]
+    return sample
+
+
+def from_table(table: Any, label: str, columns: Sequence[str] | None) -> Sample:
+    """From an Arrow table or a pandas DataFrame."""
+    most = _most_rows(table.shape[1])
+    whole = len(table) <= most
+    if not isinstance(table, pa.Table):
+        cells = [_arrow(series) for _, series in table.iloc[:most].items()]
+        table = pa.Table.from_arrays(cells, [str(name) for name in table.columns])
+    if columns and len(columns) != table.num_columns:
+        raise UserError(f"{len(columns)} names were given for {table.num_columns} columns")
+    names = list(columns or table.column_names)
+    label = names[locate("the table", names, [label, *names])[label]]
+    return _sample("the table", [table.slice(0, most).rename_columns(names)], label, whole)
+
+
+def _most_rows(width: int) -> int:
+    return min(_ROWS, max(1000, _CELLS // max(1, width)))
+
+
+def _batches(paths: list[str], options: FileOptions, names: list[str]) -> Iterator[Rows]:
+    for path in paths:
+        yield from scan(path, options, names, size=_PIECE_BYTES)
+
+
+def _arrow(series: Any) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Objects of several types.
+        return pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+
+
+def _sample(source: str, tables: list[pa.Table], label: str, whole: bool) -> Sample:
+    if not any(map(len, tables)):
+        raise UserError(f"{source} has no rows")
+    columns = {
+        name: Column.of(name, [part for table in tables for part in table[name].chunks])
+        for name in tables[0].column_names
+    }
+    return Sample(columns.pop(label), list(columns.values()), whole)
+
+
+def _label_by_position(path: str, label: str, options: FileOptions) -> tuple[str, FileOptions]:
+    """The label's name, and options with made-up names if the file has none."""
+    file = recognise(path, options, ())
+    names, position = list(file.names), int(label)
+    named = bool(options.columns) or not isinstance(file, Delimited)
+    # pandas heads the columns of an array with 0, 1, 2 and so on.
+    counted = len(names) > 2 and [name for name in names if name] == list(
+        map(str, range(len(names) - (not names[0])))
+    )
+    if (named or counted) and label in names:
+        return label, options
+    if not 1 <= abs(position) <= len(names):
+        raise UserError(
+            f"{path} has {len(names)} columns, so the label cannot be number {quoted(position)}; "
+            "count from 1, or back from -1"
+        )
+    at = position - 1 if position > 0 else position
+    if named or counted:
+        return names[at], options
+    made_up = [f"column_{number + 1}" for number in range(len(names))]
+    made_up[at] = "label"
+    headless = options.model_copy(update={"columns": made_up})
+    first = next(scan(path, headless, ["label"], size=_PIECE_BYTES)).table["label"].to_pylist()
+    if names[at] and not re.match(NUMBER, names[at]) and first.count(names[at]) < 2:
+        return names[at], options  # A word that no other row has is a header after all.
+    return "label", headless
