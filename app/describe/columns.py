@@ -13,6 +13,7 @@ LIST_MARK = "\x1f"
 """Joins the items of a column that was stored as lists."""
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _EXAMPLES = 2000
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,20 @@ class Column:
     codes: np.ndarray
     """Each row's place in `values`, or -1 if it is blank."""
 
+    usable: bool = True
+    """False if the cells have no form as text, as structs and raw bytes have none."""
+
     @classmethod
     def of(cls, name: str, parts: list[pa.Array]) -> "Column":
         stored = next((part.type for part in parts if part.null_count < len(part)), pa.null())
-        coded = [part if part.type == _CODED else _text(part).dictionary_encode() for part in parts]
+        try:
+            coded = [
+                part if part.type == _CODED else _text(part).dictionary_encode() for part in parts
+            ]
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return cls(
+                name, stored, pa.array([], pa.string()), np.full(sum(map(len, parts)), -1), False
+            )
         whole = pa.chunked_array(coded, _CODED).combine_chunks()
         column = cls(name, stored, whole.dictionary, whole.indices.fill_null(-1).to_numpy())
         return column.without([""])
@@ -84,23 +95,11 @@ class Column:
         return of_values[self.codes[self.codes >= 0]]
 
 
-_CODED = pa.dictionary(pa.int32(), pa.string())
-
-
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def is_usable(kind: pa.DataType) -> bool:
-    """Whether some feature kind takes cells of this type."""
-    kind = kind.value_type if is_list(kind) or pa.types.is_dictionary(kind) else kind
-    others = (pa.types.is_nested, pa.types.is_duration, pa.types.is_interval, pa.types.is_binary)
-    return not any(test(kind) for test in others) and "binary" not in str(kind)
-
-
 def _text(cells: pa.Array) -> pa.Array:
-    if not is_usable(cells.type):
-        return pc.if_else(cells.is_valid(), "", None)
     if is_list(cells.type):
         return pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
     if pa.types.is_floating(cells.type):

@@ -93,6 +93,11 @@ def _is_user(column: Column) -> bool:
 def _data(sample: Sample) -> Iterator[str]:
     rows = f"{'all' if sample.whole else 'the first'} {len(sample.label.codes):,} rows"
     yield comment(f"Guessed from {rows}. Check it, then: clickforest run THIS_FILE --out DIR")
+    for bad in sample.rejected[:1]:
+        count = f"{len(sample.rejected):,} of the lines cannot be read, which stops a run"
+        yield comment(f"Warning: {count}. The first is line {bad.line}: {bad.reason}.")
+    if sample.label.blanks:
+        yield comment(f"Warning: {sample.label.blanks:,} of the rows have no label.")
     notes = {
         "train": "valid and test are split off it, unless you name their files",
         "missing": "these cells count as blank",

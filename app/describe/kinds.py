@@ -4,8 +4,9 @@ import os
 import re
 
 import numpy as np
+import pyarrow as pa
 
-from clickforest.describe.columns import NUMBER, Column, is_list, is_usable
+from clickforest.describe.columns import NUMBER, Column, is_list
 from clickforest.describe.guess import Guess
 from clickforest.describe.integers import are_ids, named_as_id
 from clickforest.describe.lists import as_list
@@ -24,7 +25,7 @@ def guess_kind(column: Column, sample: Sample) -> Guess:
     seen = "" if sample.whole else " in the sample"
     if not column.name.strip() or re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", column.name):
         return Guess(None, "it has no name of its own, like a table's index")
-    if not is_usable(column.stored):
+    if not column.usable:
         return Guess(None, f"no feature kind takes {quoted(str(column.stored))}")
     if not column.filled:
         return Guess(None, f"always blank{seen}")
@@ -64,21 +65,30 @@ def _as_number(column: Column) -> Guess | None:
     if not len(finite):
         return Guess(None, "it has no finite number")
     if len(finite) == len(column.numbers) and not (finite % 1).any():
+        # A blank makes pandas write ids as floats; with no blank, floats are meant as numbers.
+        floats = pa.types.is_floating(column.stored) or column.all_like(r"\.")
+        if floats and not column.blanks and not named_as_id(column):
+            return _numeric(finite)
         steps = np.diff(column.by_row(finite))
         counter = (steps > 0).all() or (steps < 0).all() or np.ptp(finite) < len(finite)
         if are_ids(column, finite) or (
             _is_unique(column) and counter and named_as_id(column) is None
         ):
             return _as_id(column)
-    return Guess("numeric", f"from {finite.min():g} to {finite.max():g}")
+    return _numeric(finite)
+
+
+def _numeric(numbers: np.ndarray) -> Guess:
+    return Guess("numeric", f"from {numbers.min():.8g} to {numbers.max():.8g}")
 
 
 def _as_image(column: Column, folder: str) -> Guess | None:
-    if not column.all_like(_IMAGE) or column.like("^https?://").any():
+    if not column.all_like(_IMAGE) or column.like("://").any():
         return None
     for path in column.examples[: 3 if storage.is_remote(folder) else 200]:
-        # A cell may name a file, but may not send this command to another machine.
-        if storage.is_remote(path) or "\0" in path or not storage.match(os.path.join(folder, path)):
+        try:
+            storage.open_file(os.path.join(folder, path)).close()
+        except (OSError, ValueError):
             return Guess(None, f"images, but {quoted(path)} is not found from the data's folder")
     return Guess("image", f"{len(column.values):,} files")
 

@@ -27,6 +27,10 @@ def read_label(column: Column, whole: bool) -> Label:
     where = f"the label {quoted(column.name)}"
     if column.numbers is not None:
         distinct, classes = np.unique(column.numbers, return_inverse=True)
+        counts = np.bincount(classes, column.counts)
+        if len(distinct) == 3 and counts.min() < counts.sum() / 1000:
+            stray = distinct[counts.argmin()]
+            raise UserError(f"{where} has a third value, {stray:g}, in {counts.min():.0f} rows")
         if len(distinct) > 2:
             note = f"{len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}"
             return Label({"task": "regression"}, note, column.by_row(column.numbers), False)

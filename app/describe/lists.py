@@ -27,11 +27,14 @@ def as_list(column: Column) -> Guess | None:
         return None
     options = {} if is_list(column.stored) else {"separator": separator}
     items = _items(column, separator)
-    if all(re.match(NUMBER, item) for item in items) and any(float(item) % 1 for item in items):
-        sizes = pc.unique(pc.count_substring(column.values, separator)).to_pylist()
-        if len(sizes) > 1 or column.like(r"^[\[(]").any():
-            return Guess(None, "lists of numbers, but a vector has one size and no brackets")
-        return Guess("vector", "numbers, used as they are", {"size": sizes[0] + 1, **options})
+    if all(re.match(NUMBER, item) for item in items) and any(float(item) % 1 > 0 for item in items):
+        sizes = {
+            len(re.findall(rf"[^\s\[\]{re.escape(separator)}]+", cell))
+            for cell in column.examples[:200]
+        } - {0}
+        if len(sizes) > 1:
+            return Guess(None, "lists of numbers, but not all of one length as vectors are")
+        return Guess("vector", "numbers, used as they are", {"size": sizes.pop(), **options})
     longest = pc.max(pc.count_substring(column.values, separator)).as_py() + 1
     kind = "sequence" if _HISTORY.intersection(column.words) else "set"
     return Guess(kind, f"up to {longest:,} items", options)
@@ -63,11 +66,13 @@ def _stems(column: Column) -> set[str]:
 
 def _items(column: Column, separator: str) -> list[str]:
     cells = (cell[:2000].split(separator, 50)[:50] for cell in column.examples)
-    return [bare for cell in cells for item in cell if (bare := item.strip(" []()'\""))]
+    return [bare for cell in cells for item in cell if (bare := item.strip(" []'\""))]
 
 
 def _separator(column: Column) -> str | None:
     cells, named = column.examples, is_named_as_list(column)
+    if column.all_like(r"^\[[^\[\]{}]*\]$"):  # A list as Python or NumPy prints it.
+        return "," if any("," in cell for cell in cells) else " "
     for separator in _SEPARATORS:
         if sum(separator in cell for cell in cells) < max(1, len(cells) / (100 if named else 10)):
             continue

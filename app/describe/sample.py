@@ -15,6 +15,7 @@ from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import FileOptions, Rejected, Rows, expand, scan
 from clickforest.pipeline.files.delimited import Delimited
 from clickforest.pipeline.files.formats import recognise
+from clickforest.pipeline.files.header import NoHeader
 from clickforest.pipeline.files.names import locate
 
 _ROWS = 300_000
@@ -46,7 +47,10 @@ def from_files(source: str, label: str, columns: Sequence[str] | None, encoding:
     options = FileOptions(columns=list(columns) if columns else None, encoding=encoding)
     if re.fullmatch(r"-?\d+", label):
         label, options = _label_by_position(paths[0], label, options)
-    file = recognise(paths[0], options, [label])
+    try:
+        file = recognise(paths[0], options, [label])
+    except NoHeader as error:
+        raise UserError(f"{error}, or give the label's position, counted from 1") from None
     label = file.names[locate(paths[0], file.names, [label])[label]]
     repeats = Counter(file.names)
     names = [name for name in file.names if repeats[name] == 1]

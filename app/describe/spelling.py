@@ -1,5 +1,6 @@
 """How the log writes missing values and numbers: the job's `data.missing` and `data.decimal`."""
 
+import numpy as np
 import pyarrow.compute as pc
 
 from clickforest.describe.columns import NUMBER, Column
@@ -33,7 +34,7 @@ def with_plain_numbers(
     """Rewrites numbers that have commas, and tells which mark is then the decimal one."""
     if separator is None:
         return columns, None
-    pointed = any(c.numbers is not None and (c.numbers % 1 > 0).any() for c in columns)
+    pointed = any(c.numbers is not None and np.modf(c.numbers)[0].any() for c in columns)
     marks = [(",", _WITH_COMMA, "."), (".", _WITH_POINT, ",")]
     for mark, pattern, grouping in (
         marks[1:] if separator == "," or (pointed and separator != ";") else marks

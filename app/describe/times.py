@@ -7,7 +7,7 @@ import numpy as np
 from clickforest.describe.columns import Column
 from clickforest.describe.guess import Guess
 
-ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$"
 _NAMES = {"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "epoch"}
 _NOT_THE_EVENT = {"birth", "signup", "registered", "registration", "joined", "first", "last"}
 _NOT_THE_EVENT |= {"user", "item", "account", "release", "expiry", "start", "end"}
@@ -16,7 +16,7 @@ _SECONDS = (5e8, 2.5e9)
 _DIGITS = {14: ["%Y%m%d%H%M%S"], 12: ["%Y%m%d%H%M"], 10: ["%Y%m%d%H"], 8: ["%Y%m%d", "%y%m%d%H"]}
 _DATES = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
 _DATES += ["%d/%m/%y", "%m/%d/%y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y"]
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S UTC", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _NOTE = "hour and weekday"
 _FEWEST_TO_SPLIT = 20
 
@@ -70,7 +70,7 @@ def _from_numbers(column: Column, numbers: np.ndarray) -> Guess | None:
 
 def _is_iso(text: str) -> bool:
     try:
-        return bool(datetime.fromisoformat(text))
+        return bool(datetime.fromisoformat(text.strip().removesuffix(" UTC")))
     except ValueError:
         return False
 

@@ -37,7 +37,7 @@ def unpacked(path: str) -> Iterator[BinaryIO]:
             yield igzip.IGzipFile(fileobj=file, mode="rb") if is_gzip(path) else file  # type: ignore[misc]
         except EOFError as error:
             raise UserError(f"{path}: the gzip data is cut off; copy the file again") from error
-        except (igzip.BadGzipFile, isal_zlib.error) as error:
+        except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise UserError(f"{path}: the gzip data is damaged ({error})") from error
 
 

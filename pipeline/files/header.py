@@ -20,6 +20,10 @@ _NUMBER = re.compile(r"-?\d[\d.,]*")
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 
+class NoHeader(UserError):
+    """The file's first row is data, and nothing names its columns."""
+
+
 @dataclass(frozen=True)
 class Header:
     names: tuple[str, ...]
@@ -55,7 +59,7 @@ def find_header(
     if best.header:
         numbers = [cell for cell in best.header.cells if _NUMBER.fullmatch(cell)]
         if wanted and numbers and not best.merit[0]:
-            raise UserError(
+            raise NoHeader(
                 f"{path} has no column {quoted(wanted[0])} and seems to have no header, as "
                 f"{quoted(numbers[0])} stands in its place; name the columns in `data.columns`"
             )
@@ -134,7 +138,7 @@ def _is_full(row: _Row, width: int) -> bool:
 
 def _is_title(row: _Row, width: int) -> bool:
     """With no header below it, only a line that cannot be a short row passes for a title."""
-    if row.cells[0].startswith("#"):
+    if row.cells[0].startswith(("#", "sep=")):
         return len(row.cells) != width
     return len(row.cells) == 1 < width and any(map(str.isalpha, row.cells[0]))
 

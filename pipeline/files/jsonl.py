@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -57,7 +57,7 @@ class JsonLines(TextFormat):
         keys = {name: self.names[at] for name, at in request.positions.items()}
         rejected: list[Rejected] = []
         lines: Sequence[int]
-        if (table := self._through_arrow(data, keys)) is not None:
+        if (table := self._through_arrow(data, keys, request.numbers)) is not None:
             lines = range(first_line, first_line + len(table))
         else:
             lines, cells = [], {name: list[Any]() for name in keys}
@@ -70,7 +70,9 @@ class JsonLines(TextFormat):
         table = without_missing(table, request.options.missing)
         return Rows(self.path, table, rejected, partial(list, lines))
 
-    def _through_arrow(self, data: bytes, keys: dict[str, str]) -> pa.Table | None:
+    def _through_arrow(
+        self, data: bytes, keys: dict[str, str], numbers: Collection[str]
+    ) -> pa.Table | None:
         """None unless every line is an object whose values Arrow can hold exactly."""
         data = data.rstrip()
         codes = np.frombuffer(data, np.uint8)
@@ -86,12 +88,17 @@ class JsonLines(TextFormat):
             for at in np.flatnonzero(openers > limits.NESTING)
         ):
             return None
-        head = data[: stops[min(np.searchsorted(stops, _SAMPLE_BYTES), len(stops) - 1)]]
+        head = data[: stops[min(int(np.searchsorted(stops, _SAMPLE_BYTES)), len(stops) - 1)]]
         sample = [record for _, record in self._records(head, 1, [])]
         # The types are always stated, since Arrow would turn text that looks like a date into one.
         types = {key: _type([record.get(key) for record in sample]) for key in keys.values()}
         if any(kind is None for kind in types.values()):
             return None
+        types |= {
+            keys[name]: pa.float64()
+            for name in keys
+            if name in numbers and types[keys[name]] == pa.int64()
+        }
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +36,9 @@ class Parquet:
             line = 1
             for groups, rows, weight in self._runs(file, request, size):
                 if packed or weight > _LARGEST_GROUP * size:
-                    for first, table in self._tables(file, groups, request, size, line):
+                    for first, table in self._tables(
+                        file, groups, request, min(rows, rows * size // weight), line
+                    ):
                         stored = f"{stem}-{first:013}.arrow"
                         with (
                             storage.create(stored) as out,
@@ -44,7 +46,7 @@ class Parquet:
                         ):
                             to.write(table)
                         yield Piece(self, first, stored, 0, 0)
-                elif rows:
+                else:
                     yield Piece(self, line, self.path, groups.start, groups.stop)
                 line += rows
 
@@ -61,8 +63,10 @@ class Parquet:
     def scan(self, request: Request, size: int) -> Iterator[Rows]:
         with _opened(self.path) as file:
             line = 1
-            for groups, rows, _ in self._runs(file, request, size):
-                for first, table in self._tables(file, groups, request, size, line):
+            for groups, rows, weight in self._runs(file, request, size):
+                for first, table in self._tables(
+                    file, groups, request, min(rows, rows * size // weight), line
+                ):
                     yield self._rows(table, first, request)
                 line += rows
 
@@ -75,49 +79,38 @@ class Parquet:
         table = without_missing(table, request.options.missing)
         return Rows(self.path, table, [], partial(range, first, first + len(table)), "row")
 
-    def _weight(self, file: pq.ParquetFile, groups: Sequence[int], request: Request) -> int:
-        """About the bytes that the wanted columns take once decoded."""
-        names, weight = set(self._stored(request)), 0
-        for group in map(file.metadata.row_group, groups):
-            for column in map(group.column, range(group.num_columns)):
-                path = column.path_in_schema
-                if path in names or path.rsplit(".", 2)[0] in names:
-                    weight += max(
-                        column.total_uncompressed_size, _width(column) * column.num_values
-                    )
-        return weight
-
     def _runs(
         self, file: pq.ParquetFile, request: Request, size: int
     ) -> Iterator[tuple[range, int, int]]:
-        """Consecutive row groups of `size` bytes at most, or one larger, with rows and weight."""
+        """Consecutive row groups of `size` bytes at most, or one larger, with rows and bytes."""
+        # Stored sizes understate values that repeat, so some rows are decoded and measured. The
+        # columns' own metadata is left alone: where it is damaged, Arrow aborts the process.
+        first = next(file.iter_batches(256, columns=self._stored(request), use_threads=False), None)
+        if first is None:
+            return
+        row_bytes = sum(getattr(cells, "indices", cells).nbytes for cells in first.columns) / len(
+            first
+        )
+        share = first.num_columns / len(self.names)
         start = rows = total = 0
-        for group in range(file.num_row_groups):
-            weight = self._weight(file, [group], request)
+        for at, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
+            weight = int(max(row_bytes * group.num_rows, share * group.total_byte_size, 1))
             if rows and total + weight > size:
-                yield range(start, group), rows, total
-                start, rows, total = group, 0, 0
-            rows += file.metadata.row_group(group).num_rows
+                yield range(start, at), rows, total
+                start, rows, total = at, 0, 0
+            rows += group.num_rows
             total += weight
         if rows:
             yield range(start, file.num_row_groups), rows, total
 
     def _tables(
-        self, file: pq.ParquetFile, groups: range, request: Request, size: int, line: int
+        self, file: pq.ParquetFile, groups: range, request: Request, rows: int, line: int
     ) -> Iterator[tuple[int, pa.Table]]:
-        rows = sum(file.metadata.row_group(group).num_rows for group in groups)
-        step = max(1, min(rows, rows * size // max(1, self._weight(file, groups, request))))
-        for batch in file.iter_batches(step, groups, self._stored(request), use_threads=False):
+        """The groups in tables of `rows` rows, each with the number of its first."""
+        stored = self._stored(request)
+        for batch in file.iter_batches(max(1, rows), groups, stored, use_threads=False):
             yield line, pa.Table.from_batches([batch])
             line += len(batch)
-
-
-def _width(column: pq.ColumnChunkMetaData) -> int:
-    """A long text that repeats is stored once, so its least and greatest values size it."""
-    seen = column.statistics
-    if column.physical_type == "BYTE_ARRAY" and seen is not None and seen.has_min_max:
-        return 4 + (len(seen.min_raw) + len(seen.max_raw)) // 2
-    return 8
 
 
 @contextmanager

@@ -75,7 +75,7 @@ class TextFormat(ABC):
             else:
                 stored = f"{stem}-{start:013}.txt"
                 with storage.create(stored) as file:
-                    file.write(block.tobytes() if storage.is_remote(stored) else block)
+                    file.write(block)
                 yield Piece(self, line, stored, 0, len(block))
             start += len(block)
 

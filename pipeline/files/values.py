@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files.rows import Rows
 
+_SPACE = "[ \u00a0\u202f]"
 _COMMA_DECIMAL = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
 _POINT_DECIMAL = r"^[-+]?((0?|\d{4,})\.\d+|\d+\.(\d{1,2}|\d{4,}))$"
 """Only those whose point cannot be grouping thousands."""
@@ -29,9 +30,7 @@ def without_missing(table: pa.Table, missing: Sequence[str]) -> pa.Table:
 def as_numbers(rows: Rows, names: Sequence[str], decimal: str | None, separator: str) -> Rows:
     """Makes numbers of the named text columns. One with a bad cell stays text, with dots."""
     texts = {
-        name: pc.utf8_trim_whitespace(rows.table[name].cast(pa.string()))
-        for name in names
-        if rows.table[name].type != pa.float64()
+        name: _bare(rows.table[name]) for name in names if rows.table[name].type != pa.float64()
     }
     mark = decimal or _decimal_mark(rows, texts, separator)
     for name, text in texts.items():
@@ -51,6 +50,15 @@ def as_numbers(rows: Rows, names: Sequence[str], decimal: str | None, separator:
             column = text.dictionary_encode()
         rows.table = rows.table.set_column(rows.table.column_names.index(name), name, column)
     return rows
+
+
+def _bare(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without the typesetter's minus sign, and without spaces around or between thousands."""
+    text = pc.replace_substring(pc.utf8_trim_whitespace(column.cast(pa.string())), "\u2212", "-")
+    spaced = _like(text, rf"^[-+]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d+)?$")
+    if not pc.any(spaced).as_py():
+        return text
+    return pc.if_else(spaced, pc.replace_substring_regex(text, _SPACE, ""), text)
 
 
 def _decimal_mark(rows: Rows, texts: dict[str, pa.ChunkedArray], separator: str) -> str | None:

@@ -50,6 +50,7 @@ def test_ordinary_forms_equal_the_clean_file(load, form, size):
     ("data", "settings", "first_line"),
     [
         (BODY, {"columns": NAMES}, 1),
+        ("sep=,\n" + BODY, {"columns": NAMES}, 2),
         ("|1x3 Cross validator\n" + BODY.replace(",", ", "), {"columns": NAMES}, 2),
         ("Title\n" + CLEAN.title().replace("Na", "NA"), {"columns": NAMES}, 3),
         (FORMS["order"], {"columns": NAMES}, 2),
@@ -106,6 +107,7 @@ def test_quotes_as_spark_escapes_them(load, written, meant):
         (["1,5", "1.234", "1.234,5", "2,000"], {}, [1.5, 1234, 1234.5, 2]),
         (["1,234", "1,234.5"], {"decimal": "."}, [1234, 1234.5]),
         (["1,5", "many"], {}, ["1.5", "many"]),
+        (["1\u00a0234,5", "\u22122"], {}, [1234.5, -2]),
         (["2.5", "1,5"], {}, ["2.5", "1,5"]),
     ],
 )
