@@ -80,7 +80,7 @@ def _lleaves(model: Path, block: int) -> Engine:
     return engine
 
 
-def _tl2cgen(model: Path) -> Engine:
+def _tl2cgen_library(model: Path) -> str:
     import tl2cgen
     import treelite
 
@@ -88,10 +88,12 @@ def _tl2cgen(model: Path) -> Engine:
         forest = treelite.frontend.load_lightgbm_model(model)
         tl2cgen.export_lib(forest, "gcc", path, {"parallel_comp": 8}, options=["-march=native"])
 
-    # The generated function takes one row of doubles. Calling it from Python costs less than
-    # making the DMatrix that the batch interface needs, so batches get both ways.
-    library = _built(model.with_name("tl2cgen.so"), build)
-    predict = ctypes.PyDLL(library).predict
+    return _built(model.with_name("tl2cgen.so"), build)
+
+
+def _tl2cgen_row(model: Path) -> Engine:
+    # The generated function itself, which takes one row of doubles.
+    predict = ctypes.PyDLL(_tl2cgen_library(model)).predict
     predict.restype = None
 
     def engine(batches: np.ndarray) -> Calls:
@@ -106,7 +108,7 @@ def _tl2cgen(model: Path) -> Engine:
 def _tl2cgen_batch(model: Path) -> Engine:
     import tl2cgen
 
-    predictor = tl2cgen.Predictor(model.with_name("tl2cgen.so"), nthread=1)
+    predictor = tl2cgen.Predictor(_tl2cgen_library(model), nthread=1)
 
     def engine(batches: np.ndarray) -> Calls:
         return plain(predictor.predict)([tl2cgen.DMatrix(b) for b in batches.astype(np.float64)])
@@ -163,7 +165,7 @@ PEERS: dict[str, Callable[[Path], Engine]] = {
     "lleaves": functools.partial(_lleaves, block=34),
     # lleaves advises against its cache blocking for single rows.
     "lleaves, one block": functools.partial(_lleaves, block=1_000_000),
-    "TL2cgen, C call": _tl2cgen,
+    "TL2cgen, C call": _tl2cgen_row,
     "TL2cgen, batch": _tl2cgen_batch,
     "ONNX Runtime": _onnx_runtime,
     "LightGBM, C call": _lightgbm_row,

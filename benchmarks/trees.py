@@ -150,6 +150,8 @@ def main() -> None:
     parser.add_argument("--matrix", type=Path, help="its input rows, as .npy, without NaN")
     parser.add_argument("--trees", type=int, nargs="+", default=[100, 300, 1_000])
     parser.add_argument("--rounds", type=int, default=5)
+    slow = "peers to leave out: 'lleaves, one block' compiles 1,000 trees in about five minutes"
+    parser.add_argument("--without", nargs="+", choices=PEERS, default=[], help=slow)
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--build-only", action="store_true", help="install and compile, then stop")
     options = parser.parse_args()
@@ -163,12 +165,13 @@ def main() -> None:
 
     counts = sorted({min(count, booster.num_trees()) for count in options.trees})
     texts = {count: booster.model_to_string(num_iteration=count) for count in counts}
+    peers = [name for name in PEERS if name not in options.without]
     results = []
     with peer_process(rows) as ask:
         for count, text in texts.items():
             engines, model = local_engines(text), str(stored(text))
             timers = {name: functools.partial(measure, e, rows) for name, e in engines.items()}
-            timers |= {name: functools.partial(ask, name, model) for name in PEERS}
+            timers |= {name: functools.partial(ask, name, model) for name in peers}
             for timer in timers.values():
                 timer(1, 0, 1)
             if not options.build_only:

@@ -1,33 +1,44 @@
 """Sums of tree outputs, by two routes that never branch on the data.
 
-A few rows *walk*: eight trees descend side by side for a fixed number of steps, and a leaf leads
+A few rows *walk*: ABREAST trees descend side by side for a fixed number of steps, and a leaf leads
 to itself. Many rows *replay* each tree's splits in the order they were made, all rows at once in
 vector registers. Both add doubles in the trees' order, so a row gets the same bits from either.
 
 The tables are one uint32 array, because each argument adds to the cost of a call: a header, an
-entry per tree, and then 8-byte records (float32 threshold, uint16 column, uint16 link).
+entry per tree, and then 8-byte records (uint16 column, uint16 link, 32-bit threshold).
 
-- To walk, go from record i to `i + link + (x[column] > threshold)`.
-- To replay, record `FIRST_SPLIT + k` moves rows above its threshold from leaf `link` to leaf k.
+- To walk, go from record i to `i + link + (x[column] > threshold)`, comparing `sort_key`s.
+- To replay, record `FIRST_SPLIT + k` moves rows above its float32 from leaf `link` to leaf k.
 - Record i's leaf value is double `VALUES + i`, and uint16 `NAN_SIDES + i` is 1 if NaN goes right.
 
-Nothing here checks a bound: `pack` makes the tables, from arrays that `Trees` has checked.
+Nothing here checks a bound: `Trees` makes the tables, from arrays that it has checked.
 Indexes are unsigned because Numba tests every signed one for wrap-around.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit, types
 from numba import uint64 as u64
+from numba.extending import register_jitable
 
-from clickforest.serving.forest.lanes import LANES, float32_at, float64_at, replay_splits, uint16_at
+from clickforest.serving.forest.lanes import (
+    LANES,
+    float64_at,
+    replay_splits,
+    uint16_at,
+    uint64_at,
+)
 
 BLOCK = LANES
-ABREAST = 8
+# A step waits a dozen cycles for its loads, and the steps of other trees fill that time.
+ABREAST = 12
 
 TREES, VALUES, NAN_SIDES, REPLAY_FROM, LOGISTIC, HEADER = range(6)
 ROOT, DEPTH, FIRST_SPLIT, LEAVES, ENTRY = range(5)
+
+_CACHE_LINE = 64
 
 # Writable arrays convert to read-only ones, so one compilation serves both.
 _SIGNATURE = types.void(
@@ -36,56 +47,75 @@ _SIGNATURE = types.void(
     types.float64[::1],
 )
 
+_inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-@njit(forceinline=True)
+
+@register_jitable
+def sort_key(bits: Any) -> Any:
+    """From a float32's bits, signed, 32 bits that sort as it does. Integers compare sooner."""
+    return bits ^ (bits >> 31 | -(1 << 31))
+
+
+@_inlined
 def _entry(tables: np.ndarray, tree: int, word: int) -> int:
     return u64(tables[u64(HEADER + ENTRY * tree + word)])
 
 
-@njit(forceinline=True)
-def _record(tables: np.ndarray, node: int) -> tuple[float, int, int]:
-    column, link = (
-        uint16_at(tables, u64(4) * node + u64(2)),
-        uint16_at(tables, u64(4) * node + u64(3)),
-    )
-    return float32_at(tables, u64(2) * node), u64(column), u64(link)
+@_inlined
+def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> None:
+    # In the upper half of a word, like a record's threshold: a whole record compares with it.
+    for column in range(len(keys)):
+        keys[column] = sort_key(np.float32(x[u64(row), column]).view(np.int32)) << 32
 
 
-@njit(forceinline=True)
-def _step(tables: np.ndarray, row: np.ndarray, node: int) -> int:
-    threshold, column, link = _record(tables, node)
-    return node + link + u64(row[column] > threshold)
+@_inlined
+def _link(record: Any) -> int:
+    return u64(np.uint32(record)) >> u64(16)
 
 
-@njit(forceinline=True)
-def _walk(tables: np.ndarray, row: np.ndarray) -> float:
+@_inlined
+def _step(tables: np.ndarray, keys: np.ndarray, node: int) -> int:
+    record = uint64_at(tables, node)
+    return node + _link(record) + u64(record < keys[np.uint16(record)])
+
+
+@_inlined
+def _four_roots(tables: np.ndarray, tree: int) -> tuple[int, ...]:
+    a, b = _entry(tables, tree, ROOT), _entry(tables, tree + 1, ROOT)
+    return a, b, _entry(tables, tree + 2, ROOT), _entry(tables, tree + 3, ROOT)
+
+
+@_inlined
+def _four_steps(tables: np.ndarray, keys: np.ndarray, nodes: tuple[int, ...]) -> tuple[int, ...]:
+    a, b = _step(tables, keys, nodes[0]), _step(tables, keys, nodes[1])
+    return a, b, _step(tables, keys, nodes[2]), _step(tables, keys, nodes[3])
+
+
+@njit
+def _walk(tables: np.ndarray, keys: np.ndarray) -> float:
+    """The nodes stay in registers because they are tuples, and this function is not inlined."""
     values = u64(tables[VALUES])
     total = 0.0
     for tree in range(0, tables[TREES], ABREAST):
-        a, b = _entry(tables, tree, ROOT), _entry(tables, tree + 1, ROOT)
-        c, d = _entry(tables, tree + 2, ROOT), _entry(tables, tree + 3, ROOT)
-        e, f = _entry(tables, tree + 4, ROOT), _entry(tables, tree + 5, ROOT)
-        g, h = _entry(tables, tree + 6, ROOT), _entry(tables, tree + 7, ROOT)
+        a, b = _four_roots(tables, tree), _four_roots(tables, tree + 4)
+        c = _four_roots(tables, tree + 8)
         for _ in range(_entry(tables, tree, DEPTH)):
-            a, b = _step(tables, row, a), _step(tables, row, b)
-            c, d = _step(tables, row, c), _step(tables, row, d)
-            e, f = _step(tables, row, e), _step(tables, row, f)
-            g, h = _step(tables, row, g), _step(tables, row, h)
-        for leaf in (a, b, c, d, e, f, g, h):
+            a, b = _four_steps(tables, keys, a), _four_steps(tables, keys, b)
+            c = _four_steps(tables, keys, c)
+        for leaf in a + b + c:
             total += float64_at(tables, values + leaf)
     return total
 
 
-@njit
+@_inlined
 def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     rows, columns = x.shape
-    cells = np.empty((columns, BLOCK), np.float32)
-    leaves = np.empty(BLOCK, np.uint32)
+    memory = np.zeros(columns * BLOCK + _CACHE_LINE, np.float32)
+    cells = memory[(_CACHE_LINE - np.int64(memory.ctypes.data) % _CACHE_LINE) // 4 :]
+    leaves = np.empty(BLOCK, np.uint16)
     for column in range(columns):
         for row in range(rows):
-            cells[column, row] = x[row, column]
-        for row in range(rows, BLOCK):
-            cells[column, u64(row)] = 0
+            cells[u64(column * BLOCK + row)] = x[row, column]
     for row in range(rows):
         out[row] = 0
     for tree in range(tables[TREES]):
@@ -102,34 +132,41 @@ def add_trees(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     if len(x) >= tables[REPLAY_FROM]:
         _replay(tables, x, out)
     else:
+        keys = np.empty(x.shape[1], np.uint64)
         for row in range(len(x)):
-            out[row] = _walk(tables, x[row])
+            _fill_keys(keys, x, row)
+            out[row] = _walk(tables, keys)
 
 
-@njit
-def _walk_with_nan(tables: np.ndarray, row: np.ndarray) -> float:
+@njit(_nrt=True)
+def _walk_with_nan(tables: np.ndarray, x: np.ndarray, row: int) -> float:
+    keys = np.empty(x.shape[1], np.uint64)
+    _fill_keys(keys, x, row)
     total = 0.0
     for tree in range(tables[TREES]):
         node = _entry(tables, tree, ROOT)
         for _ in range(_entry(tables, tree, DEPTH)):
-            _threshold, column, _link = _record(tables, node)
-            nan_right = math.isnan(row[column]) & (uint16_at(tables, tables[NAN_SIDES] + node) == 1)
-            node = _step(tables, row, node) + u64(nan_right)
+            record = uint64_at(tables, node)
+            if math.isnan(x[row, np.uint16(record)]):
+                node += _link(record) + u64(uint16_at(tables, tables[NAN_SIDES] + node))
+            else:
+                node = _step(tables, keys, node)
         total += float64_at(tables, tables[VALUES] + node)
     return total
 
 
-@njit(_SIGNATURE, nogil=True, cache=True)
+# Without reference counts, which cost more than a small forest: it owns no array.
+@njit(_SIGNATURE, nogil=True, cache=True, _nrt=False)
 def predict(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """Write the prediction for each row of `x` to `out`: any number of rows, NaN allowed."""
     for start in range(0, len(x), BLOCK):
         add_trees(tables, x[start : start + BLOCK], out[start : start + BLOCK])
         for row in range(start, min(start + BLOCK, len(x))):
-            cells, has_nan = x[row], False
-            for column in range(len(cells)):
-                has_nan |= math.isnan(cells[column])
+            has_nan = False
+            for column in range(x.shape[1]):
+                has_nan |= math.isnan(x[u64(row), column])
             if has_nan:
-                out[row] = _walk_with_nan(tables, cells)
+                out[row] = _walk_with_nan(tables, x, row)
             if tables[LOGISTIC]:
                 out[row] = 1 / (1 + math.exp(-out[row]))
 

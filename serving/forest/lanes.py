@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 LANES = 64
 
-_INT = ir.IntType(32)
+_SHORT, _INT = ir.IntType(16), ir.IntType(32)
 
 
 def _items(context: Any, builder: Any, kind: Any, array: Any, item: Any) -> Any:
@@ -32,16 +32,16 @@ def _reader(kind: Any) -> Any:
     return read
 
 
-uint16_at, float32_at, float64_at = map(_reader, (types.uint16, types.float32, types.float64))
+uint16_at, uint64_at, float64_at = map(_reader, (types.uint16, types.uint64, types.float64))
 
 
 @intrinsic
 def replay_splits(_: Any, tables: Any, first: Any, count: Any, cells: Any, leaves: Any) -> Any:
-    """Find the leaf of LANES rows in one tree, given float32 `cells[column, row]`.
+    """Find the uint16 `leaves` of LANES rows in one tree, given float32 `cells[column, row]`.
 
         leaves[:] = 0
         for new in range(1, count):
-            threshold, column, old = record first + new of tables
+            column, old, threshold = record first + new of tables
             leaves[(leaves == old) & (cells[column] > threshold)] = new
 
     As Numba loops, `leaves` would pass through memory at each split. Here it is one generic
@@ -51,24 +51,25 @@ def replay_splits(_: Any, tables: Any, first: Any, count: Any, cells: Any, leave
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def spread(scalar: Any) -> Any:
             one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INT(0))
-            return builder.shuffle_vector(one, one, ints(None))
+            return builder.shuffle_vector(one, one, ir.VectorType(_INT, LANES)(None))
 
-        ints, floats = ir.VectorType(_INT, LANES), ir.VectorType(ir.FloatType(), LANES)
-        record = ir.LiteralStructType([ir.FloatType(), ir.IntType(16), ir.IntType(16)])
+        shorts, floats = ir.VectorType(_SHORT, LANES), ir.VectorType(ir.FloatType(), LANES)
+        record = ir.LiteralStructType([_SHORT, _SHORT, ir.FloatType()])
         records = builder.gep(_items(context, builder, tables, args[0], record), [args[1]])
         columns = _items(context, builder, cells, args[3], floats)
-        state = cgutils.alloca_once_value(builder, ints(None))
+        state = cgutils.alloca_once_value(builder, shorts(None))
         with cgutils.for_range(builder, args[2], start=args[2].type(1)) as loop:
             split = builder.load(builder.gep(records, [loop.index]))
-            threshold, column, old = (builder.extract_value(split, i) for i in range(3))
+            column, old, threshold = (builder.extract_value(split, i) for i in range(3))
             values = builder.load(builder.gep(columns, [builder.zext(column, _INT)]), align=4)
             now = builder.load(state)
             moves = builder.and_(
-                builder.icmp_unsigned("==", now, spread(builder.zext(old, _INT))),
+                builder.icmp_unsigned("==", now, spread(old)),
                 builder.fcmp_ordered(">", values, spread(threshold)),
             )
-            new = spread(builder.trunc(loop.index, _INT))
+            new = spread(builder.trunc(loop.index, _SHORT))
             builder.store(builder.select(moves, new, now), state)
-        builder.store(builder.load(state), _items(context, builder, leaves, args[4], ints), align=4)
+        target = _items(context, builder, leaves, args[4], shorts)
+        builder.store(builder.load(state), target, align=2)
 
     return types.void(tables, types.uint64, types.uint64, cells, leaves), emit

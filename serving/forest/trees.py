@@ -13,7 +13,10 @@ from clickforest.serving.forest.model_text import FIELDS, read_model
 MAX_COLUMNS = 1 << 16
 MAX_LEAVES = 1 << 15
 
-_RECORD = np.dtype([("threshold", np.float32), ("column", np.uint16), ("link", np.uint16)])
+# Replaying one split for a block costs about as much as this many steps of one row's walk.
+_STEPS_PER_SPLIT = 6
+
+_RECORD = np.dtype([("column", np.uint16), ("link", np.uint16), ("threshold", np.int32)])
 
 
 class Trees:
@@ -57,7 +60,7 @@ class Trees:
 
 
 def _checked(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A copy of the arrays, which a later change to a mapped file cannot reach, if they are sound."""
+    """A sound copy of the arrays, which a later change to a mapped file cannot reach."""
 
     def require(sound: object, name: str, fault: str) -> None:
         if not sound:
@@ -99,7 +102,9 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     size = first_split + len(value)
 
     records = np.zeros(size, _RECORD)
-    records["threshold"] = np.inf  # Nothing is above it, so a leaf leads to itself.
+    records["threshold"] = -1  # No key is above all ones, so a leaf leads to itself.
+    bits = (threshold + 0).view(np.int32)  # Adding zero leaves no -0.0, whose key differs.
+    key = kernel.sort_key(bits)
     values, nan_sides = np.zeros(size), np.zeros(size + size % 2, np.uint16)
 
     # Grow all trees together. Leaf k's split turns its parent's node into a fork, whose two
@@ -110,13 +115,13 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         new, left = starts[leaves > k] + k, roots[leaves > k] + 2 * k - 1
         old = new - k + parent[new]
         fork = node[old]
-        records["threshold"][fork], records["column"][fork] = threshold[new], column[new]
+        records["threshold"][fork], records["column"][fork] = key[new], column[new]
         records["link"][fork], nan_sides[fork] = left - fork, nan_right[new]
         node[old], node[new] = left, left + 1
         depth[old] = depth[new] = depth[old] + 1
     values[node] = values[first_split:] = value
     splits = records[first_split:]
-    splits["threshold"], splits["column"], splits["link"] = threshold, column, parent
+    splits["threshold"], splits["column"], splits["link"] = bits, column, parent
 
     steps = np.maximum.reduceat(depth, starts[:: kernel.ABREAST]).repeat(kernel.ABREAST)
     tables = np.concatenate([part.view(np.uint32) for part in (records, values, nan_sides)])
@@ -125,5 +130,6 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     entries[:, kernel.FIRST_SPLIT], entries[:, kernel.LEAVES] = first_split + starts, leaves
     tables[kernel.TREES], tables[kernel.LOGISTIC] = trees, arrays["shape"][1]
     tables[kernel.VALUES], tables[kernel.NAN_SIDES] = size, 8 * size
-    tables[kernel.REPLAY_FROM] = 20
+    replay_from = _STEPS_PER_SPLIT * len(value) / (steps.sum() + trees + 1)
+    tables[kernel.REPLAY_FROM] = max(replay_from, 2)
     return tables

@@ -16,7 +16,7 @@ from clickforest.serving.forest.trees import Trees
 COLUMNS = 4
 ZERO = float(np.float32(1e-35))
 EDGES = [0.0, -0.0, ZERO, -ZERO, 1e-36, -1e-36, 1e-46, 1e300, -1e300, np.inf, -np.inf]
-SIZES = [1, 2, 7, 20, kernel.BLOCK - 1, kernel.BLOCK, kernel.BLOCK + 1, 200]
+SIZES = [1, 2, 7, 40, kernel.BLOCK - 1, kernel.BLOCK, kernel.BLOCK + 1, 200]
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32)
@@ -85,7 +85,7 @@ def written(thresholds, sizes, chain, rng):
 @settings(seeded, max_examples=250)
 @given(
     st.lists(st.sampled_from(EDGES) | st.floats(-9, 9) | st.floats(-1e39, 1e39), min_size=1),
-    st.lists(st.integers(1, 70), min_size=1, max_size=18),
+    st.lists(st.integers(1, 70), min_size=1, max_size=25),
     st.booleans(),
     st.sampled_from(SIZES),
     st.sampled_from([0, 0.2]),
