@@ -1,10 +1,12 @@
 """The base of every section of a job file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from clickforest.pipeline.errors import nearest, quoted
+from clickforest.pipeline.errors import UserError, nearest, quoted
 
 
 class Settings(BaseModel):
@@ -24,7 +26,24 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(
-                    f"unknown key {quoted(key)}; {nearest(str(key), cls.model_fields)}"
-                )
+                hint = nearest(str(key), cls.model_fields)
+                raise ValueError(f"unknown key {quoted(key)}; {hint}")
         return given
+
+    @staticmethod
+    @contextmanager
+    def within(place: str) -> Iterator[None]:
+        """Turns a failed validation into one message that starts with its place."""
+        try:
+            yield
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            message = error["msg"].removeprefix("Value error, ")
+            if error["type"] == "missing":
+                message = "is required"
+            elif error["type"] != "value_error":
+                message = f"{message[0].lower()}{message[1:]}, not {quoted(error['input'])}"
+            keys = ".".join(map(str, error["loc"]))
+            raise UserError(": ".join(filter(None, [place, keys, message]))) from None
+        except ValueError as error:
+            raise UserError(f"{place}: {error}") from None

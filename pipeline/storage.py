@@ -7,7 +7,7 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -59,6 +59,20 @@ def match(pattern: str) -> list[str]:
             raise UserError(f"cannot list {pattern}: {error}") from error
     paths = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
     return sorted(path for path in paths if os.path.isfile(path))
+
+
+def stamps(paths: Iterable[str]) -> dict[str, list[float]]:
+    """What changes when a file does. The status time catches a copy that kept its old date."""
+    found: dict[str, list[float]] = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if is_remote(path):
+                for entry in _beam().match([path])[0].metadata_list:
+                    found[path] = [entry.size_in_bytes, entry.last_updated_in_seconds]
+            else:
+                status = os.stat(path)
+                found[path] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return found
 
 
 def remove_tree(path: str) -> None:

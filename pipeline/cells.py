@@ -1,0 +1,186 @@
+"""Raw columns of any type into clean ids, numbers, texts and lists, or a `BadValue`."""
+
+import ast
+import datetime
+import decimal
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickforest.pipeline import limits
+from clickforest.pipeline.errors import BadValue, quoted
+from clickforest.pipeline.native import buffers, distinct, from_buffers
+from clickforest.pipeline.tokens import respell_all
+
+_INEXACT = "is a float too large to be an exact id; write ids as integers or text"
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_BLANKS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"])
+_PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
+_NULLS = ("None", "nan", "null")
+_LISTS = (list, tuple, np.ndarray)
+
+
+def refuse(name: str, raw: pa.Array, bad: Any, reason: str) -> None:
+    """Raises for the rows of `raw` that the mask `bad` marks, if any."""
+    if len(rows := np.flatnonzero(bad)):
+        values = raw.take(rows).to_pylist()
+        raise BadValue(name, rows.tolist(), [f"{quoted(value)} {reason}" for value in values])
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _respread(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
+    if isinstance(index, slice):
+        return values
+    return pa.DictionaryArray.from_arrays(index.astype(np.int32, copy=False), values, safe=False)
+
+
+def texts(name: str, raw: pa.Array) -> pa.Array:
+    """Strings, dictionary-encoded if `raw` is. A float is spelled as Python does, NaN as null."""
+    values, index = distinct(raw)
+    if pa.types.is_nested(values.type):
+        refuse(name, raw, raw.is_valid(), "is not a single value")
+        return pa.nulls(len(raw), pa.large_string())
+    if pa.types.is_floating(values.type):
+        floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
+        values = pa.array([_spell_float(value) for value in floats], pa.large_string()).take(where)
+    try:
+        return _respread(values.cast(pa.large_string()), index)
+    except pa.ArrowInvalid:
+        return from_python(name, raw.to_pylist(), as_text=True)
+
+
+def ids(name: str, raw: pa.Array) -> pa.Array:
+    """Ids in their one spelling, with the empty string for a missing one."""
+    spelled = texts(name, raw)
+    values, index = distinct(spelled)
+    data, offsets, refused = respell_all(*buffers(values))
+    if refused.any():
+        refuse(name, raw, refused[index], _INEXACT)
+    return _respread(from_buffers(data, offsets), index)
+
+
+def numbers(name: str, raw: pa.Array) -> np.ndarray:
+    """float64, with NaN for a missing value."""
+    values, index = distinct(raw)
+    kind = values.type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        values, index = distinct(texts(name, raw))
+        values = pc.utf8_lower(pc.utf8_trim_whitespace(values))
+        values = pc.if_else(pc.is_in(values, _BLANKS), None, values)
+        for word, digit in (("true", "1"), ("false", "0")):
+            values = pc.if_else(pc.equal(values, word), digit, values)
+        valid = pc.match_substring_regex(values, _NUMBER).fill_null(True)
+        refuse(name, raw, ~valid.to_numpy(zero_copy_only=False)[index], "is not a number")
+        values = pc.if_else(valid, values, None)
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[index]
+
+
+def items(name: str, raw: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
+    """Each row's length and all the items, from a list column or from delimited text."""
+    if not is_list(raw.type):
+        text = texts(name, raw).cast(pa.large_string())
+        text = pc.if_else(pc.equal(text, ""), None, text)
+        raw = pc.split_pattern(text, separator)
+        if pc.any(pc.starts_with(text, "[")).as_py():
+            printed = pc.match_substring_regex(text, r"(?s)^\[.*\]$")
+            raw = pc.if_else(printed, _printed_lists(name, text, printed, raw.type), raw)
+    lengths = pc.list_value_length(raw).fill_null(0).to_numpy().astype(np.int64)
+    if len(long := np.flatnonzero(lengths > limits.LIST_ITEMS)):
+        reason = f"a list is over the limit of {limits.LIST_ITEMS:,} items"
+        raise BadValue(name, long.tolist(), [reason] * len(long))
+    return lengths, raw.flatten()
+
+
+def _parse_list(cell: str) -> list[str | None] | None:
+    parts = _PRINTED_ITEM.findall(cell[1:-1])
+    if "..." in parts or any(part[0] in "[{" for part in parts):
+        return None
+    try:
+        return [
+            ast.literal_eval(part) if part[0] in "'\"" else None if part in _NULLS else part
+            for part in parts
+        ]
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _printed_lists(name: str, text: pa.Array, printed: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Lists as pandas writes them into a CSV: ['a', 'b'], [1, 2] or NumPy's [1 2]."""
+    cells = pc.if_else(printed, text, None).to_pylist()
+    lists = [None if cell is None else _parse_list(cell) for cell in cells]
+    broken = [
+        cell is not None and parsed is None for cell, parsed in zip(cells, lists, strict=True)
+    ]
+    refuse(name, text, broken, "looks like a printed list, but is not a whole one")
+    return pa.array(lists, kind)
+
+
+def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
+    """An error about items, restated about the rows that hold them."""
+    rows, first = np.unique(np.searchsorted(lengths.cumsum(), error.rows, "right"), True)
+    return BadValue(error.column, rows.tolist(), [error.reasons[i] for i in first])
+
+
+def _spell_float(value: Any) -> str | None:
+    if value != value:
+        return None
+    if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
+        return f"{value:.16e}"  # which `ids` refuses
+    return f"{int(value)}.0" if value == int(value) else str(value)
+
+
+def spell(value: Any) -> str | None:
+    """A Python value as text; raises ValueError if it has no such form."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating):
+        return _spell_float(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, int | np.integer | np.bool_ | decimal.Decimal):
+        return str(value)
+    if isinstance(value, datetime.date | np.datetime64):
+        return str(value)
+    raise ValueError("is not a single value")
+
+
+def from_python(
+    name: str, values: Sequence[Any], separator: str | None = None, as_text: bool = False
+) -> pa.Array:
+    """Python values as one column. Mixed types become text, so that no digit is lost.
+
+    With a `separator`, lists are allowed, and text among them is split.
+    """
+    kinds = set(map(type, values)) - {type(None)}
+    if not as_text and len(kinds) == 1 and kinds <= {str, int, float}:
+        try:
+            return pa.array(values)
+        except (OverflowError, ValueError):
+            pass
+    lists = separator is not None and any(issubclass(kind, _LISTS) for kind in kinds)
+    cells: list[Any] = []
+    for row, value in enumerate(values):
+        try:
+            if lists and isinstance(value, _LISTS):
+                cell: Any = [spell(item) for item in value[: limits.LIST_ITEMS + 1]]
+            else:
+                cell = spell(value)
+                if lists and cell and separator:
+                    cell = items(name, pa.array([cell]), separator)[1].to_pylist()
+            str(cell and "".join(filter(None, cell))).encode()
+        except (ValueError, TypeError) as error:
+            reason = (
+                "is not UTF-8 text" if isinstance(error, UnicodeError) else "cannot be used here"
+            )
+            raise BadValue(name, [row], [f"{quoted(value)} {reason}"]) from None
+        cells.append(cell or None)
+    return pa.array(cells, pa.list_(pa.large_string()) if lists else pa.large_string())

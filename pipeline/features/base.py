@@ -1,0 +1,147 @@
+"""What a feature kind provides.
+
+A kind applies its fitted data in three places: `encode` for Arrow columns (Beam and bulk scoring),
+`steps` for single rows, and `graph` for the SavedModel. One property test holds the three equal.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PositiveInt
+from pydantic.json_schema import SkipJsonSchema
+
+from clickforest.pipeline import cells
+from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+Columns = Mapping[str, pa.Array]
+Ragged = tuple[np.ndarray, np.ndarray]
+
+
+class Op(IntEnum):
+    """What the row encoder (packed.py) can do with a cell."""
+
+    ID = 0
+    NUMBER = 1
+    IDS = 2
+    TEXT = 3
+    OVERLAP = 4
+    VECTOR = 5
+    TIME = 6
+    CROSS = 7
+
+
+class Step(NamedTuple):
+    op: Op
+    columns: Sequence[str]
+    """The cells that it reads."""
+    field: str = ""
+    value: str = ""
+    """The field and the first value that it writes."""
+    constants: Sequence[float] = ()
+
+
+class Output(NamedTuple):
+    """A feature's encoded columns, in the order in which it declared them."""
+
+    ids: Sequence[np.ndarray] = ()
+    values: Sequence[np.ndarray] = ()
+    lists: Sequence[Ragged] = ()
+
+
+class Feature(Settings):
+    kind: str
+    name: SkipJsonSchema[str] = ""
+
+    form: ClassVar[str] = ""
+    """What its column holds. Empty for a feature made from others, which has no column."""
+    fitted: ClassVar[tuple[str, ...]] = ()
+    """The options that fitting fills in, and that a warm start takes from the run before."""
+
+    def link(self, features: Mapping[str, "Feature"]) -> Self:
+        """Checks its references to other features."""
+        return self
+
+    def from_python(self, values: Sequence[Any]) -> pa.Array:
+        return cells.from_python(self.name, values, getattr(self, "separator", None))
+
+    def plain(self, value: Any) -> Any:
+        """An unusual Python value in a form that the row encoder knows, if there is one."""
+        return value
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        raise NotImplementedError
+
+    def vocabularies(self) -> dict[str, "Vocabulary"]:
+        """The vocabularies that it owns, by name."""
+        return {}
+
+    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array | None:
+        """What a clean column adds to the counts of a vocabulary."""
+        return None
+
+    def feeds(self, vocabulary: str) -> bool:
+        return vocabulary in self.vocabularies()
+
+    def needs_sample(self) -> bool:
+        return False
+
+    def fit(self, sample: pa.Array) -> Self:
+        """A copy with its statistics, from a sample of the training rows."""
+        return self
+
+    def settle(self, layout: "Layout", rows: int) -> Self:
+        """A copy with whatever depends on the fields before it and the number of training rows."""
+        return self
+
+    def declare(self, layout: "Layout") -> None:
+        """Adds its fields and values."""
+        raise NotImplementedError
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        """`ids` are the single fields encoded so far."""
+        raise NotImplementedError
+
+    def steps(self, schema: "Schema") -> list[Step] | None:
+        """Optional: without steps, single rows go through `encode`, which is slower."""
+        return None
+
+    @classmethod
+    def graph(cls, features: Sequence[Any], graph: "Graph") -> None:
+        """Adds all features of the kind at once, since each TensorFlow op has a fixed cost."""
+        raise NotImplementedError
+
+    def _refer(
+        self, name: str, features: Mapping[str, "Feature"], kinds: Sequence[str]
+    ) -> "Feature":
+        where = f"feature {quoted(self.name)}: `of` names {quoted(name)}"
+        if name not in features:
+            raise UserError(f"{where}, which is not a feature; {nearest(name, features)}")
+        if features[name].kind not in kinds:
+            raise UserError(f"{where}, which is {features[name].kind}, not {' or '.join(kinds)}")
+        return features[name]
+
+
+class Vocabulary(Settings):
+    min_count: PositiveInt = 2
+    """Ids seen fewer times in training share the unknown row."""
+    max_size: PositiveInt = 20_000_000
+    """The most ids to keep, most frequent first."""
+
+
+class IdFeature(Feature, Vocabulary):
+    hash_buckets: PositiveInt | None = None
+    """Hash ids into this many rows, and keep no vocabulary."""
+
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return {} if self.hash_buckets else {self.name: self}
+
+    def _reserve(self, layout: "Layout") -> None:
+        layout.reserve(self.name, self.hash_buckets, hashed=bool(self.hash_buckets))

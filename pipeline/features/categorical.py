@@ -1,0 +1,45 @@
+"""One id per row."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import cells
+from clickforest.pipeline.features.base import Columns, IdFeature, Op, Output, Step
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+
+class Categorical(IdFeature):
+    """One id per row."""
+
+    kind: Literal["categorical"] = "categorical"
+    form = "id"
+
+    def plain(self, value: Any) -> Any:
+        return cells.spell(value)
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        return cells.ids(self.name, raw)
+
+    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
+        return column
+
+    def declare(self, layout: "Layout") -> None:
+        self._reserve(layout)
+        layout.add_field(self.name, self)
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        return Output(ids=[schema.lookup(self.name, columns[self.name])])
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        return [Step(Op.ID, [self.name], self.name)]
+
+    @classmethod
+    def graph(cls, features: Sequence["Categorical"], graph: "Graph") -> None:
+        names = [feature.name for feature in features]
+        graph.ids.append(graph.lookup(names, graph.respell(graph.matrix(names))))

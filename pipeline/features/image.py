@@ -1,0 +1,63 @@
+"""A picture, named by a path relative to the data file."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from clickforest.pipeline import cells
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
+from clickforest.pipeline.lexicon import MISSING, UNKNOWN
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+
+class Image(Feature):
+    """A JPEG, PNG, GIF, BMP or WebP file. Records hold its name's id, and each picture once."""
+
+    kind: Literal["image"] = "image"
+    form = "image"
+
+    tower: str = "small"
+    """`small`, `paper` (Chen et al., 2016), or a pretrained ResNet in timm's layout, given as a
+    folder or as a name on huggingface.co such as timm/resnet18.a1_in1k."""
+    fine_tune: bool = False
+    """Train a pretrained tower too. The other towers are always trained."""
+    size: int | None = Field(None, ge=16, le=1024)
+    """The side in pixels to which pictures are resized; by default the tower's own."""
+
+    def plain(self, value: Any) -> Any:
+        return cells.spell(value)
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        return cells.ids(self.name, raw)
+
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return {self.name: Vocabulary(min_count=1, max_size=2**31)}
+
+    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
+        return column
+
+    def declare(self, layout: "Layout") -> None:
+        layout.reserve(self.name)
+        layout.add_field(self.name, self)
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        return Output(ids=[schema.lookup(self.name, columns[self.name])])
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        return [Step(Op.ID, [self.name], self.name)]
+
+    @classmethod
+    def graph(cls, features: Sequence["Image"], graph: "Graph") -> None:
+        """The graph gets a picture's bytes, not its name, so its id only says if there is one."""
+        import tensorflow as tf
+
+        names = [feature.name for feature in features]
+        graph.ids.append(
+            tf.where(graph.matrix(names) == "", MISSING, UNKNOWN) + graph.firsts(names)
+        )

@@ -1,0 +1,129 @@
+"""Several ids per row: a set, or a sequence in time."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from clickforest.pipeline import cells, limits
+from clickforest.pipeline.errors import BadValue
+from clickforest.pipeline.features.base import (
+    Columns,
+    Feature,
+    IdFeature,
+    Op,
+    Output,
+    Step,
+    Vocabulary,
+)
+from clickforest.pipeline.native import buffers, distinct
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+
+def lengths_of(column: pa.Array) -> np.ndarray:
+    return np.diff(column.offsets.to_numpy())
+
+
+class IdList(IdFeature):
+    form = "ids"
+
+    separator: str = Field("|", min_length=1)
+    """Between the items of delimited text. Blank items are padding, and are dropped."""
+    max_length: int = Field(100, ge=1, le=limits.LIST_ITEMS)
+    """A longer list keeps its last items."""
+
+    @property
+    def block(self) -> str:
+        return self.name
+
+    def plain(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | np.ndarray):
+            return [cells.spell(item) for item in value[: limits.LIST_ITEMS + 1]]
+        return cells.spell(value)
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        lengths, items = cells.items(self.name, raw, self.separator)
+        try:
+            items = cells.ids(self.name, items)
+        except BadValue as error:
+            raise cells.in_rows(error, lengths) from None
+        values, index = distinct(items)
+        real = (np.diff(buffers(values)[1]) > 0)[index]
+        ends = np.concatenate([[0], real.cumsum()])[np.concatenate([[0], lengths.cumsum()])]
+        return pa.LargeListArray.from_arrays(ends, items if real.all() else items.filter(real))
+
+    def _newest(self, column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+        lengths, items = lengths_of(column), column.flatten()
+        if lengths.max(initial=0) > self.max_length:
+            age = np.repeat(lengths.cumsum(), lengths) - np.arange(len(items))
+            lengths, items = lengths.clip(max=self.max_length), items.filter(age <= self.max_length)
+        return lengths, items
+
+    def feeds(self, vocabulary: str) -> bool:
+        return vocabulary == self.block
+
+    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
+        return self._newest(column)[1]
+
+    def declare(self, layout: "Layout") -> None:
+        if self.block == self.name:
+            self._reserve(layout)
+        layout.add_field(self.name, self, block=self.block, many=True)
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        lengths, items = self._newest(columns[self.name])
+        return Output(lists=[(lengths, schema.lookup(self.name, items))])
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        peers = next((names for names in schema.timelines if self.name in names), [self.name])
+        constants = [self.max_length, schema.fields[peers[0]].slot, *self.separator.encode()]
+        return [Step(Op.IDS, [self.name], self.name, "", constants)]
+
+    @classmethod
+    def graph(cls, features: Sequence["IdList"], graph: "Graph") -> None:
+        import tensorflow as tf
+
+        for feature in features:
+            lengths, items = graph.items(feature.name, feature.separator)
+            graph.full_lengths[feature.name] = lengths
+            age = tf.repeat(tf.cumsum(lengths), lengths) - tf.range(tf.size(items))
+            items = graph.respell(tf.boolean_mask(items, age <= feature.max_length))
+            lengths = tf.minimum(lengths, feature.max_length)
+            graph.lists.append((lengths, graph.lookup([feature.name], items)))
+
+
+class Set(IdList):
+    """Several ids in no order. Their embeddings are averaged."""
+
+    kind: Literal["set"] = "set"
+
+
+class History(IdList):
+    """Ids in time, oldest first."""
+
+    kind: Literal["sequence"] = "sequence"
+
+    of: str | None = None
+    """The categorical feature, the candidate, whose vocabulary and embedding it shares."""
+    max_length: int = Field(50, ge=1, le=limits.LIST_ITEMS)
+    """A longer sequence keeps its newest items."""
+    timeline: str | None = None
+    """Sequences on one timeline describe the same events, and must be equally long. By default,
+    those that nearly always are equally long in the first training rows share one."""
+
+    @property
+    def block(self) -> str:
+        return self.of or self.name
+
+    def link(self, features: Mapping[str, Feature]) -> Self:
+        if self.of is not None:
+            self._refer(self.of, features, ["categorical"])
+        return self
+
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return {} if self.of else super().vocabularies()

@@ -1,0 +1,76 @@
+"""Free text, as bags of words and of letter trigrams."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from clickforest.pipeline import cells, words
+from clickforest.pipeline.encoded import gather_spans
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
+from clickforest.pipeline.native import buffers, distinct, from_buffers
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+
+def _split(column: pa.Array, table: np.ndarray, trigrams: bool) -> tuple[np.ndarray, pa.Array]:
+    """Each row's number of tokens, and the tokens. A repeated text is split once."""
+    values, index = distinct(column)
+    lengths, data, offsets = words.split_all(*buffers(values), table, trigrams)
+    tokens = from_buffers(data, offsets)
+    if isinstance(index, slice):
+        return lengths, tokens
+    places = gather_spans((lengths.cumsum() - lengths)[index], lengths[index])
+    return lengths[index], pa.DictionaryArray.from_arrays(places, tokens, safe=False)
+
+
+class Text(Feature, Vocabulary):
+    """Free text in any script, of which the first 1,000 characters count."""
+
+    kind: Literal["text"] = "text"
+    form = "text"
+
+    units: list[Literal["words", "trigrams"]] = Field(["words", "trigrams"], min_length=1)
+    """Each becomes a field, whose embeddings are averaged."""
+
+    def _fields(self) -> dict[str, bool]:
+        return {f"{self.name}.{unit}": unit == "trigrams" for unit in self.units}
+
+    def plain(self, value: Any) -> Any:
+        return cells.spell(value)
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        return cells.texts(self.name, raw)
+
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return dict.fromkeys(self._fields(), self)
+
+    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
+        return _split(column, words.fold_table(), self._fields()[vocabulary])[1]
+
+    def declare(self, layout: "Layout") -> None:
+        for name in self._fields():
+            layout.reserve(name)
+            layout.add_field(name, self, many=True)
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        lists = []
+        for name, trigrams in self._fields().items():
+            lengths, tokens = _split(columns[self.name], schema.folding, trigrams)
+            lists.append((lengths, schema.lookup(name, tokens)))
+        return Output(lists=lists)
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        fields = self._fields().items()
+        return [Step(Op.TEXT, [self.name], name, "", [trigrams]) for name, trigrams in fields]
+
+    @classmethod
+    def graph(cls, features: Sequence["Text"], graph: "Graph") -> None:
+        for feature in features:
+            for name, trigrams in feature._fields().items():
+                lengths, tokens = graph.text_tokens(feature.name, trigrams)
+                graph.lists.append((lengths, graph.lookup([name], tokens)))

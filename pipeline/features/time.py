@@ -1,0 +1,125 @@
+"""A moment, as its hour and its weekday in UTC."""
+
+import datetime
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickforest.pipeline import cells
+from clickforest.pipeline.errors import BadValue
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
+from clickforest.pipeline.lexicon import MISSING, RESERVED
+from clickforest.pipeline.native import distinct
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
+# Seconds per step, steps per cycle, and the step at 1970-01-01, a Thursday.
+_PARTS = {"hour": (3600, 24, 0), "weekday": (86_400, 7, 3)}
+
+
+class Time(Feature):
+    """ISO 8601 text, a timestamp, or a number since 1970. A time without a zone counts as UTC."""
+
+    kind: Literal["time"] = "time"
+    form = "time"
+
+    unit: Literal["s", "ms"] = "s"
+    """Of a number."""
+    format: str | None = None
+    """For text that is not ISO 8601, as `strptime` takes it."""
+
+    @property
+    def per_second(self) -> int:
+        return 1000 if self.unit == "ms" else 1
+
+    def _parse(self, text: str) -> float:
+        if self.format:
+            moment = datetime.datetime.strptime(text, self.format)
+        else:
+            moment = datetime.datetime.fromisoformat(text.removesuffix(" UTC"))
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+    def _seconds(self, text: str | None) -> float:
+        if not (text := (text or "").strip().removesuffix(".0")) or text in ("NaT", "NA", "null"):
+            return np.nan
+        try:
+            return self._parse(text) if self.format else float(text) / self.per_second
+        except ValueError:
+            try:
+                return self._parse(text)
+            except ValueError:
+                return np.inf
+
+    def plain(self, value: Any) -> Any:
+        return [self._seconds(cells.spell(value))]
+
+    def moments(self, raw: pa.Array) -> np.ndarray:
+        """Seconds since 1970, with no limit on their range."""
+        if pa.types.is_temporal(raw.type) and not pa.types.is_time(raw.type):
+            micros = raw.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+            return cells.numbers(self.name, micros) / 1e6
+        if not self.format:
+            try:
+                return cells.numbers(self.name, raw) / self.per_second
+            except BadValue:
+                pass
+        values, index = distinct(cells.texts(self.name, raw))
+        for zone in () if self.format else (None, "UTC"):
+            try:
+                return self.moments(pc.cast(values, pa.timestamp("ns", zone)))[index]
+            except pa.ArrowInvalid:
+                pass
+        seconds = np.array([self._seconds(text) for text in values.to_pylist()], np.float64)[index]
+        expected = f"in the format {self.format}" if self.format else "in ISO 8601; set `format`"
+        cells.refuse(self.name, raw, np.isinf(seconds), f"is not a time {expected}")
+        return seconds
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        seconds = self.moments(raw)
+        far = np.abs(seconds) > LAST_SECOND
+        cells.refuse(self.name, raw, far, f"is too far from 1970 for `unit: {self.unit}`")
+        return pa.array(seconds)
+
+    def declare(self, layout: "Layout") -> None:
+        for part, (_, cycle, _) in _PARTS.items():
+            layout.reserve(f"{self.name}.{part}", cycle)
+            layout.add_field(f"{self.name}.{part}", self)
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        seconds = columns[self.name].to_numpy()
+        whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
+        return Output(
+            ids=[
+                np.where(np.isnan(seconds), MISSING, (whole // step + start) % cycle + RESERVED)
+                + schema.blocks[f"{self.name}.{part}"].first
+                for part, (step, cycle, start) in _PARTS.items()
+            ]
+        )
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        # A divisor of 0 sends every bare number through `plain`, which applies the format.
+        divisor = 0 if self.format else self.per_second
+        return [
+            Step(Op.TIME, [self.name], f"{self.name}.{part}", "", [divisor, *constants])
+            for part, constants in _PARTS.items()
+        ]
+
+    @classmethod
+    def graph(cls, features: Sequence["Time"], graph: "Graph") -> None:
+        import tensorflow as tf
+
+        step, cycle, start = np.array(list(_PARTS.values())).T
+        for feature in features:
+            seconds = graph.inputs[feature.name][:, None] / feature.per_second
+            known = tf.math.is_finite(seconds)
+            whole = tf.cast(tf.floor(tf.where(known, seconds, tf.zeros_like(seconds))), tf.int64)
+            local = tf.where(
+                known, tf.cast((whole // step + start) % cycle, tf.int32) + RESERVED, 0
+            )
+            graph.ids.append(local + graph.firsts([f"{feature.name}.{part}" for part in _PARTS]))

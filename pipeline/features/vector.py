@@ -1,0 +1,86 @@
+"""An embedding that the user already has."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from clickforest.pipeline import cells, limits
+from clickforest.pipeline.errors import BadValue
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
+from clickforest.pipeline.features.numeric import as_float32
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.graph import Graph
+    from clickforest.pipeline.schema import Layout, Schema
+
+CLIP = 100.0
+
+
+class Vector(Feature):
+    """A fixed number of numbers. A missing vector, or an element that is not finite, is zero."""
+
+    kind: Literal["vector"] = "vector"
+    form = "vector"
+    fitted = ("scale",)
+
+    size: int | None = Field(None, ge=1, le=limits.LIST_ITEMS)
+    """By default, the length in the first training rows."""
+    separator: str = Field("|", min_length=1)
+    scale: SkipJsonSchema[float | None] = None
+    """One factor for all elements, so that angles between vectors are kept."""
+
+    def plain(self, value: Any) -> Any:
+        return value.split(self.separator) if isinstance(value, str) and value else value
+
+    def from_python(self, values: Sequence[Any]) -> pa.Array:
+        if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind == "f" for v in values):
+            return pa.array([v.astype(np.float64) for v in values], pa.list_(pa.float64()))
+        return super().from_python(values)
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        lengths, items = cells.items(self.name, raw, self.separator)
+        if len(wrong := np.flatnonzero((lengths != self.size) & (lengths != 0))):
+            reasons = [f"a vector has {n} numbers, not {self.size}" for n in lengths[wrong]]
+            raise BadValue(self.name, wrong.tolist(), reasons)
+        try:
+            numbers = as_float32(cells.numbers(self.name, items))
+        except BadValue as error:
+            raise cells.in_rows(error, lengths) from None
+        matrix = np.zeros((len(raw), self.size or 0), np.float32)
+        matrix[lengths > 0] = np.nan_to_num(numbers, posinf=0, neginf=0).reshape(
+            -1, matrix.shape[1]
+        )
+        return pa.FixedSizeListArray.from_arrays(matrix.ravel(), self.size)
+
+    def needs_sample(self) -> bool:
+        return self.scale is None
+
+    def fit(self, sample: pa.Array) -> Self:
+        sizes = np.abs(sample.flatten().to_numpy())
+        typical = np.quantile(sizes[sizes > 0], 0.9) if sizes.any() else 1.0
+        return self.model_copy(update={"scale": 1 / float(typical)})
+
+    def declare(self, layout: "Layout") -> None:
+        layout.add_values(self, [f"{self.name}.{i}" for i in range(self.size or 0)])
+
+    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+        matrix = columns[self.name].flatten().to_numpy().reshape(-1, self.size)
+        return Output(values=list((matrix.astype(np.float64) * self.scale).clip(-CLIP, CLIP).T))
+
+    def steps(self, schema: "Schema") -> list[Step]:
+        return [
+            Step(Op.VECTOR, [self.name], "", f"{self.name}.0", [self.size or 0, self.scale or 1])
+        ]
+
+    @classmethod
+    def graph(cls, features: Sequence["Vector"], graph: "Graph") -> None:
+        import tensorflow as tf
+
+        for feature in features:
+            x = tf.cast(graph.inputs[feature.name], tf.float64)
+            x = tf.where(tf.math.is_finite(x), x, tf.zeros_like(x)) * feature.scale
+            graph.values.append(tf.cast(tf.clip_by_value(x, -CLIP, CLIP), tf.float32))

@@ -1,0 +1,144 @@
+"""Fitted features as TensorFlow ops on raw values. Only the export imports this module."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from clickforest.pipeline import tokens, words
+from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.schema import Schema
+
+Tensor = Any
+
+
+def input_spec(feature: Any) -> tuple[list[int | None] | None, Any]:
+    """The shape and type of a column. A list is delimited text [n], or padded items [n, m]."""
+    if feature.form == "vector":
+        return [None, feature.size], tf.float32
+    kinds = {"number": tf.float32, "time": tf.float64}
+    return None if feature.form == "ids" else [None], kinds.get(feature.form, tf.string)
+
+
+def _prefix(schema: Schema, block: str) -> str:
+    return f"{list(schema.blocks).index(block)}:"
+
+
+def lookup_table(schema: Schema) -> Any:
+    """One table for all vocabularies. It is stored with the variables, not in the graph, which
+    cannot pass 2 GB, and not as a text file, which cannot hold every token."""
+    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, -1)
+    for name in schema.vocabulary_sizes:
+        if any(f.block == name and f.feature.form == "image" for f in schema.fields.values()):
+            continue
+        first, size, _ = schema.blocks[name]
+        keys = np.concatenate([[""], schema.tokens(name).to_numpy(zero_copy_only=False)])
+        rows = np.array([first + MISSING, *range(first + RESERVED, first + size)], np.int32)
+        table.insert(_prefix(schema, name) + tf.constant(keys, tf.string), rows)
+    return table
+
+
+class Graph:
+    """The encoding of one batch. Each kind appends to `ids`, `values` and `lists`."""
+
+    def __init__(self, schema: Schema, table: Any, inputs: Mapping[str, Tensor]) -> None:
+        self.schema, self.table, self.inputs = schema, table, inputs
+        self.ids: list[Tensor] = []
+        self.values: list[Tensor] = []
+        self.lists: list[tuple[Tensor, Tensor]] = []
+        self.full_lengths: dict[str, Tensor] = {}
+        self.text_tokens = functools.cache(self._text_tokens)
+
+    def encode(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
+        for kind, features in itertools.groupby(self.schema.features.values(), type):
+            kind.graph(list(features), self)
+        checks = [
+            tf.debugging.assert_equal(
+                self.full_lengths[first],
+                self.full_lengths[name],
+                f"the parallel histories {quoted(first)} and {quoted(name)} differ in length",
+            )
+            for first, *others in self.schema.timelines
+            for name in others
+        ]
+        rows = tf.shape(next(iter(self.inputs.values())))[0]
+        with tf.control_dependencies(checks):
+            ids = tf.concat(self.ids or [tf.zeros([rows, 0], tf.int32)], 1)
+        return ids, tf.concat(self.values or [tf.zeros([rows, 0])], 1), self.lists
+
+    def matrix(self, columns: Sequence[str]) -> Tensor:
+        return tf.stack([self.inputs[name] for name in columns], 1)
+
+    def firsts(self, fields: Sequence[str]) -> np.ndarray:
+        return np.array([self.schema.block(name).first for name in fields], np.int32)
+
+    def respell(self, ids: Tensor) -> Tensor:
+        ids = tf.strings.regex_replace(ids, *tokens.WHOLE_NUMBER)
+        for spelling, word in tokens.BOOLEANS.items():
+            ids = tf.where(ids == spelling, word, ids)
+        return ids
+
+    def lookup(self, fields: Sequence[str], ids: Tensor) -> Tensor:
+        """Table rows for tokens, whose last axis runs over `fields` unless there is only one."""
+        first, size, hashed = np.array([self.schema.block(name) for name in fields], np.int32).T
+        prefixes = [_prefix(self.schema, self.schema.fields[name].block) for name in fields]
+        rows = self.table.lookup(tf.constant(prefixes) + ids)
+        rows = tf.maximum(tf.reshape(rows, tf.shape(ids)), -1)
+        rows = tf.where(rows < 0, first + UNKNOWN, rows)
+        if hashed.any():
+            buckets = _high_hash(ids) % np.maximum(size - RESERVED, 1).astype(np.int64)
+            buckets = tf.where(ids == "", MISSING, tf.cast(buckets, tf.int32) + RESERVED) + first
+            rows = tf.where(hashed.astype(bool), buckets, rows)
+        return tf.ensure_shape(rows, ids.shape)
+
+    def items(self, column: str, separator: str) -> tuple[Tensor, Tensor]:
+        """Each row's length and all the items, without the padding."""
+        given = self.inputs[column]
+        rows = tf.shape(given)[0]
+
+        def delimited() -> tuple[Tensor, Tensor]:
+            split = tf.strings.split(tf.reshape(given, [-1]), separator)
+            return tf.cast(split.value_rowids(), tf.int32), split.values
+
+        def padded() -> tuple[Tensor, Tensor]:
+            return tf.repeat(tf.range(rows), tf.shape(given)[-1]), tf.reshape(given, [-1])
+
+        owners, items = tf.cond(tf.rank(given) == 1, delimited, padded)
+        real = items != ""
+        lengths = tf.math.unsorted_segment_sum(tf.cast(real, tf.int32), owners, rows)
+        return lengths, tf.boolean_mask(items, real)
+
+    def _text_tokens(self, column: str, trigrams: bool) -> tuple[Tensor, Tensor]:
+        points = tf.strings.unicode_decode(self.inputs[column], "UTF-8")[:, : words.MAX_LETTERS]
+        known = tf.gather(self.schema.folding, tf.minimum(points.values, words.TABLE_SIZE - 1))
+        points = points.with_values(
+            tf.where(points.values < words.TABLE_SIZE, known, points.values)
+        )
+        folded = tf.strings.unicode_encode(points, "UTF-8")
+        if not trigrams:
+            ideograph = r"[\x{{{:x}}}-\x{{{:x}}}]".format(*words.IDEOGRAPHS)
+            folded = tf.strings.regex_replace(folded, ideograph, r" \0 ")
+        found = tf.strings.split(folded)
+        if trigrams:
+            letters = tf.strings.unicode_split(found.values, "UTF-8")
+            grams = tf.strings.ngrams(letters, 3, "", pad_values=" ", padding_width=1)
+            found = found.with_values(grams).merge_dims(1, 2)
+        return tf.cast(found.row_lengths(), tf.int32), found.values
+
+
+def _high_hash(ids: Tensor) -> Tensor:
+    """The upper 32 bits of `tokens.fingerprint`. int64 products wrap around as uint64 ones do."""
+    flat = tf.reshape(ids, [-1])
+    lengths = tf.strings.length(flat)
+    data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(flat), tf.uint8), tf.int64)
+    factor = tf.constant(tokens.HASH_FACTOR - 2**64, tf.int64)
+    powers = tf.math.cumprod(tf.fill([tf.maximum(tf.reduce_max(lengths), 1)], factor))
+    owners = tf.repeat(tf.range(tf.size(flat)), lengths)
+    from_end = tf.gather(tf.cumsum(lengths), owners) - 1 - tf.range(tf.size(data))
+    terms = (data + 1) * tf.gather(powers, from_end)
+    total = tf.math.unsorted_segment_sum(terms, owners, tf.size(flat))
+    return tf.reshape(tf.bitwise.right_shift(total, 32) & 0xFFFFFFFF, tf.shape(ids))

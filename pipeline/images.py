@@ -1,0 +1,88 @@
+"""Image files: finding them, checking them, and keeping each once beside the records."""
+
+import functools
+import io
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import limits, storage
+from clickforest.pipeline.errors import BadValue, quoted
+from clickforest.pipeline.native import distinct
+
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_SCHEMA = pa.schema([("image", pa.large_binary())])
+
+
+def locate(name: str, data_file: str) -> str:
+    return os.path.join(os.path.dirname(data_file), name)
+
+
+def check(data: bytes) -> bytes:
+    """Raises ValueError, with the end of a sentence about the image, unless it decodes."""
+    from PIL import Image
+
+    if len(data) > limits.IMAGE_BYTES:
+        raise ValueError(f"is over the limit of {limits.IMAGE_BYTES >> 20} MB")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        pixels = image.width * image.height * getattr(image, "n_frames", 1)
+        if pixels <= limits.IMAGE_PIXELS:
+            image.draft("RGB", (1, 1))
+            image.load()
+            return data
+    except Image.DecompressionBombError:
+        pass
+    except (OSError, SyntaxError, ValueError, EOFError):
+        raise ValueError(f"is not a whole {', '.join(_FORMATS[:-1])} or WEBP image") from None
+    raise ValueError(f"is over the limit of {limits.IMAGE_PIXELS:,} pixels")
+
+
+def read(path: str) -> bytes:
+    try:
+        with storage.open_file(path) as file:
+            return file.read(limits.IMAGE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot be read ({getattr(error, 'strerror', error)})") from None
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def _fault(path: str, run: str) -> str:
+    try:
+        check(read(path))
+    except ValueError as error:
+        return f"the image {quoted(path, 300)} {error}"
+    return ""
+
+
+def check_column(name: str, column: pa.Array, data_file: str, run: str) -> dict[str, str]:
+    """Each name's path. A file is checked once per worker for each value of `run`."""
+    values, index = distinct(column)
+    names = np.array(values.to_pylist(), object)[index]
+    paths = {entry: locate(entry, data_file) for entry in set(names) if entry}
+    if faults := {entry: fault for entry, path in paths.items() if (fault := _fault(path, run))}:
+        rows = [row for row, entry in enumerate(names) if entry in faults]
+        raise BadValue(name, rows, [faults[names[row]] for row in rows])
+    return paths
+
+
+def store_path(records: Path, first_row: int) -> Path:
+    return records / f"images-{first_row}.arrow"
+
+
+def store(target: Path, paths: Iterable[str]) -> None:
+    with pa.ipc.new_file(str(target), _SCHEMA) as writer:
+        for path in paths:
+            writer.write_batch(pa.record_batch([[read(path)]], _SCHEMA))
+
+
+def stored(source: Path) -> Iterator[bytes]:
+    """The pictures, in the order of their table rows."""
+    with pa.ipc.open_file(str(source)) as reader:
+        for number in range(reader.num_record_batches):
+            yield reader.get_batch(number)[0][0].as_py()

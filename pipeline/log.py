@@ -1,0 +1,90 @@
+"""The part of a job that describes the log: its files, its label and its features."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
+
+from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.features import Feature, parse_feature
+from clickforest.pipeline.files import FileOptions
+from clickforest.pipeline.settings import Settings
+
+SPLITS = ("train", "valid", "test")
+
+
+def _listed(given: Any) -> Any:
+    return [str(item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+class Data(FileOptions):
+    train: Texts = Field(min_length=1)
+    """A path, a glob or a list, relative to the job file."""
+    valid: Texts = []
+    """By default split off `train`: the latest rows if `time` is named, else random ones."""
+    test: Texts = []
+    """Likewise."""
+    valid_fraction: float = Field(0.1, gt=0, lt=0.5)
+    test_fraction: float = Field(0.1, ge=0, lt=0.5)
+    max_bad_rows: NonNegativeInt = 0
+    """Up to this many bad rows go to records/rejects.jsonl and do not stop the job."""
+
+    def file_options(self) -> FileOptions:
+        return FileOptions(**{name: getattr(self, name) for name in FileOptions.model_fields})
+
+
+class Log(Settings):
+    data: Data
+    label: str
+    task: Literal["click", "regression"] = "click"
+    positive: Texts = []
+    """The label's values for a click, where they are not plain."""
+    negative: Texts = []
+    group: str | None = None
+    """The column for GAUC, usually the user."""
+    time: str | None = None
+    """The column by which to split."""
+    weight: str | None = None
+    negative_rate: float = Field(1.0, gt=0, le=1)
+    """The share of negative training rows to keep. Scores are corrected for it."""
+    features: dict[str, SerializeAsAny[Feature]] = Field(min_length=1)
+    seed: NonNegativeInt = 0
+    """For training. The split does not depend on it, so that runs can be compared."""
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _parse_features(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        parsed = {}
+        for name, entry in given.items():
+            with Settings.within(str(name)):
+                parsed[str(name)] = parse_feature(str(name), entry)
+        return {name: feature.link(parsed) for name, feature in parsed.items()}
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        taken = [*self.features, self.group, self.time, self.weight]
+        if self.label.casefold() in [name.casefold() for name in taken if name]:
+            raise ValueError(f"the label {quoted(self.label)} cannot be an input too")
+        if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
+            raise ValueError("`negative_rate`, `positive` and `negative` are only for clicks")
+        return self
+
+    def columns(self) -> list[str]:
+        named = [name for name, feature in self.features.items() if feature.form]
+        roles = (self.label, self.group, self.time, self.weight)
+        return list(dict.fromkeys([*named, *filter(None, roles)]))
+
+    def number_columns(self) -> list[str]:
+        features = self.features.items()
+        return [name for name, f in features if f.form == "number" and name != self.group]

@@ -1,0 +1,121 @@
+"""First stage: files into pieces, and each piece into clean columns."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickforest.pipeline import cells, files, images, schema
+from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline.features.time import Time
+from clickforest.pipeline.label import Label
+from clickforest.pipeline.log import Log
+from clickforest.pipeline.native import buffers, distinct
+from clickforest.pipeline.prepare.plan import GROUP, LABEL, TIME, WEIGHT, Plan
+from clickforest.pipeline.tokens import fingerprints
+
+_MOST_LABELS = 100
+
+
+class Parsed(NamedTuple):
+    rows: int
+    rejects: list[dict[str, Any]]
+    labels: dict[str, tuple[int, str]]
+    """Each word's count and first place."""
+    sizes: dict[str, int]
+    """At least each column's number of distinct tokens."""
+    images: dict[str, dict[str, str]]
+
+
+def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
+    number, path = numbered
+    return files.cut(path, plan.log.data, plan.log.columns(), f"{plan.scratch}/text-{number}")
+
+
+def outcomes(
+    raw: dict[str, pa.Array], label: Label, weight: str | None, group: str | None
+) -> dict[str, pa.Array]:
+    """The columns that judge a score."""
+    rows = len(raw[label.column])
+    weights, groups = np.ones(rows), np.zeros(rows, np.int64)
+    if weight:
+        weights = cells.numbers(weight, raw[weight])
+        usable = (weights >= 0) & (weights < 1e30)
+        cells.refuse(weight, raw[weight], ~usable, "is not a weight of zero or more")
+    if group:
+        values, index = distinct(cells.ids(group, raw[group]))
+        groups = fingerprints(*buffers(values)).view(np.int64)[index]
+    return {
+        LABEL: label.clean(raw[label.column]),
+        WEIGHT: pa.array(weights.astype(np.float32)),
+        GROUP: pa.array(groups),
+    }
+
+
+def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
+    raw = {name: schema.one_array(table[name]) for name in table.column_names}
+    columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
+    if log.time:
+        clock = log.features.get(log.time)
+        seconds = (clock if isinstance(clock, Time) else Time(name=log.time)).moments(raw[log.time])
+        cells.refuse(log.time, raw[log.time], ~np.isfinite(seconds), "is no time to split by")
+        columns[TIME] = pa.array(seconds)
+    return columns
+
+
+def check_rejects(rejects: Sequence[dict[str, Any]], allowed: int) -> None:
+    if len(rejects) > allowed:
+        advice = (
+            f"more than {allowed:,} rows are bad, the limit in `data.max_bad_rows`"
+            if allowed
+            else "to set bad rows aside, allow some in `data.max_bad_rows`"
+        )
+        raise UserError(f"{rejects[0]['place']}: {rejects[0]['reason']} ({advice})")
+
+
+def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
+    (number, piece), log = numbered, plan.log
+    rows = files.read(piece, log.data, log.columns(), log.number_columns())
+    rejects = [
+        {"place": f"{rows.path}, line {bad.line}", "reason": bad.reason, "row": bad.text}
+        for bad in rows.rejected
+    ]
+    table, kept = rows.table, np.arange(rows.table.num_rows)
+    while True:
+        check_rejects(rejects, log.data.max_bad_rows)
+        try:
+            columns = _clean(log, plan.label, table)
+            pictures = {
+                name: images.check_column(name, columns[name], piece.path, plan.scratch)
+                for name, feature in log.features.items()
+                if feature.form == "image"
+            }
+            break
+        except BadValue as error:
+            shown = list(error.rows[: log.data.max_bad_rows + 1])
+            for row, why, cells_ in zip(shown, error.reasons, table.take(shown).to_pylist()):  # noqa: B905
+                reason = f"column {quoted(error.column)}: {why}"
+                rejects.append({"place": rows.place(kept[row]), "reason": reason, "row": cells_})
+            kept = np.delete(kept, error.rows)
+            table = rows.table.take(kept)
+    labels = {}
+    if log.task == "click":
+        words = columns[LABEL]
+        found, first, counts = np.unique(words.indices, return_index=True, return_counts=True)
+        for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
+            word = words.dictionary[found[i]].as_py()
+            labels[word] = (int(counts[i]), rows.place(kept[first[i]]))
+    for name, column in columns.items():
+        if pa.types.is_large_string(column.type):
+            columns[name] = pc.dictionary_encode(column)
+    plan.write(number, columns)
+    sizes = {name: _size(column) for name, column in columns.items()}
+    return Parsed(len(kept), rejects, labels, sizes, pictures)
+
+
+def _size(column: pa.Array) -> int:
+    if pa.types.is_large_list(column.type):
+        return len(column.values) // 4
+    return len(column.dictionary) if pa.types.is_dictionary(column.type) else 0

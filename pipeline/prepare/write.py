@@ -1,0 +1,48 @@
+"""Third stage: clean columns into shards of records."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import records, storage
+from clickforest.pipeline.log import SPLITS
+from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT, Plan, Spill, uniform
+from clickforest.pipeline.schema import Schema
+
+
+class Shard(NamedTuple):
+    split: str
+    blocks: np.ndarray
+    """Its lines of `Records.index`."""
+    sums: np.ndarray
+    """Of the weight, and of the weighted label and squared label."""
+
+
+def write(shared: tuple[Plan, Schema], spill: Spill) -> list[Shard]:
+    plan, schema = shared
+    columns = plan.read(spill, [*schema.inputs, LABEL, WEIGHT, GROUP])
+    label = plan.label.encode(columns[LABEL])
+    examples = records.Examples(
+        schema.encode(columns), label, columns[WEIGHT].to_numpy(), columns[GROUP].to_numpy()
+    )
+    splits, shards = plan.splits(spill), []
+    for number, split in enumerate(SPLITS):
+        rows = np.flatnonzero(splits == number)
+        if split == "train":
+            if plan.log.negative_rate < 1:
+                rows = rows[((label > 0) | (uniform(spill, 2) < plan.log.negative_rate))[rows]]
+            rows = rows[np.argsort(uniform(spill, 3)[rows])]
+        if not len(rows):
+            continue
+        blocks = []
+        with storage.create(f"{plan.scratch}/{records.shard_name(split, spill.number)}") as file:
+            offset = 0
+            for start in range(0, len(rows), records.BLOCK_ROWS):
+                block = examples.take(rows[start : start + records.BLOCK_ROWS])
+                file.write(record := records.pack(block))
+                blocks.append((spill.number, offset, len(record), block.rows))
+                offset += len(record)
+        weight, y = examples.weight[rows].astype(np.float64), label[rows].astype(np.float64)
+        sums = np.array([weight.sum(), (weight * y).sum(), (weight * y * y).sum()])
+        shards.append(Shard(split, np.array(blocks, np.int64), sums))
+    return shards

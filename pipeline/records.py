@@ -1,0 +1,127 @@
+"""The records folder: encoded rows in blocks, and the schema that made them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import manifest, tfrecord
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.label import Label
+from clickforest.pipeline.schema import Schema, mapped
+
+BLOCK_ROWS = 512
+_TYPES = {
+    **{"ids": "<i4", "values": "<f4", "lengths": "<i4", "items": "<i4"},
+    **{"label": "<f4", "weight": "<f4", "group": "<i8"},
+}
+
+
+class Examples(NamedTuple):
+    encoded: Encoded
+    label: np.ndarray
+    weight: np.ndarray
+    group: np.ndarray
+    """A hash of the group column, or zeros."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.label)
+
+    def take(self, rows: np.ndarray | slice) -> "Examples":
+        return Examples(self.encoded.take(rows), *(column[rows] for column in self[1:]))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Examples"]) -> "Examples":
+        encoded, *columns = zip(*parts, strict=True)
+        return cls(Encoded.concat(encoded), *map(np.concatenate, columns))
+
+
+def pack(block: Examples) -> bytes:
+    lists = block.encoded.lists()
+    arrays = {
+        "ids": block.encoded.ids,
+        "values": block.encoded.values,
+        "lengths": np.array([lengths for lengths, _ in lists]),
+        "items": np.concatenate([np.zeros(0, np.int32), *(items for _, items in lists)]),
+        **{name: getattr(block, name) for name in ("label", "weight", "group")},
+    }
+    return tfrecord.pack({k: np.asarray(arrays[k], kind).tobytes() for k, kind in _TYPES.items()})
+
+
+def _unpack(record: bytes) -> Examples:
+    arrays = {k: np.frombuffer(data, _TYPES[k]) for k, data in tfrecord.unpack(record).items()}
+    rows = len(arrays["label"])
+    lengths = arrays["lengths"].reshape(-1, rows)
+    items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
+    ids, values = (arrays[name].reshape(rows, -1) for name in ("ids", "values"))
+    encoded = Encoded.of(ids, values, list(zip(lengths, items, strict=False)))
+    return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
+
+
+def feature_spec(schema: Schema) -> dict[str, Any]:
+    """What a reader in stock TensorFlow needs. Each feature is one string, for `decode_raw`."""
+    shapes = {
+        "ids": [-1, len(schema.singles)],
+        "values": [-1, len(schema.values)],
+        "lengths": [len(schema.lists), -1],
+    }
+    return {
+        "features": {
+            name: {"dtype": np.dtype(kind).name, "shape": shapes.get(name, [-1])}
+            for name, kind in _TYPES.items()
+        },
+        "ids": [field.name for field in schema.singles],
+        "values": list(schema.values),
+        "lengths": [field.name for field in schema.lists],
+        "table_rows": schema.rows,
+    }
+
+
+def shard_name(split: str, number: int) -> str:
+    return f"{split}-{number:05d}.tfrecord"
+
+
+class Records:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.facts = manifest.read(folder, "records", verify=False)  # blocks have checksums
+        self.schema = Schema.load(folder / "schema")
+        self.label = Label(**self.facts["label"])
+        self.rows: dict[str, int] = self.facts["rows"]
+        self.counts = mapped(folder / "counts.npy")
+        """How often each table row's token occurs in training; 0 for rows without a token."""
+        self.index = {split: mapped(folder / f"{split}.index.npy") for split in self.rows}
+        """Each block's shard, offset, size in bytes and number of rows."""
+
+    @property
+    def offset(self) -> float:
+        """What dropping negatives added to the log-odds of the training rows."""
+        return -float(np.log(self.facts["negative_rate"]))
+
+    def read(self, split: str, blocks: Iterable[int]) -> Examples:
+        parts = []
+        for shard, offset, size, _ in self.index[split][list(blocks)]:
+            path = self.folder / shard_name(split, shard)
+            with path.open("rb", buffering=0) as file:
+                file.seek(offset)
+                try:
+                    parts.append(_unpack(file.read(size)))
+                except ValueError as error:
+                    raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
+        return Examples.concat(parts)
+
+    def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
+        """A split in bounded memory; with `limit`, about that many rows from all over it."""
+        order = np.arange(len(self.index[split]))
+        if limit is not None and limit < self.rows[split]:
+            order = np.random.default_rng(0).permutation(order)
+            enough = np.searchsorted(self.index[split][order, 3].cumsum(), limit) + 1
+            order = np.sort(order[:enough])
+        for start in range(0, len(order), blocks):
+            yield self.read(split, order[start : start + blocks])
+
+    def sample(self, split: str, limit: int | None = None) -> Examples:
+        return Examples.concat(list(self.chunks(split, limit)))

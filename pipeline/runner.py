@@ -1,0 +1,120 @@
+"""Runs independent tasks as a Beam pipeline.
+
+Each stage is `Create | Map`, and tasks pass their results through files. That is all that every
+runner supports, keeps data out of the local runner's memory, and makes a retried task harmless.
+"""
+
+import functools
+import glob
+import os
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import PositiveInt
+
+from clickforest.pipeline import progress, storage
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.settings import Settings
+
+Result = TypeVar("Result")
+
+
+class BeamSettings(Settings):
+    options: list[str] = []
+    """Pipeline options for any runner, such as --runner=DataflowRunner. By default, local."""
+    scratch: str | None = None
+    """A folder or URL that all workers can reach. By default, inside the run folder."""
+    workers: PositiveInt | None = None
+    """Local threads. By default, one per core."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_small(paths: Sequence[str]) -> bool:
+    """Whether one core reads these files in about the time that Beam takes to start."""
+    if any(map(storage.is_remote, paths)):
+        return False
+    packed = sum(os.path.getsize(path) for path in paths if path.endswith((".gz", ".parquet")))
+    return 3 * packed + sum(map(os.path.getsize, paths)) < 16 << 20
+
+
+def _load(path: str) -> Any:
+    with storage.open_file(path) as file:
+        return pickle.loads(file.read())
+
+
+def _store(path: str, value: Any) -> None:
+    with storage.create(path) as file:
+        file.write(pickle.dumps(value, protocol=5))
+
+
+_load_shared = functools.lru_cache(maxsize=1)(_load)
+_loading = threading.Lock()
+
+
+def _numbers(folder: str, outcome: str) -> list[int]:
+    pattern = f"{folder if storage.is_remote(folder) else glob.escape(folder)}/{outcome}/*.result"
+    return [int(os.path.basename(path).partition(".")[0]) for path in storage.match(pattern)]
+
+
+def _work(numbered: tuple[int, Any], folder: str) -> None:
+    """A user's mistake is a result: raised here, the runner would retry it and bury its message."""
+    number, task = numbered
+    if any(failed < number for failed in _numbers(folder, "failed")):
+        return
+    with _loading:
+        function, shared = _load_shared(f"{folder}/shared")
+    try:
+        _store(f"{folder}/done/{number}.result", function(shared, task))
+    except (UserError, OSError) as error:
+        if storage.is_remote(folder) and not isinstance(error, UserError):
+            raise
+        _store(f"{folder}/failed/{number}.result", error)
+
+
+@dataclass(frozen=True)
+class Runner:
+    settings: BeamSettings
+    scratch: str
+    inline: bool = False
+    """For input so small that starting Beam would take longer than the work."""
+
+    def map(
+        self, title: str, function: Callable[[Any, Any], Result], shared: Any, tasks: Sequence[Any]
+    ) -> list[Result]:
+        """`function(shared, task)` for each task, in order."""
+        if not self.settings.options and (self.inline or len(tasks) <= 1):
+            with progress.stage(title, len(tasks)) as advance:
+                return [(function(shared, task), advance(1))[0] for task in tasks]
+        folder = f"{self.scratch}/{uuid.uuid4().hex}"
+        _store(f"{folder}/shared", (function, shared))
+        with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
+            if tasks:
+                self._run(folder, tasks)
+        _load_shared.cache_clear()
+        if failed := _numbers(folder, "failed"):
+            raise _load(f"{folder}/failed/{min(failed)}.result")
+        return [_load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
+
+    def _run(self, folder: str, tasks: Sequence[Any]) -> None:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+        workers = min(self.settings.workers or cores(), len(tasks))
+        # Arrow and Numba release the GIL, so threads do as well as processes and start at once.
+        local = [f"--direct_num_workers={workers}", "--direct_running_mode=multi_threading"]
+        options = PipelineOptions([*local, "--dask_partition_size=1", *self.settings.options])
+        # DirectRunner would download Prism.
+        name = options.view_as(StandardOptions).runner or "DirectRunner"
+        if name.lower().removesuffix("runner") == "direct":
+            name = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+        elif name.lower().removesuffix("runner") == "dask":
+            name = "apache_beam.runners.dask.dask_runner.DaskRunner"
+        with beam.Pipeline(name, options) as pipeline:
+            _ = pipeline | beam.Create(list(enumerate(tasks))) | beam.Map(_work, folder)

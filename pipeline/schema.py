@@ -1,0 +1,213 @@
+"""The fitted features of a job: plain data, and how rows are encoded with it."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import words
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline.features import KINDS, Feature, parse_feature
+from clickforest.pipeline.features.base import Columns, Ragged
+from clickforest.pipeline.features.lists import History, lengths_of
+from clickforest.pipeline.lexicon import RESERVED, Block, Lexicon
+from clickforest.pipeline.native import frozen
+
+
+class Field(NamedTuple):
+    """Something that gets an embedding: one id per row, or a list of them."""
+
+    name: str
+    feature: Feature
+    block: str
+    many: bool
+    slot: int
+    """Its place among the single fields, or among the list fields."""
+
+
+class Layout:
+    """Where each field's rows lie in the one embedding table, and each value in a row."""
+
+    def __init__(self, vocabulary_sizes: Mapping[str, int]) -> None:
+        self.vocabulary_sizes = dict(vocabulary_sizes)
+        self.features: dict[str, Feature] = {}
+        self.blocks: dict[str, Block] = {}
+        self.fields: dict[str, Field] = {}
+        self.singles: list[Field] = []
+        self.lists: list[Field] = []
+        self.values: dict[str, Feature] = {}
+        self.slots: dict[str, list[slice]] = {}
+        """Each feature's single fields, values and list fields."""
+        self.rows = 0
+
+    def add(self, feature: Feature) -> None:
+        self.features[feature.name] = feature
+        groups = (self.singles, self.values, self.lists)
+        before = [len(group) for group in groups]
+        feature.declare(self)
+        self.slots[feature.name] = [slice(n, len(g)) for n, g in zip(before, groups, strict=True)]
+
+    def reserve(self, name: str, size: int | None = None, hashed: bool = False) -> None:
+        """Table rows for `size` ids, by default for the vocabulary of that name."""
+        size = (self.vocabulary_sizes[name] if size is None else size) + RESERVED
+        self.blocks[name] = Block(self.rows, size, hashed)
+        self.rows += size
+        if self.rows >= 2**31:
+            raise UserError(f"feature {quoted(name)} takes the embedding table past 2^31 rows")
+
+    def add_field(self, name: str, feature: Feature, block: str = "", many: bool = False) -> None:
+        if name in self.fields:
+            raise UserError(f"two features both make a field {quoted(name)}; rename a column")
+        group = self.lists if many else self.singles
+        self.fields[name] = Field(name, feature, block or name, many, len(group))
+        group.append(self.fields[name])
+
+    def add_values(self, feature: Feature, names: Sequence[str]) -> None:
+        if taken := [name for name in names if name in self.values]:
+            raise UserError(f"two features both make a value {quoted(taken[0])}; rename a column")
+        self.values.update(dict.fromkeys(names, feature))
+
+
+def in_layout_order(features: Iterable[Feature]) -> list[Feature]:
+    return sorted(features, key=lambda feature: list(KINDS).index(feature.kind))
+
+
+def timelines(features: Iterable[Feature]) -> list[list[str]]:
+    """The names of the sequences, with parallel ones together."""
+    groups: dict[object, list[str]] = {}
+    for feature in features:
+        if isinstance(feature, History):
+            groups.setdefault(feature.timeline or (feature.name,), []).append(feature.name)
+    return list(groups.values())
+
+
+def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
+    """Raw columns, checked and in their one form. Absent columns are left out."""
+    features = [feature for feature in features if feature.form and feature.name in raw]
+    columns = {feature.name: feature.clean(raw[feature.name]) for feature in features}
+    for first, *others in timelines(features):
+        for name in others:
+            a, b = lengths_of(columns[first]), lengths_of(columns[name])
+            if len(rows := np.flatnonzero(a != b)):
+                reason = "has {} items, but the parallel history " + f"{quoted(first)} has "
+                reasons = [reason.replace("{}", str(b[row]), 1) + str(a[row]) for row in rows]
+                raise BadValue(name, rows.tolist(), reasons)
+    return columns
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+class Schema(Layout):
+    def __init__(
+        self,
+        features: Iterable[Feature],
+        vocabulary_sizes: Mapping[str, int],
+        lexicon: Lexicon,
+        folding: np.ndarray,
+    ) -> None:
+        super().__init__(vocabulary_sizes)
+        for feature in in_layout_order(features):
+            self.add(feature)
+        self.lexicon, self.folding = lexicon, folding
+        self.timelines = timelines(self.features.values())
+        self.inputs = {name: f for name, f in self.features.items() if f.form}
+        """The features that have a column."""
+
+    @classmethod
+    def build(
+        cls, features: Sequence[Feature], vocabularies: Mapping[str, pa.Array], rows: int
+    ) -> "Schema":
+        layout = Layout({name: len(tokens) for name, tokens in vocabularies.items()})
+        for feature in in_layout_order(features):
+            layout.add(feature.settle(layout, rows))
+        lexicon = Lexicon.build(
+            layout.rows,
+            [
+                (block, vocabularies[name])
+                for name, block in layout.blocks.items()
+                if name in vocabularies
+            ],
+        )
+        has_text = any(feature.form == "text" for feature in features)
+        folding = words.fold_table() if has_text else frozen(np.zeros(0, np.int32))
+        return cls(layout.features.values(), layout.vocabulary_sizes, lexicon, folding)
+
+    def block(self, field: str) -> Block:
+        return self.blocks[self.fields[field].block]
+
+    def tokens(self, vocabulary: str) -> pa.Array:
+        return self.lexicon.tokens(self.blocks[vocabulary])
+
+    def lookup(self, field: str, tokens: pa.Array) -> np.ndarray:
+        return self.lexicon.rows(self.block(field), tokens)
+
+    def encode(self, columns: Columns, context: Encoded | None = None) -> Encoded:
+        """From clean columns. Features without a column take the one row of `context`."""
+        rows = len(next(iter(columns.values())))
+        ids: list[np.ndarray] = []
+        values: list[np.ndarray] = []
+        lists: list[Ragged] = []
+        shared = context.lists() if context else []
+        for name, feature in self.features.items():
+            if context and feature.form and name not in columns:
+                singles, numbers, many = self.slots[name]
+                ids += list(context.ids[0, singles, None])
+                values += list(context.values[0, numbers, None])
+                lists += [(n.repeat(rows), np.tile(items, rows)) for n, items in shared[many]]
+            else:
+                output = feature.encode(columns, self, ids)
+                ids += output.ids
+                values += output.values
+                lists += output.lists
+        return Encoded.of(_matrix(ids, rows, np.int32), _matrix(values, rows, np.float32), lists)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        features = [feature.model_dump(mode="json") for feature in self.features.values()]
+        described = {"features": features, "vocabulary_sizes": self.vocabulary_sizes}
+        (folder / "schema.json").write_text(json.dumps(described, indent=1))
+        for name, array in self.lexicon._asdict().items():
+            np.save(folder / f"{name}.npy", array)
+        # As distances from each code point the table is nearly all zeros, and packs to a few kB.
+        shifts = np.where(
+            self.folding == words.SPACE, -(2**31), self.folding - _points(self.folding)
+        )
+        np.savez_compressed(folder / "folding.npz", shifts=shifts.astype(np.int32))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Schema":
+        described = json.loads((folder / "schema.json").read_text())
+        features = [parse_feature(entry["name"], entry) for entry in described["features"]]
+        lexicon = Lexicon(*(mapped(folder / f"{name}.npy") for name in Lexicon._fields))
+        with np.load(folder / "folding.npz") as packed:
+            shifts = packed["shifts"]
+        folding = frozen((shifts + _points(shifts)).clip(words.SPACE, 0x10FFFF).astype(np.int32))
+        schema = cls(features, described["vocabulary_sizes"], lexicon, folding)
+        if any(b.size < RESERVED + b.hashed for b in schema.blocks.values()):
+            raise UserError("the vocabulary sizes are damaged")
+        lexicon.check(schema.rows)
+        return schema
+
+
+def mapped(path: Path) -> np.ndarray:
+    """A stored array, memory-mapped so that processes share it."""
+    return frozen(np.load(path, mmap_mode="r"))
+
+
+def _points(table: np.ndarray) -> np.ndarray:
+    return np.arange(len(table))
+
+
+def _matrix(columns: Sequence[np.ndarray], rows: int, dtype: type) -> np.ndarray:
+    matrix: np.ndarray = np.empty((len(columns), rows), dtype)
+    for row, column in zip(matrix, columns, strict=True):
+        row[:] = column
+    return np.ascontiguousarray(matrix.T)
