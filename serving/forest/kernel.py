@@ -19,14 +19,16 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import carray, njit, types
 from numba import uint64 as u64
 from numba.extending import register_jitable
 
 from clickforest.serving.forest.lanes import (
     LANES,
+    STACK_WORDS,
     float64_at,
     replay_splits,
+    stack_words,
     uint16_at,
     uint64_at,
 )
@@ -132,7 +134,8 @@ def add_trees(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     if len(x) >= tables[REPLAY_FROM]:
         _replay(tables, x, out)
     else:
-        keys = np.empty(x.shape[1], np.uint64)
+        width = x.shape[1]
+        keys = carray(stack_words(), width) if width <= STACK_WORDS else np.empty(width, np.uint64)
         for row in range(len(x)):
             _fill_keys(keys, x, row)
             out[row] = _walk(tables, keys)

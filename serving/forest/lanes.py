@@ -1,4 +1,4 @@
-"""The two things that the tree kernel needs and Numba cannot say, as portable LLVM IR."""
+"""What the tree kernel needs and Numba cannot say, as portable LLVM IR."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 64
+STACK_WORDS = 2048
 
 _SHORT, _INT = ir.IntType(16), ir.IntType(32)
 
@@ -33,6 +34,16 @@ def _reader(kind: Any) -> Any:
 
 
 uint16_at, uint64_at, float64_at = map(_reader, (types.uint16, types.uint64, types.float64))
+
+
+@intrinsic
+def stack_words(_: Any) -> Any:
+    """A pointer to STACK_WORDS uint64 that live until the calling function returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.IntType(64), size=STACK_WORDS)
+
+    return types.CPointer(types.uint64)(), emit
 
 
 @intrinsic

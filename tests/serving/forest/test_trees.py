@@ -134,6 +134,17 @@ def test_add_trees_gives_raw_sums_for_every_block_size_and_writes_nothing_else()
         assert (out[rows:] == 7).all()
 
 
+@pytest.mark.parametrize("width", [2048, 2049, 65536])
+def test_wide_rows_score_by_their_last_columns(width):
+    text = fitted()
+    arrays = Trees.from_text(text).arrays()
+    arrays["shape"][0] = width
+    arrays["column"] += width - COLUMNS
+    x = awkward_rows(text, kernel.BLOCK + 2, np.random.default_rng(0), missing=0.05)
+    scores = Trees.from_arrays(arrays).predict(np.pad(x, ((0, 0), (width - COLUMNS, 0))))
+    np.testing.assert_allclose(scores, stock(text, x), rtol=0, atol=1e-12)
+
+
 def test_mapped_arrays_and_any_matrix_layout_score_alike(tmp_path):
     text = fitted()
     for name, array in Trees.from_text(text).arrays().items():
