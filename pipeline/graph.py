@@ -50,7 +50,6 @@ class Graph:
         self.ids: list[Tensor] = []
         self.values: list[Tensor] = []
         self.lists: list[tuple[Tensor, Tensor]] = []
-        self.full_lengths: dict[str, Tensor] = {}
         self.text_tokens = functools.cache(self._text_tokens)
 
     def encode(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
@@ -58,8 +57,8 @@ class Graph:
             kind.graph(list(features), self)
         checks = [
             tf.debugging.assert_equal(
-                self.full_lengths[first],
-                self.full_lengths[name],
+                self.lists[self.schema.fields[first].slot][0],
+                self.lists[self.schema.fields[name].slot][0],
                 f"the parallel histories {quoted(first)} and {quoted(name)} differ in length",
             )
             for first, *others in self.schema.timelines

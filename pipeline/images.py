@@ -18,10 +18,6 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _SCHEMA = pa.schema([("image", pa.large_binary())])
 
 
-def locate(name: str, data_file: str) -> str:
-    return os.path.join(os.path.dirname(data_file), name)
-
-
 def check(data: bytes) -> bytes:
     """Raises ValueError, with the end of a sentence about the image, unless it decodes."""
     from PIL import Image
@@ -60,11 +56,11 @@ def _fault(path: str, run: str) -> str:
     return ""
 
 
-def check_column(name: str, column: pa.Array, data_file: str, run: str) -> dict[str, str]:
+def check_column(name: str, column: pa.Array, folder: str, run: str) -> dict[str, str]:
     """Each name's path. A file is checked once per worker for each value of `run`."""
     values, index = distinct(column)
     names = np.array(values.to_pylist(), object)[index]
-    paths = {entry: locate(entry, data_file) for entry in set(names) if entry}
+    paths = {entry: os.path.join(folder, entry) for entry in set(names) if entry}
     if faults := {entry: fault for entry, path in paths.items() if (fault := _fault(path, run))}:
         rows = [row for row, entry in enumerate(names) if entry in faults]
         raise BadValue(name, rows, [faults[names[row]] for row in rows])

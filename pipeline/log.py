@@ -33,6 +33,8 @@ class Data(FileOptions):
     """By default split off `train`: the latest rows if `time` is named, else random ones."""
     test: Texts = []
     """Likewise."""
+    images: str | None = None
+    """The folder in which images' paths start. By default, that of the file which names them."""
     valid_fraction: float = Field(0.1, gt=0, lt=0.5)
     test_fraction: float = Field(0.1, ge=0, lt=0.5)
     max_bad_rows: NonNegativeInt = 0

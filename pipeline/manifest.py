@@ -16,6 +16,10 @@ FORMAT = 1
 NAME = "manifest.json"
 
 
+class NewerFormat(UserError):
+    """Such a folder is not damaged, and must not be replaced."""
+
+
 def _checksum(path: Path) -> list[int]:
     crc, size = 0, 0
     with path.open("rb") as file:
@@ -43,7 +47,7 @@ def read(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
     try:
         content = json.loads((folder / NAME).read_bytes())
         if content["format"] > FORMAT:
-            raise UserError(
+            raise NewerFormat(
                 f"{folder} has format {content['format']}, and this clickforest reads up to "
                 f"{FORMAT}; upgrade clickforest"
             )
@@ -62,6 +66,18 @@ def read(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
     if broken:
         raise UserError(f"{folder} is damaged: {broken[0]} is not as it was written")
     return content
+
+
+def fresh(folder: Path | None, kind: str, key: str) -> dict[str, Any] | None:
+    """Its facts, if the folder is whole and was made from the inputs that `key` stands for."""
+    try:
+        if folder is not None and read(folder, kind, verify=False).get("key") == key:
+            return read(folder, kind)
+    except NewerFormat:
+        raise
+    except UserError:
+        pass
+    return None
 
 
 def _flush(path: Path) -> None:

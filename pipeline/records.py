@@ -14,8 +14,13 @@ from clickforest.pipeline.schema import Schema, mapped
 
 BLOCK_ROWS = 512
 _TYPES = {
-    **{"ids": "<i4", "values": "<f4", "lengths": "<i4", "items": "<i4"},
-    **{"label": "<f4", "weight": "<f4", "group": "<i8"},
+    "ids": "<i4",
+    "values": "<f4",
+    "lengths": "<i4",
+    "items": "<i4",
+    "label": "<f4",
+    "weight": "<f4",
+    "group": "<i8",
 }
 
 

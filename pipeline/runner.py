@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from pydantic import PositiveInt
 
-from clickforest.pipeline import progress, storage
+from clickforest.pipeline import progress, quiet, storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.settings import Settings
 
@@ -103,7 +103,7 @@ class Runner:
         return [_load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
 
     def _run(self, folder: str, tasks: Sequence[Any]) -> None:
-        import apache_beam as beam
+        beam = quiet.beam()
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
         workers = min(self.settings.workers or cores(), len(tasks))

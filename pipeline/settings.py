@@ -46,4 +46,4 @@ class Settings(BaseModel):
             keys = ".".join(map(str, error["loc"]))
             raise UserError(": ".join(filter(None, [place, keys, message]))) from None
         except ValueError as error:
-            raise UserError(f"{place}: {error}") from None
+            raise UserError(": ".join(filter(None, [place, str(error)]))) from None

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from clickforest.pipeline import quiet
 from clickforest.pipeline.errors import UserError
 
 
@@ -19,9 +20,7 @@ def is_remote(path: str) -> bool:
 
 
 def _beam() -> Any:
-    from apache_beam.io.filesystems import FileSystems
-
-    return FileSystems
+    return quiet.beam().io.filesystems.FileSystems
 
 
 def open_file(path: str) -> BinaryIO:

@@ -1,25 +1,43 @@
-"""TFRecord files of tf.train.Examples, written and read without TensorFlow."""
+"""TFRecord files, written and read without TensorFlow."""
 
+import functools
 import struct
 from collections.abc import Mapping
 from typing import Any
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# The part of tensorflow/core/example/example.proto that holds bytes. A map is a list of entries.
-_PROTO = """
-name: "example.proto" syntax: "proto3"
-message_type { name: "BytesList" field { name: "value" number: 1 type: TYPE_BYTES label: LABEL_REPEATED } }
-message_type { name: "Feature" field { name: "bytes_list" number: 1 type_name: "BytesList" } }
-message_type { name: "Entry" field { name: "key" number: 1 type: TYPE_STRING }
-               field { name: "value" number: 2 type_name: "Feature" } }
-message_type { name: "Features" field { name: "feature" number: 1 type_name: "Entry" label: LABEL_REPEATED } }
-message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
-"""  # noqa: E501
-_pool = descriptor_pool.DescriptorPool()
-_pool.Add(text_format.Parse(_PROTO, descriptor_pb2.FileDescriptorProto()))
-_Example: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Example"))
+# The fields that we use of TensorFlow's example.proto and of TensorFlow Serving's
+# prediction_log.proto, as (name, number, type, repeated). On the wire, a map is a list of entries.
+_MESSAGES = {
+    "BytesList": [("value", 1, "bytes", True)],
+    "Feature": [("bytes_list", 1, "BytesList", False)],
+    "Entry": [("key", 1, "string", False), ("value", 2, "Feature", False)],
+    "Features": [("feature", 1, "Entry", True)],
+    "Example": [("features", 1, "Features", False)],
+    "ModelSpec": [("signature_name", 3, "string", False)],
+    "Input": [("key", 1, "string", False), ("tensor", 2, "bytes", False)],
+    "PredictRequest": [("model_spec", 1, "ModelSpec", False), ("inputs", 2, "Input", True)],
+    "PredictLog": [("request", 1, "PredictRequest", False)],
+    "PredictionLog": [("predict_log", 6, "PredictLog", False)],
+}
+
+
+@functools.cache
+def message(name: str) -> Any:
+    file, pool = (
+        descriptor_pb2.FileDescriptorProto(name="records"),
+        descriptor_pool.DescriptorPool(),
+    )
+    for title, fields in _MESSAGES.items():
+        described = file.message_type.add(name=title)
+        for key, number, kind, repeated in fields:
+            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            label = "LABEL_REPEATED" if repeated else "LABEL_OPTIONAL"
+            described.field.add(name=key, number=number, label=label, **typed)
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 def _checksum(data: bytes) -> bytes:
@@ -33,7 +51,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def pack(features: Mapping[str, bytes]) -> bytes:
-    example = _Example()
+    example = message("Example")()
     for key, value in features.items():
         example.features.feature.add(key=key).value.bytes_list.value.append(value)
     return frame(example.SerializeToString())
@@ -43,5 +61,5 @@ def unpack(record: bytes) -> dict[str, bytes]:
     payload = record[12:-4]
     if _checksum(payload) != record[-4:]:
         raise ValueError("its checksum is wrong")
-    entries = _Example.FromString(payload).features.feature
+    entries = message("Example").FromString(payload).features.feature
     return {entry.key: entry.value.bytes_list.value[0] for entry in entries}

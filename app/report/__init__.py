@@ -1,1 +1,4 @@
 """The one-file HTML report of a run."""
+
+
+def write_report(run, summary): ...

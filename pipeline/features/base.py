@@ -74,7 +74,7 @@ class Feature(Settings):
 
     def plain(self, value: Any) -> Any:
         """An unusual Python value in a form that the row encoder knows, if there is one."""
-        return value
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
     def clean(self, raw: pa.Array) -> pa.Array:
         raise NotImplementedError

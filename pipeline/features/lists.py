@@ -57,7 +57,7 @@ class IdList(IdFeature):
         ends = np.concatenate([[0], real.cumsum()])[np.concatenate([[0], lengths.cumsum()])]
         return pa.LargeListArray.from_arrays(ends, items if real.all() else items.filter(real))
 
-    def _newest(self, column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    def newest(self, column: pa.Array) -> tuple[np.ndarray, pa.Array]:
         lengths, items = lengths_of(column), column.flatten()
         if lengths.max(initial=0) > self.max_length:
             age = np.repeat(lengths.cumsum(), lengths) - np.arange(len(items))
@@ -68,7 +68,7 @@ class IdList(IdFeature):
         return vocabulary == self.block
 
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
-        return self._newest(column)[1]
+        return self.newest(column)[1]
 
     def declare(self, layout: "Layout") -> None:
         if self.block == self.name:
@@ -76,7 +76,7 @@ class IdList(IdFeature):
         layout.add_field(self.name, self, block=self.block, many=True)
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
-        lengths, items = self._newest(columns[self.name])
+        lengths, items = self.newest(columns[self.name])
         return Output(lists=[(lengths, schema.lookup(self.name, items))])
 
     def steps(self, schema: "Schema") -> list[Step]:
@@ -90,7 +90,6 @@ class IdList(IdFeature):
 
         for feature in features:
             lengths, items = graph.items(feature.name, feature.separator)
-            graph.full_lengths[feature.name] = lengths
             age = tf.repeat(tf.cumsum(lengths), lengths) - tf.range(tf.size(items))
             items = graph.respell(tf.boolean_mask(items, age <= feature.max_length))
             lengths = tf.minimum(lengths, feature.max_length)

@@ -34,7 +34,11 @@ class Vector(Feature):
     """One factor for all elements, so that angles between vectors are kept."""
 
     def plain(self, value: Any) -> Any:
-        return value.split(self.separator) if isinstance(value, str) and value else value
+        return (
+            value.split(self.separator)
+            if isinstance(value, str) and value
+            else super().plain(value)
+        )
 
     def from_python(self, values: Sequence[Any]) -> pa.Array:
         if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind == "f" for v in values):

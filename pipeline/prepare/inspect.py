@@ -10,7 +10,7 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.lists import History
 from clickforest.pipeline.features.vector import Vector
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.schema import one_array
+from clickforest.pipeline.schema import one_array, timelines
 
 _ROWS = 10_000
 
@@ -54,6 +54,10 @@ def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
         )
         leaders.setdefault(timeline, lengths)
         settled[feature.name] = feature.model_copy(update={"timeline": timeline})
+    for names in timelines(settled.values()):
+        # Parallel histories keep the same events.
+        limit = min(settled[name].model_dump()["max_length"] for name in names)
+        settled |= {name: settled[name].model_copy(update={"max_length": limit}) for name in names}
     return settled
 
 

@@ -1,14 +1,13 @@
 """First stage: files into pieces, and each piece into clean columns."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import os
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline import cells, files, images, schema
-from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline import cells, files, images, rejects, schema
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
@@ -21,7 +20,7 @@ _MOST_LABELS = 100
 
 class Parsed(NamedTuple):
     rows: int
-    rejects: list[dict[str, Any]]
+    rejects: list[rejects.Reject]
     labels: dict[str, tuple[int, str]]
     """Each word's count and first place."""
     sizes: dict[str, int]
@@ -65,41 +64,17 @@ def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
     return columns
 
 
-def check_rejects(rejects: Sequence[dict[str, Any]], allowed: int) -> None:
-    if len(rejects) > allowed:
-        advice = (
-            f"more than {allowed:,} rows are bad, the limit in `data.max_bad_rows`"
-            if allowed
-            else "to set bad rows aside, allow some in `data.max_bad_rows`"
-        )
-        raise UserError(f"{rejects[0]['place']}: {rejects[0]['reason']} ({advice})")
-
-
 def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     (number, piece), log = numbered, plan.log
     rows = files.read(piece, log.data, log.columns(), log.number_columns())
-    rejects = [
-        {"place": f"{rows.path}, line {bad.line}", "reason": bad.reason, "row": bad.text}
-        for bad in rows.rejected
-    ]
-    table, kept = rows.table, np.arange(rows.table.num_rows)
-    while True:
-        check_rejects(rejects, log.data.max_bad_rows)
-        try:
-            columns = _clean(log, plan.label, table)
-            pictures = {
-                name: images.check_column(name, columns[name], piece.path, plan.scratch)
-                for name, feature in log.features.items()
-                if feature.form == "image"
-            }
-            break
-        except BadValue as error:
-            shown = list(error.rows[: log.data.max_bad_rows + 1])
-            for row, why, cells_ in zip(shown, error.reasons, table.take(shown).to_pylist()):  # noqa: B905
-                reason = f"column {quoted(error.column)}: {why}"
-                rejects.append({"place": rows.place(kept[row]), "reason": reason, "row": cells_})
-            kept = np.delete(kept, error.rows)
-            table = rows.table.take(kept)
+
+    def clean(table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, dict[str, str]]]:
+        columns = _clean(log, plan.label, table)
+        folder = log.data.images or os.path.dirname(piece.path)
+        named = [name for name, feature in log.features.items() if feature.form == "image"]
+        return columns, {n: images.check_column(n, columns[n], folder, plan.scratch) for n in named}
+
+    (columns, pictures), kept, bad = rejects.sift(rows, clean, log.data.max_bad_rows)
     labels = {}
     if log.task == "click":
         words = columns[LABEL]
@@ -112,7 +87,7 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
             columns[name] = pc.dictionary_encode(column)
     plan.write(number, columns)
     sizes = {name: _size(column) for name, column in columns.items()}
-    return Parsed(len(kept), rejects, labels, sizes, pictures)
+    return Parsed(len(kept), bad, labels, sizes, pictures)
 
 
 def _size(column: pa.Array) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import files, images, manifest, records, storage
+from clickforest.pipeline import files, images, manifest, records, rejects, storage
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.label import Label
@@ -52,16 +52,16 @@ def prepare(
         schema.save(draft / "schema")
         np.save(draft / "counts.npy", counts)
         (draft / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
-        if rejects := [reject for piece in parsed for reject in piece.rejects]:
-            lines = [json.dumps(reject, default=str) + "\n" for reject in rejects]
-            (draft / "rejects.jsonl").write_text("".join(lines))
+        if bad := [reject for piece in parsed for reject in piece.rejects]:
+            rejects.write(str(draft / "rejects.jsonl"), bad)
         described = {
             "label": plan.label.model_dump(),
             "group": log.group,
             "weight": log.weight,
             "file_options": log.data.file_options().model_dump(),
             "negative_rate": log.negative_rate,
-            "rejected": len(rejects),
+            "rejected": len(bad),
+            "max_bad_rows": log.data.max_bad_rows,
             "images": storage.stamps(_store_images(schema, parsed, draft)),
         }
         manifest.write(draft, "records", {**facts, **described, **summary})
@@ -81,7 +81,7 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
         (split, piece) for (split, _), some in zip(paths, cuts, strict=True) for piece in some
     ]
     parsed = runner.map("Reading rows", parse.parse, plan, list(enumerate(p for _, p in pieces)))
-    parse.check_rejects([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
+    rejects.check([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
     rows = dict.fromkeys(SPLITS, 0)
     labels: dict[str, tuple[int, str]] = {}
     for number, ((split, _), piece) in enumerate(zip(pieces, parsed, strict=True)):

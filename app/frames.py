@@ -1,0 +1,42 @@
+"""DataFrames given in place of files. They are written as Parquet, which Beam's workers can read."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from clickforest.job import Changes, Job, JobSource, read_entries, validate
+from clickforest.pipeline import storage
+from clickforest.pipeline.features import Feature
+from clickforest.pipeline.log import SPLITS
+from clickforest.serving import tables
+
+
+def split_off(source: JobSource, changes: Changes, out: Path) -> tuple[Job, dict[str, Any]]:
+    """A job that names files in the run's folder, and the tables that belong in those files."""
+    entries, frames = read_entries(source, changes), {}
+    data = entries.get("data")
+    for split in SPLITS if isinstance(data, dict) else ():
+        if tables.is_table(frame := data.get(split)):  # type: ignore[union-attr]
+            frames[path := str(out.resolve() / "inputs" / f"{split}.parquet")] = frame
+            entries["data"] = {"images": os.getcwd(), **entries["data"], split: path}
+    return validate(entries, source), frames
+
+
+def store(job: Job, frames: dict[str, Any]) -> None:
+    """An unchanged table leaves its file alone, so that later stages stay up to date."""
+    wanted = {name: job.features.get(name) or Feature(kind="", name=name) for name in job.columns()}
+    for path, frame in frames.items():
+        from pyarrow import parquet
+
+        sink = pa.BufferOutputStream()
+        parquet.write_table(pa.table(tables.columns_of(frame, wanted)), sink, row_group_size=65_536)
+        data = sink.getvalue()
+        if os.path.exists(path):
+            with open(path, "rb") as file:
+                if hashlib.file_digest(file, "sha256").digest() == hashlib.sha256(data).digest():
+                    continue
+        with storage.create(path) as out:
+            out.write(data)

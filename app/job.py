@@ -1,0 +1,175 @@
+"""The job: its sections, and how it is read from a file, a dict and `--set`."""
+
+import copy
+import glob
+import os
+import runpy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import PositiveFloat, SerializeAsAny, field_validator, model_validator
+
+from clickforest import yamltext
+from clickforest.models.options import ModelOptions, TrainOptions
+from clickforest.models.registry import check_features, models, parse_model
+from clickforest.pipeline import storage
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.features import KINDS
+from clickforest.pipeline.log import SPLITS, Log, Texts
+from clickforest.pipeline.runner import BeamSettings
+from clickforest.pipeline.settings import Settings
+from clickforest.serving import tables
+from clickforest.serving.forest.options import ForestOptions
+
+
+class Auto(ModelOptions):
+    """Chooses models on validation rows, and combines them where that helps."""
+
+    minutes: PositiveFloat = 5
+    """No further model is started after this long."""
+
+
+class Job(Log):
+    model: SerializeAsAny[ModelOptions] = "deepfm"  # type: ignore[assignment]
+    train: TrainOptions = TrainOptions()
+    forest: ForestOptions = ForestOptions()
+    beam: BeamSettings = BeamSettings()
+    plugins: Texts = []
+    """Python files that register models of your own. They are run when the job is read."""
+
+    model_config = Log.model_config | {"validate_default": True}
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _parse_model(cls, given: Any) -> ModelOptions:
+        entry = given if isinstance(given, Mapping) else {"name": given}
+        with Settings.within(""):
+            return Auto.model_validate(entry) if entry.get("name") == "auto" else parse_model(given)
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        if not isinstance(self.model, Auto):
+            check_features(self.model.name, self.features.values())
+        if self.task == "regression" and self.train.loss == "log":
+            raise ValueError(
+                "train.loss: `log` is for clicks; regression takes `squared` or `power`"
+            )
+        return self
+
+
+JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
+Changes = Mapping[str, Any] | Sequence[str]
+"""{"model.width": 8}, or ["model.width=8"] as on the command line."""
+
+
+def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    if not isinstance(changes, Mapping):
+        if wrong := [change for change in changes if "=" not in change]:
+            raise UserError(f"--set takes KEY=VALUE, such as model=din, not {quoted(wrong[0])}")
+        pairs = (change.split("=", 1) for change in changes)
+        changes = {key.strip(): yamltext.parse(value, f"--set {key}") for key, value in pairs}
+    for path, value in changes.items():
+        *parents, last = path.split(".")
+        section = entries
+        for depth, key in enumerate(parents):
+            inner = section.get(key) or {}
+            if not isinstance(inner, Mapping):  # a short form, such as `model: din`
+                inner = {"kind" if parents[0] == "features" and depth else "name": inner}
+            section[key] = section = dict(inner)
+        if value is None:
+            section.pop(last, None)
+        else:
+            section[last] = value
+    if isinstance(entries.get("model"), dict):
+        entries["model"] = {"name": "deepfm", **entries["model"]}
+    return entries
+
+
+def _anchored(path: Any, folder: Path, pattern: bool = False) -> Any:
+    if not isinstance(path, str | os.PathLike) or storage.is_remote(str(path)):
+        return path
+    path = os.path.expanduser(path)
+    if pattern and not os.path.exists(folder / path):
+        return os.path.join(glob.escape(str(folder)), path)
+    return os.path.realpath(folder / path) if os.path.isdir(folder / path) else str(folder / path)
+
+
+def _anchor_paths(entries: dict[str, Any], folder: Path) -> None:
+    def section(name: str) -> dict[str, Any]:
+        if isinstance(entries.get(name), Mapping):
+            entries[name] = dict(entries[name])
+            return entries[name]
+        return {}
+
+    data = section("data")
+    for holder, key in (*((data, split) for split in SPLITS), (entries, "plugins")):
+        if holder.get(key) is not None and not tables.is_table(holder[key]):
+            paths = holder[key] if isinstance(holder[key], list | tuple) else [holder[key]]
+            holder[key] = [_anchored(path, folder, holder is data) for path in paths]
+    for holder, key in (
+        (data, "images"),
+        (section("train"), "warm_start"),
+        (section("beam"), "scratch"),
+    ):
+        if holder.get(key):
+            holder[key] = _anchored(holder[key], folder)
+    features = section("features")
+    for name, entry in features.items():
+        tower = entry.get("tower", "small") if isinstance(entry, Mapping) else "small"
+        if tower not in ("small", "paper") and (folder / str(tower)).is_dir():
+            features[name] = {**entry, "tower": _anchored(tower, folder)}
+
+
+def read_entries(source: JobSource, changes: Changes = ()) -> dict[str, Any]:
+    """The job as plain data with absolute paths. Splits may still be DataFrames."""
+    folder = Path.cwd()
+    if isinstance(source, Job):
+        entries = source.model_dump(exclude_unset=True)
+    elif isinstance(source, Mapping):
+        entries = copy.copy(dict(source))
+    else:
+        entries, folder = yamltext.read(Path(source)), Path(source).resolve().parent
+        if not isinstance(entries, dict):
+            raise UserError(f"{source} is not a job file: it needs `data`, `label` and `features`")
+    entries = _changed({k: v for k, v in entries.items() if v is not None}, changes)
+    _anchor_paths(entries, folder)
+    return entries
+
+
+def validate(entries: Mapping[str, Any], source: JobSource) -> Job:
+    for plugin in entries.get("plugins", []):
+        if not os.path.isfile(plugin):
+            raise UserError(f"plugins: there is no file {plugin}")
+        runpy.run_path(plugin)
+    with Settings.within(str(source) if isinstance(source, str | os.PathLike) else "the job"):
+        return Job.model_validate(entries)
+
+
+def load_job(source: JobSource, changes: Changes = ()) -> Job:
+    return validate(read_entries(source, changes), source)
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. It spells out the kinds and the models, which `Job` looks up as it reads."""
+    schema = Job.model_json_schema()
+
+    def choices(key: str, options: Mapping[str, type[Settings]]) -> dict[str, Any]:
+        forms: list[dict[str, Any]] = [{"enum": list(options)}]
+        for name, settings in options.items():
+            form = settings.model_json_schema()
+            form["properties"][key] = {"const": name}
+            forms.append(form | {"required": [key, *form.get("required", [])]})
+        return {"anyOf": forms}
+
+    every_model = {name: model.options for name, model in models().items()} | {"auto": Auto}
+    schema["properties"]["model"] = choices("name", every_model)
+    schema["properties"]["features"] = {
+        "type": "object",
+        "additionalProperties": choices("kind", KINDS),
+    }
+    optimizer = schema["$defs"]["Optimizer"]
+    schema["$defs"]["Optimizer"] = {
+        "anyOf": [{"enum": optimizer["properties"]["name"]["enum"]}, optimizer]
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,90 @@
+"""`predict` and `bench`: a finished run on the user's own rows."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickforest import scoring
+from clickforest.pipeline import files, storage
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.runner import BeamSettings
+from clickforest.serving import latency, loading, tables, versions
+
+Folder = str | os.PathLike[str]
+
+
+def _patterns(source: Any) -> list[str]:
+    return [os.fspath(path) for path in (source if isinstance(source, list | tuple) else [source])]
+
+
+def predict(
+    directory: Folder,
+    source: Any,
+    engine: str = "forest",
+    *,
+    beam: BeamSettings | None = None,
+    images: str | None = None,
+) -> np.ndarray:
+    """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
+    scorer = loading.load(Path(directory), engine)
+    if tables.is_table(source):
+        return scorer.score_many(source)
+    pieces = scoring.score_files(scorer, _patterns(source), beam or BeamSettings(), images)
+    return np.concatenate([np.zeros(0), *(scores for scores, _ in pieces)])
+
+
+def bench(
+    directory: Folder,
+    source: Any,
+    batches: Sequence[int] = (1, 100, 10_000),
+    out: Folder | None = None,
+) -> list[dict[str, Any]]:
+    """Latency of each engine at each batch size. With `out`, writes bench.json and bench.png there."""
+    results = []
+    engines = [engine for engine in versions.ENGINES if versions.versions(Path(directory), engine)]
+    for engine in engines or versions.ENGINES:
+        scorer, count = loading.load(Path(directory), engine), max(*batches, 1000)
+        sizes = [
+            b
+            for b in batches
+            if b <= 100 or engine == "forest" or "image" not in scorer.inputs.values()
+        ]
+        if tables.is_table(source):
+            columns = tables.columns_of(source[:count], scorer.schema.inputs)
+            rows = tables.as_dicts(columns, scorer.schema.inputs)
+        else:
+            rows = list(
+                scoring.first_rows(scorer, files.expand(_patterns(source))[0], max(*sizes, 200))
+            )
+        if not rows:
+            raise UserError("there are no rows to time")
+        for batch in sizes:
+            results.append(
+                {"engine": engine, "batch": batch, **latency.measure(scorer, rows, batch, 0.5)}
+            )
+    if out is not None:
+        with storage.create(os.path.join(out, "bench.json")) as file:
+            file.write(json.dumps(results, indent=1).encode())
+        _plot(results, os.path.join(out, "bench.png"))
+    return results
+
+
+def _plot(results: list[dict[str, Any]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots(
+        subplot_kw={"xlabel": "rows per call", "ylabel": "µs per call, p50 to p99"}
+    )
+    for engine in dict.fromkeys(result["engine"] for result in results):
+        own = [result for result in results if result["engine"] == engine]
+        batch, p50, p99 = ([result[key] for result in own] for key in ("batch", "p50_us", "p99_us"))
+        axes.loglog(batch, p50, "o-", label=engine)
+        axes.fill_between(batch, p50, p99, alpha=0.2)
+    axes.legend()
+    with storage.create(path) as file:
+        figure.savefig(file, format="png", dpi=120)

@@ -1,0 +1,119 @@
+"""The SavedModel: raw values in, a calibrated score out, in plain TensorFlow ops."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from clickforest.models import towers
+from clickforest.models.fields import Tensor
+from clickforest.models.trained import Trained
+from clickforest.pipeline import feeds, graph, tfrecord
+
+_NO_TIME = -(2**63)
+
+
+def raw_batch(trained: Trained, table: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+    """A network's batch, from raw columns. Each distinct picture is decoded once."""
+    ids, values, lists = graph.Graph(trained.schema, table, inputs).encode()
+    pictures = []
+    for field, tower in zip(towers.of(trained.schema), trained.networks[0].towers, strict=True):
+        data, shown = tf.unique(inputs[field.name])
+
+        def decode(one: Tensor, side: int = tower.side) -> Tensor:
+            blank = tf.zeros([side, side, 3], tf.uint8)
+            return tf.cond(one == "", lambda: blank, lambda: towers.decode(one, side))
+
+        prepared = tower.prepare(tf.map_fn(decode, data, tf.uint8))
+        pictures.append((prepared, tf.where(inputs[field.name] == "", -1, shown)))
+    return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
+
+
+def _parse_examples(trained: Trained, serialized: Tensor) -> dict[str, Tensor]:
+    features = trained.schema.inputs
+
+    def spec(feature: Any) -> Any:
+        if feature.form == "ids":
+            return tf.io.RaggedFeature(tf.string)
+        if feature.form == "vector":
+            return tf.io.FixedLenFeature([feature.size], tf.float32, [0.0] * feature.size)
+        kinds = {"number": (tf.float32, np.nan), "time": (tf.int64, _NO_TIME)}
+        return tf.io.FixedLenFeature([], *kinds.get(feature.form, (tf.string, "")))
+
+    inputs = tf.io.parse_example(serialized, {name: spec(f) for name, f in features.items()})
+    for name, feature in features.items():
+        if feature.form == "ids":
+            inputs[name] = inputs[name].to_tensor("")
+        elif feature.form == "time":
+            nan = tf.constant(np.nan, tf.float64)
+            inputs[name] = tf.where(
+                inputs[name] == _NO_TIME, nan, tf.cast(inputs[name], tf.float64)
+            )
+    return inputs
+
+
+def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) -> None:
+    """`warm_up` has a feed for each column."""
+    schema, module = trained.schema, tf.Module()
+    module.table = graph.lookup_table(schema)
+    # Bare variables: tracking the layers would store Keras's own functions too.
+    module.weights = [v.value for network in trained.networks for v in network.variables]
+    names = feeds.input_names(schema)
+    specs = {c: tf.TensorSpec(*graph.input_spec(f), names[c]) for c, f in schema.inputs.items()}
+
+    def score(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        batch = raw_batch(trained, module.table, inputs)
+        total = tf.add_n([network.call(batch) for network in trained.networks])
+        logit = trained.calibration(total / len(trained.networks))
+        return {"score": logit if trained.networks[0].regression else tf.sigmoid(logit)}
+
+    groups = feeds.packed_groups(schema)
+    packed_specs = [
+        tf.TensorSpec([None, len(columns)], specs[columns[0]].dtype, f"part{i}")
+        if schema.inputs[columns[0]].form in feeds.PACKED
+        else tf.TensorSpec.from_spec(specs[columns[0]], f"part{i}")
+        for i, columns in enumerate(groups)
+    ]
+
+    def packed(*parts: Tensor) -> dict[str, Tensor]:
+        inputs = {}
+        for columns, part in zip(groups, parts, strict=True):
+            is_matrix = schema.inputs[columns[0]].form in feeds.PACKED
+            inputs |= dict(
+                zip(columns, tf.unstack(part, axis=1) if is_matrix else [part], strict=True)
+            )
+        return score(inputs)
+
+    functions = {
+        "serving_default": (
+            lambda *given: score(dict(zip(specs, given, strict=True))),
+            specs.values(),
+        ),
+        "examples": (
+            lambda serialized: score(_parse_examples(trained, serialized)),
+            [tf.TensorSpec([None], tf.string, "examples")],
+        ),
+        "packed": (packed, packed_specs),
+    }
+    signatures = {
+        name: tf.function(function, autograph=False).get_concrete_function(*arguments)
+        for name, (function, arguments) in functions.items()
+    }
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), signatures, options)
+    _write_warm_up(folder, {names[column]: feed for column, feed in warm_up.items()})
+
+
+def _write_warm_up(folder: Path, inputs: Mapping[str, np.ndarray]) -> None:
+    """PredictionLogs, which TensorFlow Serving replays before it takes traffic."""
+    (folder / "assets.extra").mkdir()
+    with (folder / "assets.extra" / "tf_serving_warmup_requests").open("wb") as file:
+        for rows in (slice(1), slice(None)):
+            log = tfrecord.message("PredictionLog")()
+            log.predict_log.request.model_spec.signature_name = "serving_default"
+            for name, feed in inputs.items():
+                tensor = tf.make_tensor_proto(feed[rows]).SerializeToString()
+                log.predict_log.request.inputs.add(key=name, tensor=tensor)
+            file.write(tfrecord.frame(log.SerializeToString()))

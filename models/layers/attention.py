@@ -1,0 +1,55 @@
+"""DIN's attention over a history."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from clickforest.models.layers.perceptron import activation
+
+AGES = 16  # older events share the last one
+
+
+class HistoryAttention(keras.layers.Layer):
+    """The sum over a row's events of w e, where w = MLP(e, c, e - c, e * c) + a bias per age.
+
+    Takes a `Timeline`, and gives the sum [rows, width] and each event's weight [events].
+    """
+
+    def __init__(
+        self, hidden: Sequence[int], nonlinearity: str, softmax: bool, recency: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.softmax, self.recency = softmax, recency
+        self.stack = [
+            layer for n in hidden for layer in (keras.layers.Dense(n), activation(nonlinearity))
+        ]
+        self.stack.append(keras.layers.Dense(1))
+
+    def build(self, shapes: Sequence[Sequence[int]]) -> None:
+        shape = (None, 4 * shapes[0][1])
+        for layer in self.stack:
+            layer.build(shape)
+            shape = (None, getattr(layer, "units", shape[1]))
+        if self.recency:
+            self.by_age = self.add_weight((AGES,), "zeros", name="by_age")
+
+    def compute_output_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[Any, Any]:
+        return shapes[1], (None,)
+
+    def call(self, timeline: Sequence[Any], training: bool = False) -> tuple[Any, Any]:
+        items, candidates, rows, age = timeline
+        count, candidate = tf.shape(candidates)[0], tf.gather(candidates, rows)
+        x = tf.concat([items, candidate, items - candidate, items * candidate], 1)
+        for layer in self.stack:
+            x = layer(x, training=training)
+        weights = x[:, 0]
+        if self.recency:
+            # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
+            weights += 10 * tf.gather(self.by_age, tf.minimum(age, AGES - 1))
+        if self.softmax:
+            top = tf.stop_gradient(tf.math.unsorted_segment_max(weights, rows, count))
+            weights = tf.exp(weights - tf.gather(top, rows))
+            weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
+        return tf.math.unsorted_segment_sum(items * weights[:, None], rows, count), weights

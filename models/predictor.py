@@ -1,0 +1,21 @@
+"""Runs a network over encoded rows."""
+
+import numpy as np
+import tensorflow as tf
+
+from clickforest.models.gallery import Gallery
+from clickforest.models.network import Network
+from clickforest.pipeline.encoded import Encoded
+
+_ROWS = 2048
+
+
+class Predictor:
+    def __init__(self, network: Network, gallery: Gallery) -> None:
+        self.network, self.gallery = network, gallery
+        self._forward = tf.function(network.call, [network.batch_spec()], autograph=False)
+
+    def __call__(self, encoded: Encoded) -> np.ndarray:
+        """Logits, before calibration."""
+        parts = (encoded.take(slice(i, i + _ROWS)) for i in range(0, len(encoded.ids), _ROWS))
+        return np.concatenate([self._forward(self.gallery.batch(part)).numpy() for part in parts])

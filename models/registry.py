@@ -1,0 +1,81 @@
+"""The models by name. This module does not import TensorFlow."""
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from clickforest.models.options import ModelOptions
+from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.pipeline.features import Feature
+
+Build = TypeVar("Build", bound=Callable[..., Any])
+Logit = Any
+"""A Keras tensor of shape [rows, 1]."""
+
+
+@dataclass(frozen=True)
+class Model:
+    build: Callable[..., Logit]
+    options: type[ModelOptions]
+    train: Mapping[str, Any] = field(default_factory=dict)
+    """Training options that differ from the general defaults."""
+    published: Mapping[str, Any] = field(default_factory=dict)
+    """The paper's options, with those of training under `train`."""
+    refuses: Callable[[list[Feature]], str | None] | None = None
+    """Why it cannot take these features, if so."""
+    pretrain: str | None = None
+    """The model that is trained first, to give this one its table."""
+
+
+_MODELS: dict[str, Model] = {}
+
+
+def register(options: type[ModelOptions] = ModelOptions, **facts: Any) -> Callable[[Build], Build]:
+    """Makes `function(fields, options) -> logit` a model, under the function's name."""
+
+    def add(build: Build) -> Build:
+        models()[build.__name__] = Model(build, options, **facts)
+        return build
+
+    return add
+
+
+def models() -> dict[str, Model]:
+    importlib.import_module("clickforest.models.zoo")
+    return _MODELS
+
+
+def parse_model(given: Any) -> ModelOptions:
+    """From a job file's entry: a name, or a mapping with `name` and options."""
+    if isinstance(given, ModelOptions):
+        return given
+    entry = dict(given) if isinstance(given, Mapping) else {"name": given}
+    if (name := str(entry.get("name"))) not in models():
+        raise ValueError(f"unknown model {quoted(entry.get('name'))}; {nearest(name, models())}")
+    model = models()[name]
+    if entry.get("recipe") == "published":
+        entry = {**{k: v for k, v in model.published.items() if k != "train"}, **entry}
+    return model.options.model_validate(entry)
+
+
+def check_features(name: str, features: Iterable[Feature]) -> None:
+    features, refuses = list(features), models()[name].refuses
+    reason = refuses(features) if refuses else None
+    if all(feature.kind == "vector" for feature in features):
+        reason = "needs a feature with ids beside vectors"
+    if reason:
+        raise UserError(f"the model {quoted(name)} {reason}")
+
+
+def no_images(features: list[Feature]) -> str | None:
+    """For models without embeddings, which have no place for a tower's output."""
+    for feature in features:
+        if feature.kind == "image":
+            return f"has no embeddings, so it cannot take the image {quoted(feature.name)}"
+    return None
+
+
+def needs_pairs(features: list[Feature]) -> str | None:
+    with_ids = [feature for feature in features if feature.kind not in ("vector", "overlap")]
+    return "needs at least two features with ids" if len(with_ids) < 2 else None

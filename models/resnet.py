@@ -1,0 +1,69 @@
+"""A pretrained ResNet in Keras, built from weights that carry timm's and torchvision's names."""
+
+import os
+from typing import Any
+
+import numpy as np
+from keras import layers
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from clickforest.pipeline.errors import UserError, quoted
+
+_FILE = "model.safetensors"
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+def _weights(source: str) -> dict[str, np.ndarray]:
+    try:
+        if os.path.isdir(source):
+            return load_file(os.path.join(source, _FILE))
+        from huggingface_hub import hf_hub_download
+
+        return load_file(hf_hub_download(source, _FILE))
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"the tower {quoted(source, 200)} is not `small`, `paper`, a folder with {_FILE} or a "
+            f"model that can be downloaded: {str(error).splitlines()[0]}"
+        ) from None
+
+
+def build(x: Any, source: str) -> Any:
+    """RGB in [0, 1] -> the last feature map."""
+    weights = _weights(source)
+
+    def convolve(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
+        kernel = weights.pop(f"{conv}.weight").transpose(2, 3, 1, 0)
+        if size := kernel.shape[0] // 2:  # Keras's "same" pads one side less when striding
+            x = layers.ZeroPadding2D(size)(x)
+        x = (layer := layers.Conv2D(kernel.shape[3], kernel.shape[0], stride, use_bias=False))(x)
+        layer.set_weights([kernel])
+        # A few pictures per batch would spoil the pretrained statistics.
+        x = (layer := layers.BatchNormalization(epsilon=1e-5, trainable=False))(x)
+        parts = ("weight", "bias", "running_mean", "running_var")
+        layer.set_weights([weights.pop(f"{norm}.{part}") for part in parts])
+        return x
+
+    try:
+        x = layers.Rescaling((1 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist())(x)
+        x = layers.ReLU()(convolve(x, "conv1", "bn1", 2))
+        x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+        for stage, number in np.ndindex(4, 64):
+            if f"{(block := f'layer{stage + 1}.{number}')}.conv1.weight" not in weights:
+                continue
+            stride, y = 2 if stage and not number else 1, x
+            depth = 3 if f"{block}.conv3.weight" in weights else 2
+            for i in range(1, depth + 1):
+                y = convolve(
+                    y, f"{block}.conv{i}", f"{block}.bn{i}", stride if i == depth - 1 else 1
+                )
+                y = layers.ReLU()(y) if i < depth else y
+            if f"{block}.downsample.0.weight" in weights:
+                x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+            x = layers.ReLU()(x + y)
+        unused = [k for k in weights if not k.startswith("fc.") and "num_batches" not in k]
+    except (KeyError, ValueError) as error:
+        unused = [str(error)]
+    if unused:
+        raise UserError(f"the tower {quoted(source, 200)} is not a plain ResNet: {unused[0][:80]}")
+    return x

@@ -1,0 +1,48 @@
+"""All that an attempt needs in order to go on as if it had never stopped."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from clickforest.models.trained import load_arrays, save_arrays, set_weights
+from clickforest.models.training import devices
+from clickforest.models.training.loop import Attempt, Loop
+from clickforest.pipeline import manifest, progress
+
+
+def state_of(loop: Loop) -> list[np.ndarray]:
+    """The table with its slots, then the stepper's other variables."""
+    return [variable.numpy() for variable in (loop.table.state, *loop.stepper.variables())]
+
+
+class Checkpoints:
+    """One folder per attempt. `key` stands for the data and settings, and others' are ignored."""
+
+    def __init__(self, folder: Path, key: str, seconds: float, writer: bool = True) -> None:
+        self.folder, self.key, self.seconds, self.writer = folder, key, seconds, writer
+        self.saved = time.monotonic()
+
+    def save_if_due(self, name: str, loop: Loop, attempt: Attempt) -> None:
+        if not self.writer or time.monotonic() - self.saved < self.seconds:
+            return
+        with manifest.publishing(self.folder / name) as draft:
+            save_arrays(draft / "state.npz", state_of(loop))
+            save_arrays(draft / "average.npz", [loop.network.table.numpy(), *attempt.average])
+            save_arrays(draft / "best.npz", attempt.best)
+            manifest.write(draft, "checkpoint", {"key": self.key, "history": attempt.history})
+        self.saved = time.monotonic()
+
+    def restore(self, name: str, loop: Loop, attempt: Attempt) -> bool:
+        folder = self.folder / name
+        facts = manifest.fresh(folder, "checkpoint", self.key)
+        if devices.agreed(loop.strategy, float(facts is not None)) < 1 or facts is None:
+            return False
+        set_weights(
+            [loop.table.state, *loop.stepper.variables()], load_arrays(folder / "state.npz")
+        )
+        table, *attempt.average = load_arrays(folder / "average.npz")
+        loop.network.table.assign(table)
+        attempt.best, attempt.history = load_arrays(folder / "best.npz"), facts["history"]
+        progress.say(f"Resuming from step {attempt.history[-1]['step']:,}")
+        return True

@@ -1,0 +1,72 @@
+"""Fills in the training options that a job left open, from the model and the size of the log."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from clickforest.models.options import ModelOptions, TrainOptions
+from clickforest.models.registry import models
+from clickforest.pipeline.errors import UserError
+
+VALID_ROWS = 200_000
+"""The most rows that a check during training scores."""
+
+_GENERAL = {
+    "wide": {"name": "adagrad", "prior": 10.0},
+    "embeddings": {"name": "adagrad", "prior": 1.0, "decay": 1.0},
+    "dense": {"name": "adam"},
+}
+_RATES = {
+    "wide": {"adagrad": 0.05, "ftrl": 0.05, "adam": 0.001, "sgd": 0.3, "momentum": 0.3},
+    "embeddings": {"adagrad": 0.05, "ftrl": 0.05, "adam": 0.001, "sgd": 1.0, "momentum": 1.0},
+    "dense": {"adagrad": 0.02, "ftrl": 0.02, "adam": 0.001, "sgd": 0.05, "momentum": 0.05},
+}
+
+
+def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if key in _RATES:
+                value = {"name": value} if isinstance(value, str) else dict(value)
+                before = dict(merged.get(key, {}))
+                if value.get("name", before.get("name")) != before.get("name"):
+                    before.pop("rate", None)  # a rate suits one optimizer only
+                value = before | value
+            merged[key] = value
+    return merged
+
+
+def settle(
+    given: TrainOptions,
+    model: ModelOptions,
+    rows: Mapping[str, int],
+    regression: bool,
+    replicas: int = 1,
+    gpu: bool = False,
+) -> TrainOptions:
+    entry, train = models()[model.name], rows["train"]
+    published = entry.published.get("train", {}) if model.recipe == "published" else {}
+    stated = given.model_dump(exclude_unset=True)
+    options = _merged(
+        _GENERAL, entry.train, published, {k: v for k, v in stated.items() if v is not None}
+    )
+    for part, rates in _RATES.items():
+        options[part]["rate"] = options[part].get("rate") or rates[options[part]["name"]]
+    # About two hundred steps an epoch.
+    size = options.get("batch_size") or int(np.clip(2 ** round(math.log2(train / 200)), 32, 4096))
+    options["batch_size"] = size = -(-size // replicas) * replicas
+    if regression and options.get("loss") == "log":
+        raise UserError("train: loss: `log` is for clicks; regression takes `squared` or `power`")
+    checks = int(np.clip(train / (3 * min(rows["valid"], VALID_ROWS)), 2, 50))
+    derived = {
+        "loss": "squared" if regression else "log",
+        "epochs": float(np.clip(20_000_000 / train, 2, 30)),
+        "checks_per_epoch": checks,
+        "search": train <= 1_000_000 and "decay" not in stated.get("embeddings", {}),
+        "mixed_precision": gpu,
+        "xla": train >= 1_000_000,
+    }
+    return TrainOptions.model_validate(derived | options)

@@ -1,0 +1,57 @@
+"""Where training runs: one device, all local GPUs, or the workers that TF_CONFIG names."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+@functools.cache
+def strategy() -> Any:
+    """Made once, and before any other use of TensorFlow, as a cluster requires."""
+    for gpu in tf.config.list_physical_devices("GPU"):
+        with contextlib.suppress(RuntimeError, ValueError):  # the caller has set the GPUs up
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if "TF_CONFIG" in os.environ:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) > 1:
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    return tf.distribute.OneDeviceStrategy(devices[0].name)
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
+@contextlib.contextmanager
+def precision(mixed: bool) -> Iterator[None]:
+    """For the layers made inside. bfloat16 has float32's range, so losses need no scaling."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("mixed_bfloat16" if mixed else "float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def worker(of: Any) -> tuple[int, int]:
+    """This process's number, and how many there are."""
+    resolver = of.cluster_resolver
+    if resolver is None or not resolver.cluster_spec():
+        return 0, 1
+    jobs = resolver.cluster_spec().as_dict()
+    chiefs = len(jobs.get("chief", []))
+    number = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
+    return number, chiefs + len(jobs.get("worker", []))
+
+
+def agreed(of: Any, value: float) -> float:
+    """The mean over workers, so that all of them take the same decision."""
+    if worker(of)[1] == 1:
+        return value
+    return float(of.reduce("mean", of.run(lambda: tf.constant(value, tf.float64)), None))

@@ -1,0 +1,15 @@
+"""The losses."""
+
+import tensorflow as tf
+
+from clickforest.models.network import Network
+from clickforest.models.options import TrainOptions
+from clickforest.models.training.rules import Tensor
+
+
+def row_losses(output: Tensor, label: Tensor, options: TrainOptions, network: Network) -> Tensor:
+    """Regression errors are in deviations of the target, so that its unit does not matter."""
+    if options.loss == "log":
+        return tf.nn.softplus(output) - label * output
+    error = (output - label) / network.scale if network.regression else tf.sigmoid(output) - label
+    return tf.square(error) if options.loss == "squared" else tf.abs(error) ** options.power

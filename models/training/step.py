@@ -1,0 +1,112 @@
+"""One training step, on any number of replicas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from clickforest.models.network import Batch, Network
+from clickforest.models.options import TrainOptions
+from clickforest.models.training.losses import row_losses
+from clickforest.models.training.rules import Rule, Tensor
+from clickforest.models.training.table import Table, assign
+
+
+class Stepper:
+    """Create it in the strategy's scope. `options` have no open defaults left."""
+
+    def __init__(
+        self, network: Network, options: TrainOptions, rows: int, offset: float = 0.0
+    ) -> None:
+        self.network, self.options, self.offset = network, options, offset
+        self.strategy = tf.distribute.get_strategy()
+        self.batch_size = options.batch_size or 1
+        self.epochs_per_step = self.batch_size / rows
+        self.alone = options.bmuf is not None or self.strategy.num_replicas_in_sync == 1
+        """Whether a replica's step needs nothing from the others."""
+        own_rows = self.batch_size // (self.strategy.num_replicas_in_sync if self.alone else 1)
+        self.own_rows = own_rows
+        wide, embeddings, self.rule = (
+            Rule(rule, own_rows) for rule in (options.wide, options.embeddings, options.dense)
+        )
+        self.table = Table(network, wide, embeddings, self.epochs_per_step, bool(options.xla))
+        self.weights = [w.value for w in network.layer_weights if w.trainable]
+        self.slots = [
+            [tf.Variable(tf.zeros(w.shape), trainable=False) for _ in range(self.rule.slots)]
+            for w in self.weights
+        ]
+        self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
+        self.finish = network.finish
+        # Histories give a new shape in every batch, and normalising layers talk across replicas.
+        talks = self.strategy.num_replicas_in_sync > 1 and network.head.non_trainable_weights
+        if options.xla and "items0" not in network.takes and not talks:
+            self.finish = tf.function(network.finish, jit_compile=True)
+        column = tf.TensorSpec([None])
+        self.spec = network.batch_spec() | {"label": column, "weight": column}
+        self._traced: Any = None
+
+    def variables(self) -> list[Any]:
+        """All that a step changes, but the table."""
+        towers = [v for tower in self.network.towers for v in tower.variables]
+        layers = [v.value for v in (*self.network.head.variables, *towers)]
+        return [
+            *layers,
+            *(slot for slots in self.slots for slot in slots),
+            self.earlier_steps,
+            self.step,
+        ]
+
+    def __call__(self, batches: Sequence[Batch]) -> Tensor:
+        """Takes one batch per replica of this machine, and gives the mean loss."""
+        if self._traced is None:
+            function = tf.function(self._all_replicas, autograph=False)
+            self._traced = function.get_concrete_function([self.spec] * len(batches))
+        return self._traced(batches)
+
+    def _all_replicas(self, batches: Sequence[Batch]) -> Tensor:
+        remaining = iter(batches)
+        spread = self.strategy.experimental_distribute_values_from_function(
+            lambda _: next(remaining)
+        )
+        losses = self.strategy.run(self._one_replica, (spread,))
+        return self.strategy.reduce("mean" if self.alone else "sum", losses, None)
+
+    def _one_replica(self, batch: Batch) -> Tensor:
+        network, table = self.network, self.table
+        step = self.step + 1
+        age = step + self.earlier_steps
+        unique, index = table.distinct(network.table_rows(batch))
+        state = table.read(unique)
+        rows = table.caught_up(state, step, table.strength)
+        with tf.GradientTape() as tape:
+            tape.watch(rows)
+            output = self.finish(network.look_up(*rows, index, batch, True), training=True)
+            losses = row_losses(output + self.offset, batch["label"], self.options, network)
+            loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
+            loss += sum(network.head.losses) * tf.cast(tf.size(losses) / self.own_rows, tf.float32)
+        found = tape.gradient(loss, [rows, self.weights], unconnected_gradients="zero")
+        row_gradients, gradients = tf.nest.map_structure(tf.convert_to_tensor, found)
+        if not self.alone:
+            replicas = tf.distribute.get_replica_context()
+            gradients = replicas.all_reduce("sum", gradients) if gradients else []
+            unique, index = table.distinct(replicas.all_gather(unique, 0))
+            row_gradients = [
+                tf.math.unsorted_segment_sum(replicas.all_gather(g, 0), index, tf.size(unique))
+                if g.shape[1]
+                else tf.zeros([tf.size(unique), 0])
+                for g in row_gradients
+            ]
+            state = table.read(unique)
+            rows = table.caught_up(state, step, table.strength)
+        counts = None if table.counts is None else tf.gather(table.counts, unique)[:, None]
+        table.write(unique, table.updated(state, rows, row_gradients, step, age, counts))
+        for weight, gradient, slots in zip(self.weights, gradients, self.slots, strict=True):
+            # Biases and scales are few, and are not penalised.
+            share = self.epochs_per_step * (len(weight.shape) > 1)
+            new, new_slots = self.rule(
+                self.rule.decayed(weight, share), gradient, slots, age, share
+            )
+            for variable, value in zip([weight, *slots], [new, *new_slots], strict=True):
+                assign(variable, value)
+        assign(self.step, step)
+        return loss

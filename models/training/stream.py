@@ -1,0 +1,80 @@
+"""Shuffled training batches, without end. The batch of any step can be made again."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from clickforest.pipeline.lexicon import UNKNOWN
+from clickforest.pipeline.records import Examples, Records
+
+BUFFER_BLOCKS = 64
+ROWS_PER_PICTURE = 8
+
+
+class Stream:
+    """A worker reads every `workers`-th block, and wraps around, so none runs out before another."""
+
+    def __init__(
+        self,
+        records: Records,
+        size: int,
+        seed: int,
+        forget: float = 0.0,
+        worker: tuple[int, int] = (0, 1),
+        picture_slot: int | None = None,
+    ) -> None:
+        self.records, self.size, self.seed, self.picture_slot = records, size, seed, picture_slot
+        blocks = np.arange(len(records.index["train"]))
+        self.blocks = blocks[worker[0] % len(blocks) :: worker[1]]
+        self.worker, self.forget = worker[0], forget
+        blocks_of = [records.schema.block(field.name) for field in records.schema.singles]
+        self.unknown = np.array([block.first + UNKNOWN for block in blocks_of], np.int32)
+
+    def _buffer(
+        self, blocks: np.ndarray, random: np.random.Generator
+    ) -> tuple[Examples, np.ndarray]:
+        examples = self.records.read("train", blocks)
+        if self.forget:
+            self._forget(examples.encoded.ids, random)
+        order = random.permutation(examples.rows)
+        if self.picture_slot is not None:
+            # Runs of rows with one picture, so that a batch needs few passes through the CNN.
+            order = order[np.argsort(examples.encoded.ids[order, self.picture_slot], kind="stable")]
+            runs = random.permutation(examples.rows)[np.arange(examples.rows) // ROWS_PER_PICTURE]
+            order = order[np.argsort(runs, kind="stable")]
+        return examples, order
+
+    def _forget(self, ids: np.ndarray, random: np.random.Generator) -> None:
+        """Trains the unknown rows on ids like those that they will stand for: the rare ones."""
+        counts = self.records.counts[ids]
+        hidden = (random.random(ids.shape, np.float32) * (counts + self.forget) < self.forget) & (
+            counts > 0
+        )
+        np.copyto(ids, self.unknown, where=hidden)
+
+    def batches(self, step: int = 0) -> Iterator[Examples]:
+        """From the batch after `step` steps."""
+        sizes = self.records.index["train"][:, 3]
+        epoch, skip = divmod(step * self.size, int(sizes[self.blocks].sum()))
+        parts: list[Examples] = []
+        wanted = self.size
+        while True:
+            shuffled = np.random.default_rng([self.seed, self.worker, epoch]).permutation(
+                self.blocks
+            )
+            for number, blocks in enumerate(
+                np.array_split(shuffled, -(-len(shuffled) // BUFFER_BLOCKS))
+            ):
+                if skip >= (rows := sizes[blocks].sum()):
+                    skip -= rows
+                    continue
+                random = np.random.default_rng([self.seed, self.worker, epoch, number + 1])
+                examples, order = self._buffer(blocks, random)
+                order, skip = order[skip:], 0
+                while len(order):
+                    parts.append(examples.take(order[:wanted]))
+                    order, wanted = order[wanted:], wanted - parts[-1].rows
+                    if not wanted:
+                        yield parts[0] if len(parts) == 1 else Examples.concat(parts)
+                        parts, wanted = [], self.size
+            epoch += 1

@@ -1,0 +1,126 @@
+"""The embedding table during training. A step reads and writes only the rows that it touches."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from clickforest.models.network import Network
+from clickforest.models.training.rules import Rule, Tensor
+from clickforest.pipeline import progress
+
+CHUNK = 1 << 18
+
+
+def assign(variable: Any, value: Tensor) -> None:
+    """Sets this replica's copy alone; `assign` would make the replicas exchange whole values."""
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
+def chunks(rows: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
+
+
+class Table:
+    """A row holds an id's weights, its optimizer's slots and the step that last touched it.
+
+    Side by side, they cost one cache miss, one gather and one scatter. Decay is owed on the whole
+    table at every step, and a row catches up on it when it is next read.
+    """
+
+    def __init__(
+        self, network: Network, wide: Rule, embeddings: Rule, epochs_per_step: float, xla: bool
+    ) -> None:
+        self.rules, self.widths = (wide, embeddings), (network.weight_columns, network.width)
+        self.rows, self.epochs_per_step = network.schema.rows, epochs_per_step
+        self.inits = (network.weight_init, network.options.init)
+        self.sizes = self.layout(self.widths, self.rules)
+        self.xla = xla
+        self.strength = tf.Variable(1.0, trainable=False)
+        """Multiplies the decay."""
+        # One spare row takes the padding that keeps compiled shapes few.
+        shape = [self.rows + 1, sum(self.sizes)]
+        size = self.rows * 4 / 2**20
+        progress.say(
+            f"Table: {self.rows:,} rows of {sum(self.widths)}; {size * sum(self.widths):,.1f} MB of "
+            f"weights, held three times, and {size * sum(self.sizes[2:]):,.1f} MB for the optimizer"
+        )
+        self.state = tf.Variable(lambda: tf.zeros(shape), trainable=False)
+        self.counts: Tensor = None
+        self.caught_up = tf.function(self.catch_up, jit_compile=True) if xla else self.catch_up
+        self.updated = tf.function(self._updated, jit_compile=True) if xla else self._updated
+
+    @staticmethod
+    def layout(widths: Sequence[int], rules: Sequence[Rule]) -> list[int]:
+        slots = [w for w, rule in zip(widths, rules, strict=True) for _ in range(rule.slots)]
+        return [*widths, *slots, 1]
+
+    def reset(self, seed: int) -> None:
+        random = np.random.default_rng(seed)
+        deviations = np.repeat(self.inits, self.widths).astype(np.float32)
+        for rows in chunks(self.rows):
+            fresh = np.zeros((rows.stop - rows.start, sum(self.sizes)), np.float32)
+            shape = (len(fresh), len(deviations))
+            fresh[:, : shape[1]] = (random.random(shape, np.float32) - 0.5) * 12**0.5 * deviations
+            self.put(rows, fresh)
+
+    def put(self, rows: slice, values: np.ndarray) -> None:
+        for copy in getattr(self.state, "values", [self.state]):
+            copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
+
+    def get(self, rows: slice) -> Tensor:
+        return getattr(self.state, "values", [self.state])[0].sparse_read(
+            tf.range(rows.start, rows.stop)
+        )
+
+    def distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The distinct ids, and each id's place among them."""
+        unique, index = tf.unique(ids)
+        if self.xla:
+            size = tf.size(unique)
+            grain = tf.cast(
+                2 ** (tf.math.log(tf.cast(size + 256, "float32")) // np.log(2) - 3), "int32"
+            )
+            unique = tf.pad(unique, [[0, -size % grain]], constant_values=self.rows)
+        return unique, index
+
+    def read(self, unique: Tensor) -> Tensor:
+        return tf.gather(self.state, unique)
+
+    def write(self, unique: Tensor, state: Tensor) -> None:
+        tf.raw_ops.ResourceScatterUpdate(resource=self.state.handle, indices=unique, updates=state)
+
+    def weights(self, rows: slice, step: int) -> list[Tensor]:
+        return self.catch_up(self.get(rows), step, self.strength)
+
+    def catch_up(self, state: Tensor, step: Tensor, strength: Tensor) -> list[Tensor]:
+        """The linear weights and the embeddings of some rows, as of `step`."""
+        missed = (step - state[:, -1:]) * self.epochs_per_step * strength
+        starts = (0, self.widths[0])
+        return [
+            rule.decayed(state[:, start : start + width], missed)
+            for rule, start, width in zip(self.rules, starts, self.widths, strict=True)
+        ]
+
+    def _updated(
+        self,
+        state: Tensor,
+        weights: list[Tensor],
+        gradients: list[Tensor],
+        step: Tensor,
+        age: Tensor,
+        counts: Tensor,
+    ) -> Tensor:
+        *slots, last = tf.split(state, self.sizes, 1)[2:]
+        new_weights, new_slots = [], []
+        for rule, w, g in zip(self.rules, weights, gradients, strict=True):
+            own, slots = slots[: rule.slots], slots[rule.slots :]
+            if w.shape[1]:
+                by_count = rule.options.l2_by_count
+                w, own = rule(
+                    w, g, own, age, 1 / counts if by_count else (step - last) * self.epochs_per_step
+                )
+            new_weights.append(w)
+            new_slots += own
+        return tf.concat([*new_weights, *new_slots, tf.ones_like(last) * step], 1)

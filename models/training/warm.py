@@ -1,0 +1,41 @@
+"""Starting from an earlier run's weights and optimizer state."""
+
+from pathlib import Path
+from typing import Any
+
+from clickforest.models.options import ModelOptions
+from clickforest.models.trained import load_arrays, set_weights
+from clickforest.models.training.loop import Loop
+from clickforest.models.training.table import chunks
+from clickforest.pipeline import manifest
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.remap import row_map
+from clickforest.pipeline.schema import Schema
+
+
+class Earlier:
+    """One network of an earlier run."""
+
+    def __init__(self, folder: Path, number: int, model: ModelOptions) -> None:
+        self.folder, self.number = folder, number
+        members = manifest.read(folder, "network")["members"]
+        if number >= len(members) or members[number]["model"] != model.model_dump(mode="json"):
+            raise UserError(f"cannot warm-start: {folder} holds another model, or other options")
+        self.facts: dict[str, Any] = members[number]
+
+    def carry_over(self, loop: Loop) -> None:
+        """Every id scores as it did. A new one starts from the unknown row, with empty slots."""
+        for part in ("wide", "embeddings", "dense"):
+            if getattr(loop.options, part).name != (name := self.facts["train"][part]["name"]):
+                raise UserError(f"cannot warm-start: train.{part} was {name} in the earlier run")
+        rows, known = row_map(loop.records.schema, Schema.load(self.folder / "schema"))
+        table, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")
+        state, *variables = load_arrays(self.folder / f"state-{self.number}.npz")
+        for chunk in chunks(len(rows)):
+            carried = state[rows[chunk]] * known[chunk, None]
+            carried[:, : table.shape[1]], carried[:, -1] = table[rows[chunk]], 0
+            loop.table.put(chunk, carried)
+        set_weights(loop.stepper.variables(), variables)
+        set_weights(loop.network.layer_weights, layers)
+        loop.stepper.earlier_steps.assign(variables[-2] + variables[-1])
+        loop.stepper.step.assign(0)

@@ -1,0 +1,28 @@
+"""Deep Crossing (Shan et al., 2016)."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field, PositiveInt
+
+from clickforest.models import layers
+from clickforest.models.options import ModelOptions
+from clickforest.models.registry import Logit, register
+
+if TYPE_CHECKING:
+    from clickforest.models.fields import Fields
+
+
+class DeepCrossingOptions(ModelOptions):
+    hidden: list[PositiveInt] = Field([128, 64], min_length=1)
+    """The inner width of each residual unit."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+
+@register(DeepCrossingOptions, published={"width": 256, "hidden": [512, 512, 256, 128, 64]})
+def deep_crossing(fields: "Fields", options: DeepCrossingOptions) -> Logit:
+    """Residual units over the stacked embeddings and values."""
+    x = fields.stacked
+    for units in options.hidden:
+        inner = layers.Dropout(options.dropout)(layers.Dense(units, "relu")(x))
+        x = layers.ReLU()(x + layers.Dense(x.shape[1])(inner))
+    return layers.Dense(1)(x)

@@ -1,0 +1,31 @@
+"""DeepCTR, for ads with pictures (Chen et al., 2016)."""
+
+from typing import TYPE_CHECKING
+
+from clickforest.models import layers
+from clickforest.models.options import MLPOptions
+from clickforest.models.registry import Logit, register
+
+if TYPE_CHECKING:
+    from clickforest.models.fields import Fields
+
+
+@register(
+    MLPOptions,
+    published={
+        "width": 128,
+        "hidden": [256, 256],
+        "batch_norm": True,
+        "train": {"dense": {"name": "momentum", "decay": 0.01}},
+    },
+)
+def deepctr(fields: "Fields", options: MLPOptions) -> Logit:
+    """An MLP over each picture's vector and one vector for all the ids."""
+    pictures = [n for n in fields.names if fields.schema.fields[n].feature.kind == "image"]
+    ids = [name for name in fields.names if name not in pictures]
+    parts = [layers.Flatten()(fields.select(pictures))] if pictures else []
+    parts += [layers.ops.sum(fields.select(ids), axis=1)] if ids else []
+    x = layers.join([*parts, *fields.values])
+    if options.batch_norm:
+        x = layers.BatchNormalization(momentum=0.9, synchronized=True)(x)
+    return layers.mlp_logit(x, options.model_copy(update={"batch_norm": False}))

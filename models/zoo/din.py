@@ -1,0 +1,56 @@
+"""The deep interest network (Zhou et al., 2018)."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field, PositiveInt
+
+from clickforest.models import layers
+from clickforest.models.options import MLPOptions
+from clickforest.models.registry import Logit, register
+from clickforest.pipeline.features import Feature
+
+if TYPE_CHECKING:
+    from clickforest.models.fields import Fields
+
+
+class DINOptions(MLPOptions):
+    width: int = Field(32, ge=1, le=4096)
+    attention: list[PositiveInt] = Field([32], min_length=1)
+    softmax: bool = True
+    """Make each history's weights sum to one."""
+    recency: bool = True
+    """Let an event's weight depend on how many came after it."""
+    product: bool = True
+    """Also use the weighted sum times the candidate: in the MLP, and summed into the logit."""
+
+
+def _refuses(features: list[Feature]) -> str | None:
+    if not any(feature.kind == "sequence" and getattr(feature, "of", None) for feature in features):
+        return "needs a `sequence` feature whose `of` names the candidate"
+    return None
+
+
+@register(
+    DINOptions,
+    refuses=_refuses,
+    published={
+        "hidden": [200, 80],
+        "attention": [36],
+        "activation": "dice",
+        "softmax": False,
+        "recency": False,
+        "product": False,
+        "train": {"embeddings": {"l2": 0.01, "l2_by_count": True, "decay": 0}},
+    },
+)
+def din(fields: "Fields", options: DINOptions) -> Logit:
+    """An MLP over the embeddings and each history, weighed against the candidate."""
+    parts, matches = [fields.stacked], []
+    for timeline in fields.timelines:
+        settings = (options.attention, options.activation, options.softmax, options.recency)
+        interest, _ = layers.HistoryAttention(*settings)(list(timeline))
+        parts.append(interest)
+        if options.product:
+            parts.append(interest * timeline.candidate)
+            matches.append(layers.ops.sum(parts[-1], axis=1, keepdims=True))
+    return sum(matches, layers.mlp_logit(layers.join(parts), options))

@@ -1,0 +1,35 @@
+"""A piecewise linear model (LS-PLM; Gai et al., 2017)."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import PositiveInt
+
+from clickforest.models import layers
+from clickforest.models.options import ModelOptions
+from clickforest.models.registry import Logit, no_images, register
+
+if TYPE_CHECKING:
+    from clickforest.models.fields import Fields
+
+
+class MLROptions(ModelOptions):
+    experts: PositiveInt = 12
+
+
+@register(
+    MLROptions,
+    refuses=no_images,
+    train={"wide": {"rate": 0.15, "prior": 0.3, "l1": 0.001, "l21": 0.01}},
+    published={"train": {"wide": {"l1": 1, "l21": 1}}},
+)
+def mlr(fields: "Fields", options: MLROptions) -> Logit:
+    """A softmax gate over logistic experts."""
+    ops = layers.ops
+    gates, experts = ops.split(fields.summed_weights(2 * options.experts, options.init), 2, axis=1)
+    if fields.regression:
+        return ops.sum(ops.softmax(gates) * experts, axis=1, keepdims=True)
+    click, none = (
+        ops.logsumexp(gates + ops.log_sigmoid(side), axis=1, keepdims=True)
+        for side in (experts, -experts)
+    )
+    return click - none

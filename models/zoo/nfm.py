@@ -1,0 +1,27 @@
+"""A neural factorization machine (He and Chua, 2017)."""
+
+from typing import TYPE_CHECKING
+
+from clickforest.models import layers
+from clickforest.models.options import MLPOptions
+from clickforest.models.registry import Logit, needs_pairs, register
+
+if TYPE_CHECKING:
+    from clickforest.models.fields import Fields
+
+
+@register(
+    MLPOptions,
+    refuses=needs_pairs,
+    published={
+        "width": 64,
+        "hidden": [64],
+        "dropout": 0.3,
+        "batch_norm": True,
+        "train": {"dense": "adagrad"},
+    },
+)
+def nfm(fields: "Fields", options: MLPOptions) -> Logit:
+    """`lr`, and an MLP over the summed element-wise products of all pairs."""
+    pairs = layers.PairwiseSum()(fields.vectors)
+    return fields.linear + layers.mlp_logit(pairs, options, bias=False)

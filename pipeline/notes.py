@@ -1,0 +1,33 @@
+"""Remarks on a prepared log that its owner should see."""
+
+import numpy as np
+
+from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.lexicon import MISSING, UNKNOWN
+from clickforest.pipeline.records import Records
+
+_ROWS = 20_000
+
+
+def column_notes(records: Records) -> list[str]:
+    schema, label, notes = records.schema, records.label, []
+    train = records.sample("train", _ROWS).encoded
+    lists = train.lists()
+    for name, field in schema.fields.items():
+        local = (lists[field.slot][1] if field.many else train.ids[:, field.slot]) - schema.block(
+            name
+        ).first
+        column = quoted(field.feature.name)
+        if (local == MISSING).all():
+            notes.append(f"{column} is blank in the training rows, and adds nothing")
+        elif np.mean(local[local != MISSING] == UNKNOWN) > 0.95:
+            notes.append(f"{column} is nearly unique per row, so its values count as unknown")
+        elif np.ptp(local) == 0 and field.feature.form in ("id", "number"):
+            notes.append(f"{column} is constant in the training rows, and adds nothing")
+    if label.task == "click" and records.facts["mean"] in (0, 1):
+        notes.append(f"the label {quoted(label.column)} has one class only in the training rows")
+    elif label.positive and "1" not in label.positive:
+        notes.append(f"the label {quoted(label.positive[0])} counts as a click (see `positive`)")
+    if count := records.facts["rejected"]:
+        notes.append(f"{count:,} bad rows were set aside in {records.folder / 'rejects.jsonl'}")
+    return list(dict.fromkeys(notes))

@@ -1,0 +1,62 @@
+"""Bad rows: they stop the work, unless the job allows some to be set aside."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import storage
+from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline.files import Rows
+
+Result = TypeVar("Result")
+
+
+class Reject(NamedTuple):
+    line: int
+    place: str
+    reason: str
+    row: Any
+
+
+def check(rejects: Sequence[Reject], allowed: int) -> None:
+    if len(rejects) > allowed:
+        advice = (
+            f"more than {allowed:,} rows are bad, the limit in `data.max_bad_rows`"
+            if allowed
+            else "to set bad rows aside, allow some in `data.max_bad_rows`"
+        )
+        raise UserError(f"{rejects[0].place}: {rejects[0].reason} ({advice})")
+
+
+def sift(
+    rows: Rows, function: Callable[[pa.Table], Result], allowed: int
+) -> tuple[Result, np.ndarray, list[Reject]]:
+    """`function` of the rows that it accepts, their positions in the table, and the rest."""
+    rejects = [
+        Reject(bad.line, f"{rows.path}, {rows.unit} {bad.line}", bad.reason, bad.text)
+        for bad in rows.rejected
+    ]
+    table, kept = rows.table, np.arange(rows.table.num_rows)
+    while True:
+        rejects.sort(key=lambda reject: reject.line)
+        check(rejects, allowed)
+        try:
+            return function(table), kept, rejects
+        except BadValue as error:
+            some = list(error.rows[: allowed + 1])
+            for row, why, cells in zip(
+                kept[some], error.reasons, table.take(some).to_pylist(), strict=False
+            ):
+                reason = f"column {quoted(error.column)}: {why}"
+                rejects.append(Reject(rows.line(row), rows.place(row), reason, cells))
+            kept = np.delete(kept, error.rows)
+            table = rows.table.take(kept)
+
+
+def write(path: str, rejects: Sequence[Reject]) -> None:
+    with storage.create(path) as file:
+        for reject in rejects:
+            file.write(json.dumps(reject._asdict(), default=str).encode() + b"\n")

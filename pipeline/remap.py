@@ -1,0 +1,40 @@
+"""Matches the table rows of two schemas by token."""
+
+import numpy as np
+
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.schema import Layout, Schema
+
+
+def _shape(schema: Layout) -> dict[str, object]:
+    """All that must agree for weights to keep their meaning."""
+    shape: dict[str, object] = {}
+    for place, (name, feature) in enumerate(schema.features.items()):
+        options = feature.model_dump(exclude={"min_count", "max_size", "max_length", "buckets"})
+        shape[name] = (place, options)
+    return shape
+
+
+def row_map(new: Schema, old: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `new`, the row that `old` gives its token, and whether `old` knew it."""
+    mine, theirs = _shape(new), _shape(old)
+    for name in (*mine, *theirs):
+        if mine.get(name) != theirs.get(name):
+            raise UserError(
+                f"cannot warm-start: the feature {quoted(name)} is not as in the earlier run"
+            )
+    rows, known = np.empty(new.rows, np.int32), np.ones(new.rows, bool)
+    for name, (first, size, _) in new.blocks.items():
+        before = old.blocks[name]
+        rows[first : first + size] = before.first + np.arange(size)
+        if name in new.vocabulary_sizes:
+            found = old.lexicon.rows(before, new.tokens(name))
+            rows[first + RESERVED : first + size] = found
+            known[first + RESERVED : first + size] = found != before.first + UNKNOWN
+    return rows, known
+
+
+def remapped(encoded: Encoded, rows: np.ndarray) -> Encoded:
+    return encoded._replace(ids=rows[encoded.ids], items=rows[encoded.items])

@@ -1,0 +1,66 @@
+"""Opens an exported version as a scorer."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickforest.pipeline import manifest
+from clickforest.pipeline.errors import UserError
+from clickforest.serving import versions
+from clickforest.serving.scorer import Scorer
+
+_TOLERANCE = 1e-4  # float32 sums differ this much at most between processors
+
+
+def find(directory: Path | str, engine: str, version: int | None = None) -> Path:
+    """`directory` is a run's folder, an engine's, or one version's."""
+    directory = Path(directory)
+    if (directory / manifest.NAME).exists():
+        return directory
+    if directory.name == engine and not (directory / engine).exists():
+        directory = directory.parent
+    if (newest := versions.latest(directory, engine)) is None:
+        raise UserError(f"{directory} has no {engine} version; `clickforest run` makes one")
+    return newest if version is None else newest.with_name(str(version))
+
+
+def load(
+    directory: Path | str,
+    engine: str = "forest",
+    *,
+    version: int | None = None,
+    read_files: bool = True,
+) -> Scorer:
+    """A scorer whose files are whole, and which gives the scores that were stored with it.
+
+    Without `read_files`, no value in a row is ever taken for a path.
+    """
+    folder = find(directory, engine, version)
+    facts = manifest.read(folder, "version")
+    if facts["engine"] != engine:
+        raise UserError(f"{folder} holds the {facts['engine']} engine, not {engine}")
+    try:
+        return checked(folder, facts, read_files)
+    except UserError as error:
+        raise UserError(f"{folder} cannot be used: {error}") from None
+
+
+def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> Scorer:
+    scorer: Scorer
+    if facts["engine"] == "forest":
+        from clickforest.serving.forest.scorer import ForestScorer
+
+        scorer = ForestScorer.open(folder, facts)
+    else:
+        from clickforest.serving.savedmodel import SavedModelScorer
+
+        scorer = SavedModelScorer(folder, facts, read_files)
+    rows, expected = facts["samples"]["rows"], np.array(facts["samples"]["scores"])
+    found = np.array([*scorer.score_many(rows), scorer.score(rows[0])])
+    unit = max(np.abs(expected).max(), 1)
+    if not np.abs(found - np.append(expected, expected[0])).max() <= _TOLERANCE * unit:
+        raise UserError("it does not give the sample scores that were stored with it")
+    scorer.tally[:] = 0
+    return scorer

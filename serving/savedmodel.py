@@ -1,0 +1,104 @@
+"""The scorer that runs the SavedModel."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import cells, feeds, images
+from clickforest.pipeline.errors import BadValue, quoted
+from clickforest.pipeline.quiet import tensorflow
+from clickforest.pipeline.schema import Schema
+from clickforest.serving.encoder import Row
+from clickforest.serving.scorer import Part, Scorer
+
+_ROWS, _ROWS_WITH_IMAGES = 4096, 128
+
+
+class SavedModelScorer(Scorer):
+    """An image is given as its bytes or, if `read_files` allows, as a path."""
+
+    engine = "savedmodel"
+
+    def __init__(self, folder: Path, facts: Mapping[str, Any], read_files: bool) -> None:
+        super().__init__(folder, Schema.load(folder / "schema"), facts)
+        self.threads, self.read_files = 1, read_files  # TensorFlow has its own threads
+        self._tf = tensorflow()
+        self._model = self._tf.saved_model.load(str(folder))
+        self._signature = self._model.signatures["packed"]
+        self._groups = feeds.packed_groups(self.schema)
+        self._images = [name for name, form in self.inputs.items() if form == "image"]
+
+    def _score(self, part: Part, context: Row | None) -> np.ndarray:
+        if isinstance(part, dict):
+            count = len(next(iter(part.values())))
+            shared = {n: f for n, f in self.schema.inputs.items() if n not in part}
+            raw = {n: self._column(n, [(context or {}).get(n)]) for n in shared}
+            raw = {n: column.take(np.zeros(count, int)) for n, column in raw.items()} | part
+            pictures = {name: raw[name].to_pylist() for name in self._images}
+            raw |= {name: pa.nulls(count) for name in self._images}
+            columns = self.encoder.clean(raw)
+            self._count(self.schema.encode(columns))
+            given = {name: feeds.feed(self.schema.inputs[name], c) for name, c in columns.items()}
+            parts = [self._joined(group, given) for group in self._groups]
+        else:
+            for row in part:
+                self.encoder.check_keys(row)
+            rows = [{**context, **row} for row in part] if context else part
+            pictures = {name: [row.get(name) for row in rows] for name in self._images}
+            blank = dict.fromkeys(self._images)
+            rows = [{**row, **blank} for row in rows] if blank else rows
+            self._encode(rows, None)  # names a bad value's row and field
+            count, parts = len(rows), [self._from_dicts(group, rows) for group in self._groups]
+        step, scores = _ROWS_WITH_IMAGES if pictures else _ROWS, []
+        for start in range(0, count, step):
+            inputs = {}
+            for i, (group, array) in enumerate(zip(self._groups, parts, strict=True)):
+                array = array[start : start + step]
+                if group[0] in pictures:
+                    array = self._bytes(group[0], pictures[group[0]][start : start + step], start)
+                inputs[f"part{i}"] = self._tf.constant(array)
+            scores.append(self._signature(**inputs)["score"].numpy())
+        return np.concatenate(scores, dtype=np.float64)
+
+    def _column(self, name: str, values: Sequence[Any]) -> pa.Array:
+        if name in self._images and any(isinstance(value, bytes) for value in values):
+            return pa.array(values, pa.large_binary())
+        return self.schema.inputs[name].from_python(values)
+
+    def _joined(self, group: list[str], given: Mapping[str, np.ndarray]) -> np.ndarray:
+        if self.inputs[group[0]] in feeds.PACKED:
+            return np.stack([given[name] for name in group], axis=1)
+        return given[group[0]]
+
+    def _from_dicts(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
+        """All columns of a form are converted as one, since each conversion has a fixed cost."""
+        feature = self.schema.inputs[group[0]]
+        values = [row.get(name) for row in rows for name in group]
+        array = feeds.feed(feature, feature.clean(feature.from_python(values)))
+        return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
+
+    def _bytes(self, name: str, values: Sequence[Any], start: int) -> np.ndarray:
+        found: dict[Any, bytes] = {}
+        for row, value in enumerate(values):
+            try:
+                if not isinstance(value, bytes):
+                    value = cells.spell(os.fspath(value) if isinstance(value, Path) else value)
+                if value not in found:
+                    found[value] = self._picture(value)
+            except ValueError as error:
+                raise BadValue(
+                    name, [start + row], [f"the image {quoted(value)} {error}"]
+                ) from None
+            values[row] = found[value]  # type: ignore[index]
+        return np.array(values, object)
+
+    def _picture(self, value: str | bytes | None) -> bytes:
+        if not value:
+            return b""
+        if isinstance(value, str) and not self.read_files:
+            raise ValueError("must be given as its bytes")
+        return images.check(images.read(value) if isinstance(value, str) else value)

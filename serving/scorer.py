@@ -1,0 +1,113 @@
+"""What the scorers of both engines offer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.errors import BadValue
+from clickforest.pipeline.lexicon import UNKNOWN
+from clickforest.pipeline.native import frozen
+from clickforest.pipeline.runner import cores
+from clickforest.pipeline.schema import Schema
+from clickforest.serving import tables, tally
+from clickforest.serving.encoder import Encoder, Row
+from clickforest.serving.tables import Rows
+
+Part = Sequence[Row] | dict[str, pa.Array]
+"""Some rows: dicts, or raw columns."""
+_CHUNK = 16_384
+
+
+class Scorer:
+    """Thread-safe. In a row, None, NaN, "" and an absent key are all a missing value."""
+
+    engine = ""
+
+    def __init__(self, folder: Path, schema: Schema, facts: Mapping[str, Any]) -> None:
+        self.folder, self.schema, self.facts = folder, schema, facts
+        self.version = int(folder.name) if folder.name.isdecimal() else 0
+        self.inputs = {name: feature.form for name, feature in schema.inputs.items()}
+        self.encoder = Encoder(schema)
+        self.threads = cores()
+        """The most threads that one call of many rows uses."""
+        self._fields = [field.name for field in (*schema.singles, *schema.lists)]
+        self.unknown = frozen(
+            np.array([schema.block(n).first + UNKNOWN for n in self._fields], "i4")
+        )
+        self.tally = np.zeros((2, len(self._fields)), np.int64)
+
+    def score(self, row: Row) -> float:
+        """The probability of a click, or the predicted target."""
+        return float(self._score([row], None)[0])
+
+    def score_many(self, rows: Rows) -> np.ndarray:
+        """One score per row of a DataFrame, an Arrow table or a list of dicts."""
+        return self._in_chunks(self._score, rows, None)
+
+    def rank(self, context: Row, candidates: Rows) -> np.ndarray:
+        """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
+        self.encoder.check_keys(context)
+        return self._in_chunks(self._score, candidates, context)
+
+    def embed(self, rows: Rows) -> np.ndarray:
+        """The matrix that the forest's model.txt takes."""
+        raise TypeError("only the forest engine has `embed`")
+
+    def lookups(self) -> dict[str, tuple[int, int]]:
+        """For each field, how many ids this scorer has seen, and how many of them were unknown."""
+        return dict(zip(self._fields, map(tuple, self.tally.T.tolist()), strict=True))  # type: ignore[arg-type]
+
+    def _score(self, part: Part, context: Row | None) -> np.ndarray:
+        raise NotImplementedError
+
+    def _encode(self, part: Part, context: Row | None) -> Encoded:
+        if isinstance(part, dict):
+            encoded = self.encoder.from_columns(part, context)
+        else:
+            encoded = (
+                self.encoder.from_context(context, part)
+                if context
+                else self.encoder.from_dicts(part)
+            )
+        self._count(encoded)
+        return encoded
+
+    def _count(self, encoded: Encoded) -> None:
+        tally.count(encoded.ids, encoded.spans, encoded.items, self.unknown, self.tally)
+
+    def _in_chunks(
+        self, function: Callable[[Part, Row | None], np.ndarray], rows: Rows, context: Row | None
+    ) -> np.ndarray:
+        whole: Part
+        if type(rows) is not list and tables.is_table(rows):
+            given = {name.strip().casefold() for name in tables.names_of(rows)} if context else ()
+            wanted = self.schema.inputs
+            wanted = {
+                n: f for n, f in wanted.items() if n not in (context or ()) or n.casefold() in given
+            }
+            whole, count = tables.columns_of(rows, wanted) or [{}] * len(rows), len(rows)
+        else:
+            whole = tables.as_dicts(rows, self.schema.inputs)
+            count = len(whole)
+        if count <= _CHUNK:
+            return function(whole, context) if count else function([{}], None)[:0]
+
+        def work(start: int) -> np.ndarray:
+            rows = slice(start, start + _CHUNK)
+            part = (
+                {k: v[rows] for k, v in whole.items()} if isinstance(whole, dict) else whole[rows]
+            )
+            try:
+                return function(part, context)
+            except BadValue as error:
+                raise BadValue(
+                    error.column, [start + r for r in error.rows], error.reasons
+                ) from None
+
+        with ThreadPoolExecutor(self.threads) as pool:
+            return np.concatenate(list(pool.map(work, range(0, count, _CHUNK))))

@@ -1,0 +1,78 @@
+"""Rows in the forms that callers have them, as dicts or as Arrow columns."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.pipeline.features import Feature
+from clickforest.pipeline.schema import one_array
+
+Rows = Any
+"""A DataFrame, an Arrow table, a list of dicts, or a dict of equally long columns."""
+
+
+def is_frame(rows: Rows) -> bool:
+    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
+
+
+def is_table(rows: Rows) -> bool:
+    return isinstance(rows, pa.Table | pa.RecordBatch) or is_frame(rows)
+
+
+def names_of(table: Rows) -> list[str]:
+    return [str(name) for name in (table.columns if is_frame(table) else table.schema.names)]
+
+
+def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Mapping[str, Any]]:
+    if isinstance(rows, Mapping):
+        columns = {name: _listed(name, column, inputs.get(name)) for name, column in rows.items()}
+        sizes = {len(column): name for name, column in columns.items()}
+        if len(sizes) > 1:
+            lengths = " and ".join(f"{quoted(name)} has {size}" for size, name in sizes.items())
+            raise UserError(f"the columns differ in length: {lengths}")
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise UserError(
+            f"rows are a DataFrame, an Arrow table or a list of dicts, not {quoted(rows)}"
+        )
+    return rows if isinstance(rows, list) else list(rows)
+
+
+def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[Any]:
+    if isinstance(column, str | bytes) or not hasattr(column, "__len__"):
+        raise UserError(f"{quoted(name)} is not a column of values; `score` takes a single row")
+    if isinstance(column, np.ndarray):
+        # Python's own types would lose a float32's spelling and a datetime's unit.
+        narrow = column.dtype.kind == "f" and column.itemsize < 8
+        exact = column.dtype.kind != "M" and not (narrow and feature and feature.form[:2] == "id")
+        return column.tolist() if exact else list(column)
+    return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+
+
+def columns_of(table: Rows, wanted: Mapping[str, Feature]) -> dict[str, pa.Array]:
+    """Raw columns. Unlike an absent key in one row, an absent column is taken for a mistake."""
+    names, columns = names_of(table), {}
+    for name, feature in wanted.items():
+        found = [i for i, other in enumerate(names) if other == name] or [
+            i for i, other in enumerate(names) if other.strip().casefold() == name.casefold()
+        ]
+        if not found:
+            raise UserError(f"the rows have no column {quoted(name)}; {nearest(name, names)}")
+        if len(found) > 1:
+            raise UserError(f"the rows have {len(found)} columns named {quoted(name)}")
+        columns[name] = _arrow(table, found[0], feature)
+    return columns
+
+
+def _arrow(table: Rows, position: int, feature: Feature) -> pa.Array:
+    if not is_frame(table):
+        return one_array(table.column(position))
+    series = table[table.columns[position]]
+    categories = getattr(series.dtype, "categories", series)
+    if categories.dtype == object:
+        return feature.from_python(series.tolist())
+    return one_array(pa.array(series.array))

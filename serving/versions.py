@@ -1,0 +1,25 @@
+"""The numbered folders of an engine."""
+
+from pathlib import Path
+
+from clickforest.pipeline.errors import UserError, nearest, quoted
+
+ENGINES = ("forest", "savedmodel")
+
+
+def versions(directory: Path | str, engine: str) -> list[int]:
+    """Ascending. Some may be damaged."""
+    if engine not in ENGINES:
+        raise UserError(f"unknown engine {quoted(engine)}; {nearest(engine, ENGINES)}")
+    folder = Path(directory) / engine
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+
+
+def latest(directory: Path | str, engine: str) -> Path | None:
+    numbers = versions(directory, engine)
+    return Path(directory) / engine / str(numbers[-1]) if numbers else None
+
+
+def following(directory: Path | str, engine: str) -> Path:
+    return Path(directory) / engine / str(max(versions(directory, engine), default=0) + 1)

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import clickforest
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(scope="session")
+def log_file(tmp_path_factory):
+    """20,000 simulated rows: click, user, item, site, device, price, position, probability."""
+    return clickforest.simulate(tmp_path_factory.mktemp("log") / "clicks.csv", 20_000)
+
+
+@pytest.fixture(scope="session")
+def job(log_file):
+    """A quick job. Copy it before changing it."""
+    return {
+        "data": {"train": str(log_file)},
+        "label": "click",
+        "group": "user",
+        "features": {
+            **dict.fromkeys(["user", "item", "site", "device"], "categorical"),
+            **dict.fromkeys(["price", "position"], "numeric"),
+        },
+        "model": {"name": "deepfm", "width": 8, "hidden": [32]},
+        "train": {"epochs": 4, "search": False, "batch_size": 256},
+        "forest": {"trees": 25},
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(job, tmp_path_factory):
+    """The folder of a whole run of `job`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("trained")
+    clickforest.run(job, folder)
+    return folder
