@@ -1,0 +1,109 @@
+"""`model: auto`: trains models until the time is up, and keeps those that are best together."""
+
+import gc
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from clickforest.job import Auto, Job
+from clickforest.models.options import ModelOptions, TrainOptions
+from clickforest.models.registry import parse_model
+from clickforest.models.training import defaults, devices
+from clickforest.models.training.trainer import Member, Trainer
+from clickforest.pipeline import calibration, progress
+from clickforest.selection.candidates import promising
+
+MOST_MEMBERS = 5
+POOL_BYTES = 4 << 30
+"""For the weights and optimizer state of the members that are kept while another trains."""
+_KINDS_FIRST, _LEAST_REPEATS = 3, 3
+_LEAST_GAIN = 1e-4  # of the loss: what a member must bring, since it slows the SavedModel
+
+
+def greedy(
+    logits: Sequence[np.ndarray], loss_of: Callable[[np.ndarray], float]
+) -> tuple[list[int], list[float]]:
+    """The best one, then each that helps the mean most; and the mean's loss after each."""
+    order: list[int] = []
+    losses, total = [], np.zeros(len(logits[0]))
+    while left := [i for i in range(len(logits)) if i not in order]:
+        loss, best = min((loss_of((total + logits[i]) / (len(order) + 1)), i) for i in left)
+        order.append(best)
+        losses.append(loss)
+        total += logits[best]
+    return order, losses
+
+
+def worthwhile(losses: Sequence[float]) -> int:
+    """How many members to keep, given `greedy`'s losses."""
+    return 1 + int(np.argmin(np.array(losses) * (1 + _LEAST_GAIN) ** np.arange(len(losses))))
+
+
+def _plan(names: Sequence[str], best: Callable[[], str]) -> Iterator[str]:
+    """A few kinds, then in turn another seed of the best so far and one more kind."""
+    yield from names[:_KINDS_FIRST]
+    later = list(names[_KINDS_FIRST:])
+    for _ in range(max(len(later), _LEAST_REPEATS)):
+        yield best()
+        if later:
+            yield later.pop(0)
+
+
+def _at_strength(
+    trainer: Trainer, model: ModelOptions, given: TrainOptions, number: int, strength: float
+) -> Member:
+    """Trains once, with the decay that another model's search found."""
+    records, stated = trainer.records, given.model_dump(exclude_unset=True)
+    settled = defaults.settle(given, model, records.rows, records.label.task == "regression")
+    decays = {part: getattr(settled, part).decay for part in ("wide", "embeddings")}
+    for part, decay in decays.items():
+        stated[part] = {**stated.get(part, {}), "decay": decay * strength}
+    member = trainer.train(model, TrainOptions.model_validate(stated | {"search": False}), number)
+    # Stated as a search states it, because a warm start multiplies the job's decay by the strength.
+    member.facts["strength"] = strength
+    for part, decay in decays.items():
+        member.facts["train"][part]["decay"] = decay
+    return member
+
+
+def choose(trainer: Trainer, job: Job) -> list[Member]:
+    """The best single network comes first, since the forest takes its table."""
+    assert isinstance(job.model, Auto)
+    began, valid = time.monotonic(), trainer.records.sample("valid", defaults.VALID_ROWS)
+    shared = job.model.model_dump(exclude_unset=True, exclude={"name", "minutes"})
+
+    def loss_of(logits: np.ndarray) -> float:
+        regression, calibrate = job.task == "regression", job.train.calibrate
+        loss = calibration.validation_loss(logits, valid.label, valid.weight, regression, calibrate)
+        return devices.agreed(trainer.strategy, loss)
+
+    pool: list[Member] = []
+    for number, name in enumerate(_plan(promising(job), lambda: _name(pool[0]))):
+        model = parse_model({"name": name, **shared})
+        pool.append(
+            _at_strength(trainer, model, job.train, number, pool[0].facts["strength"])
+            if pool
+            else trainer.train(model, job.train)
+        )
+        progress.say(f"Tried {name}: validation loss {loss_of(pool[-1].valid_logits):.4f}")
+        order, losses = greedy([member.valid_logits for member in pool], loss_of)
+        held = np.cumsum([sum(a.nbytes for a in pool[i].weights + pool[i].state) for i in order])
+        room = int(np.clip((held <= POOL_BYTES).sum(), 1, MOST_MEMBERS))
+        pool, losses = [pool[i] for i in order[:room]], losses[:room]
+        gc.collect()  # a network's variables sit in reference cycles
+        if (spent := devices.agreed(trainer.strategy, time.monotonic() - began)) > (
+            60 * job.model.minutes
+        ):
+            break
+    count = worthwhile(losses)
+    alone = f", against {losses[0]:.4f} for the best one alone" if count > 1 else ""
+    progress.say(
+        f"Chose {' + '.join(map(_name, pool[:count]))} out of {number + 1} trained in "
+        f"{spent:.0f} s: validation loss {losses[count - 1]:.4f}{alone}"
+    )
+    return pool[:count]
+
+
+def _name(member: Member) -> str:
+    return member.facts["model"]["name"]
