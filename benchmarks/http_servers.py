@@ -38,12 +38,6 @@ MLSERVER_PINS = [
     "uvloop==0.24.0",
 ]
 
-_SERVE = """
-import json, sys
-from clickforest.serving.server import serve
-serve(sys.argv[1], **json.loads(sys.argv[2]))
-"""
-
 
 @dataclass
 class Server:
@@ -88,8 +82,8 @@ def _running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen]:
 
 @contextmanager
 def ours(directory: Path, stderr: Any = None, **options: Any) -> Iterator[Server]:
-    settings = json.dumps({"host": HOST, "port": 0} | options)
-    command = [sys.executable, "-c", _SERVE, directory, settings]
+    settings = [f"--{key}={value}" for key, value in ({"host": HOST, "port": 0} | options).items()]
+    command = [sys.executable, "-m", "clickforest", "serve", directory, *settings]
     pipes = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
     with _running(command, start_new_session=True, **pipes) as process:
         if not (line := process.stdout.readline()).startswith("Serving"):

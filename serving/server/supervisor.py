@@ -1,7 +1,6 @@
 """`serve`: takes the port, starts the workers, and replaces any that dies."""
 
 import functools
-import os
 import re
 import socket
 import sys
@@ -15,7 +14,8 @@ from granian.constants import Loops
 from granian.log import LogLevels
 from granian.server import MPServer
 
-from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.runner import cores
 from clickforest.serving.server.board import Board
 from clickforest.serving.versions import versions
 
@@ -37,16 +37,16 @@ def serve(
     Port 0 takes any free one. Call it from the main thread, under `if __name__ == "__main__"`.
     """
     directory = Path(directory).absolute()
-    if engine not in _MOST_WORKERS:
-        raise UserError(f"unknown engine {quoted(engine)}; {nearest(engine, _MOST_WORKERS)}")
+    if not versions(directory, engine):
+        raise UserError(
+            f"no model in {directory}: it has no folder like {engine}/1; `clickforest run` adds it"
+        )
     if not re.fullmatch(r"[\w.-]*\w[\w.-]*", name):
         raise UserError(f"the name {quoted(name)} may hold only letters, digits, '_', '.' and '-'")
     if workers is None:
-        workers = min(_cores(), _MOST_WORKERS[engine])
+        workers = min(cores(), _MOST_WORKERS[engine])
     if workers < 1:
         raise UserError(f"workers must be 1 or more, not {workers}")
-    if not versions(directory, engine):
-        raise UserError(f"no {engine} model in {directory}; `clickforest run` writes one")
 
     with _reserve(host, port) as held, tempfile.TemporaryDirectory(prefix="clickforest-") as board:
         address, port = held.getsockname()[:2]
@@ -119,11 +119,21 @@ class _Server(MPServer):
                 raise
 
 
-def _start_worker(*arguments: Any) -> Any:
-    """Keeps the scorers' libraries out of the supervisor."""
+def _start_worker(directory: Path, engine: str, name: str, board: Path) -> Any:
+    """Runs in each new process, so the scorers' libraries stay out of the supervisor."""
+    if engine == "forest":
+        sys.meta_path.insert(0, _WithoutPandas())
     from clickforest.serving.server import worker
 
-    return worker.start(*arguments)
+    return worker.start(directory, engine, name, board)
+
+
+class _WithoutPandas:
+    """Arrow imports pandas wherever it is installed, though no request can hold a DataFrame."""
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("a forest worker does without pandas", name=name)
 
 
 def _reserve(host: str, port: int) -> socket.socket:
@@ -158,7 +168,3 @@ def _await_listener(address: str, port: int) -> None:
             return socket.create_connection((address, port), timeout=1).close()
         except OSError:
             time.sleep(0.01)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,8 +1,20 @@
 import pytest
 
+import clickforest
+from clickforest.scoring import first_rows
 from tests.serving.server.doors import Door, Recorder
 
 
 @pytest.fixture
 def door():
     return Door(Recorder())
+
+
+@pytest.fixture(scope="session")
+def scorer(trained):
+    return clickforest.load(trained)
+
+
+@pytest.fixture(scope="session")
+def rows(scorer, log_file):
+    return first_rows(scorer, str(log_file), 200)
