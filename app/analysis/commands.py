@@ -1,0 +1,60 @@
+"""The `evaluate`, `explain` and `embeddings` commands. They import what they need when they run."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clickforest import analysis
+
+Run = Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]
+Files = Annotated[list[str], typer.Argument(help="Logs or globs.", metavar="FILE...")]
+Engine = Annotated[str, typer.Option(help="forest or savedmodel.")]
+Images = Annotated[str | None, typer.Option(help="Where images' paths start.")]
+
+
+def evaluate(
+    directory: Run,
+    files: Files,
+    engine: Engine = "forest",
+    images: Images = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+) -> None:
+    """Measure a model on a later log, and show how each field has drifted."""
+    from clickforest.analysis import views
+
+    show = views.evaluation_json if as_json else views.evaluation
+    show(analysis.evaluate(directory, files, engine, images=images))
+
+
+def explain(
+    directory: Run,
+    files: Files,
+    rows: Annotated[int, typer.Option(min=1, help="How many of the first rows to explain.")] = 5,
+    engine: Engine = "forest",
+    images: Images = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for CSV files and saliency maps.")
+    ] = None,
+) -> None:
+    """Show why rows got their scores."""
+    from clickforest.analysis import views
+
+    explanation = analysis.explain(directory, files, engine, rows=rows, images=images)
+    views.explanation(explanation)
+    if out is not None:
+        print(f"Wrote {len(explanation.save(out)):,} files to {out}", file=sys.stderr)
+    elif explanation.saliency:
+        print("Add --out FOLDER to get the saliency maps as pictures.", file=sys.stderr)
+
+
+def embeddings(
+    directory: Run, out: Annotated[str, typer.Option(help="A Parquet file.")] = "embeddings.parquet"
+) -> None:
+    """Export the embeddings, keyed by field and token."""
+    print(f"Wrote {analysis.export_embeddings(directory, out):,} rows to {out}", file=sys.stderr)
+
+
+COMMANDS: list[Callable[..., None]] = [evaluate, explain, embeddings]

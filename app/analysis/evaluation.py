@@ -1,0 +1,141 @@
+"""A model's figures on a later log, and how that log differs from the one it was made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest import scoring
+from clickforest.analysis.census import Census
+from clickforest.analysis.sources import Folder, Reading, Source, own_records, raw_columns
+from clickforest.pipeline import metrics, progress
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.label import Label
+from clickforest.pipeline.prepare.parse import outcomes
+from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT
+from clickforest.pipeline.records import Examples
+from clickforest.serving import loading
+from clickforest.serving.forest.scorer import ForestScorer
+
+_REFERENCE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class FieldDrift:
+    """Shares are None where they have no meaning, and those `before` without the run's records."""
+
+    field: str
+    drift: float | None
+    """The population stability index: from 0.1 is moderate, and from 0.25 large."""
+    unknown: float | None
+    unknown_before: float | None
+    blank: float | None
+    blank_before: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    engine: str
+    version: int
+    rows: int
+    metrics: dict[str, float | None]
+    """Its `rows` is the number measured."""
+    split: str
+    """The run's held-out rows that `before` means: test, or valid if there were none."""
+    before: dict[str, float | None]
+    fields: list[FieldDrift]
+    """The largest drift first."""
+    notes: list[str]
+
+
+class _Sample:
+    """At most `size` of the rows added, each as likely as any other."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.random = size, np.random.default_rng(0)
+        self.parts: list[list[np.ndarray]] = []
+
+    def add(self, *columns: np.ndarray) -> None:
+        self.parts.append([self.random.random(len(columns[0])), *columns])
+        if sum(len(part[0]) for part in self.parts) > 1.5 * self.size:
+            self.columns()
+
+    def columns(self) -> list[np.ndarray]:
+        whole = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        if len(whole[0]) > self.size:
+            kept = np.argpartition(whole[0], self.size)[: self.size]
+            whole = [column[kept] for column in whole]
+        self.parts = [whole]
+        return whole[1:]
+
+
+def evaluate(
+    directory: Folder,
+    source: Source,
+    engine: str = "forest",
+    *,
+    images: str | None = None,
+    max_rows: int = 1_000_000,
+) -> Evaluation:
+    """Scores a log that has the label. Every row counts towards drift, and a random `max_rows` of
+    them towards the metrics, so that memory does not grow with the log."""
+    if max_rows < 1:
+        raise UserError("max_rows must be at least 1")
+    scorer = loading.load(Path(directory), engine)
+    label, roles = Label(**scorer.facts["label"]), {r: scorer.facts[r] for r in ("weight", "group")}
+    reading = Reading(scorer, source, images, [label.column], list(filter(None, roles.values())))
+    absent: set[str] = set()
+
+    def judge(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
+        raw = raw_columns(table)
+        absent.update(role for role, name in roles.items() if name and name not in raw)
+        truth = outcomes(raw, label, *(name if name in raw else None for name in roles.values()))
+        encoded = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
+        examples = Examples(
+            encoded, label.encode(truth[LABEL]), truth[WEIGHT].to_numpy(), truth[GROUP].to_numpy()
+        )
+        if isinstance(scorer, ForestScorer):
+            return examples, scorer.score_encoded(encoded)
+        return examples, scorer.score_many(scoring.with_image_paths(scorer, table, folder))
+
+    census, sample, rows = Census(scorer.schema), _Sample(max_rows), 0
+    with progress.stage("Evaluating") as advance:
+        for (examples, scores), _ in reading.sifted(judge):
+            census.add(examples.encoded)
+            sample.add(examples.label, scores, examples.weight, examples.group)
+            advance(0, f"{(rows := rows + examples.rows):,} rows")
+    if not rows:
+        raise UserError("there are no rows to evaluate")
+
+    notes = reading.notes()
+    notes += [
+        f"the {r} column {quoted(roles[r])} is absent, and was not used" for r in sorted(absent)
+    ]
+    if rows > max_rows:
+        notes.append(f"the metrics are those of a random {max_rows:,} of the {rows:,} rows")
+    truth, scores, weight, group = sample.columns()
+    groups = group if roles["group"] and "group" not in absent else None
+    measured = metrics.summarize(truth, scores, weight, groups, label.task == "regression")
+    split = "test" if "test" in scorer.facts["metrics"] else "valid"
+    records, reference = own_records(scorer), None
+    if isinstance(records, str):
+        notes.append(f"drift was not measured, because {records}")
+    else:
+        reference = Census(scorer.schema)
+        for chunk in records.chunks(split, _REFERENCE_ROWS):
+            reference.add(chunk.encoded)
+    before, fields = scorer.facts["metrics"][split], _compared(census, reference)
+    return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)
+
+
+def _compared(census: Census, reference: Census | None) -> list[FieldDrift]:
+    fields = []
+    for name, now in census.spreads.items():
+        if reference is None:
+            fields.append(FieldDrift(name, None, now.unknown, None, now.blank, None))
+        else:
+            then = reference.spreads[name]
+            shares = now.unknown, then.unknown, now.blank, then.blank
+            fields.append(FieldDrift(name, now.drift(then), *shares))
+    return sorted(fields, key=lambda field: (-(field.drift or 0), -(field.unknown or 0)))

@@ -1,0 +1,102 @@
+"""A sample of held-out rows with their scores, and what can be measured on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import metrics
+
+Z = 1.96  # standard errors in half a 95% interval
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+    """The standard error, taking rows as independent."""
+
+    @property
+    def margin(self) -> float:
+        return Z * self.error
+
+
+def mean(values: np.ndarray, weight: np.ndarray) -> Estimate:
+    centre = metrics.mean(values, weight)
+    return Estimate(centre, float(np.linalg.norm(weight * (values - centre)) / (weight.sum() or 1)))
+
+
+class Scored(NamedTuple):
+    """Rows in descending order of score, all with a weight above zero."""
+
+    label: np.ndarray
+    score: np.ndarray
+    weight: np.ndarray
+    regression: bool
+
+    def where(self, rows: np.ndarray) -> "Scored":
+        return Scored(self.label[rows], self.score[rows], self.weight[rows], self.regression)
+
+    @property
+    def varies(self) -> bool:
+        return len(self.label) > 0 and bool(np.ptp(self.label))
+
+    @property
+    def observed(self) -> float:
+        return metrics.mean(self.label, self.weight)
+
+    @property
+    def predicted(self) -> float:
+        return metrics.mean(self.score, self.weight)
+
+    def losses(self, score: np.ndarray | None = None) -> np.ndarray:
+        return metrics.row_losses(
+            self.label, self.score if score is None else score, self.regression
+        )
+
+    def bias(self) -> Estimate:
+        """Predicted less observed."""
+        found = mean(self.score - self.label, self.weight)
+        if self.regression:
+            return found
+        # Where clicks are rare a few rows may have none, and then their own spread says nothing.
+        spread = np.sqrt((self.weight**2 * self.score * (1 - self.score)).sum())
+        return Estimate(found.value, max(found.error, float(spread / (self.weight.sum() or 1))))
+
+    def gain(self) -> Estimate:
+        """The share of the best constant's loss that the scores remove."""
+        constant = self.losses(np.full(len(self.label), self.observed))
+        saved, whole = (
+            mean(constant - self.losses(), self.weight),
+            metrics.mean(constant, self.weight),
+        )
+        return Estimate(saved.value / whole, saved.error / whole)
+
+    def _steps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The clicks and the others at or above each distinct score, and each row's step."""
+        new = np.append(True, self.score[1:] != self.score[:-1])
+        clicks, others = (
+            np.append(0, np.add.reduceat(self.weight * side, np.flatnonzero(new)).cumsum())
+            for side in (self.label, 1 - self.label)
+        )
+        return clicks, others, new.cumsum()
+
+    def roc(self) -> tuple[np.ndarray, np.ndarray]:
+        clicks, others, _ = self._steps()
+        return others / others[-1], clicks / clicks[-1]
+
+    def precision_recall(self) -> tuple[np.ndarray, np.ndarray]:
+        clicks, others, _ = self._steps()
+        return clicks[1:] / clicks[-1], clicks[1:] / (clicks + others)[1:]
+
+    def auc(self) -> Estimate:
+        """With DeLong's standard error."""
+        clicks, others, step = self._steps()
+        passed, passing = ((x[step] + x[step - 1]) / (2 * x[-1]) for x in (others, clicks))
+        hit = self.label > 0
+        a, b = mean(1 - passed[hit], self.weight[hit]), mean(passing[~hit], self.weight[~hit])
+        return Estimate(a.value, float(np.hypot(a.error, b.error)))
+
+    def bands(self, count: int) -> list["Scored"]:
+        """Of about equal weight, the highest scores first. Equal scores stay together."""
+        before = (self.weight.cumsum() - self.weight) / self.weight.sum()
+        band = (before[np.searchsorted(-self.score, -self.score)] * count + 1e-9).astype(int)
+        return [self.where(band == number) for number in np.unique(band)]

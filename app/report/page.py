@@ -1,0 +1,117 @@
+"""Measures the forest in service on held-out rows, and fills in the template."""
+
+import datetime
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from clickforest.analysis.views import METRICS
+from clickforest.folder import key_of
+from clickforest.pipeline import metrics
+from clickforest.pipeline.progress import printable
+from clickforest.pipeline.remap import remapped, row_map
+from clickforest.publish import Score
+from clickforest.report import charts, figures, verdict
+from clickforest.report.heldout import Scored
+from clickforest.report.importance import importances
+from clickforest.report.profile import profiles
+from clickforest.report.slices import slices
+from clickforest.serving import loading
+
+if TYPE_CHECKING:
+    from clickforest.stages import Run
+
+_MOST_ROWS, _FEWEST_ROWS = 100_000, 5_000
+_WORK = 1e8  # columns filled and tree levels walked, for the whole sample
+
+
+def _text(value: Any) -> Any:
+    """Control and direction marks in users' text are shown, not obeyed."""
+    return printable(value) if type(value) is str else value
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        amount=verdict.amount,
+        percent=verdict.percent,
+        figure=lambda value, form=".4f": "–" if value is None else format(value, form),
+    )
+    environment.globals["layout"] = charts
+    return environment.get_template("report.html")
+
+
+def _scoring(run: "Run", forest: Any, older: bool) -> Score:
+    if not older:
+        return forest.score_encoded
+    rows, _ = row_map(run.records.schema, forest.schema)
+    return lambda encoded: forest.score_encoded(remapped(encoded, rows))
+
+
+def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -> str:
+    records, regression = run.records, summary["task"] == "regression"
+    split = "test" if records.rows["test"] else "valid"
+    forest: Any = loading.load(run.folder, "forest")
+    older = forest.facts["key"] != key_of(
+        network["key"], network["files"], run.job.forest.model_dump()
+    )
+    score = _scoring(run, forest, older)
+
+    # Samples shrink as the work of scoring a row grows, which keeps the report quick.
+    items = len((first := records.read(split, [0])).encoded.items) / first.rows
+    work = len(forest.stack.base) + 6 * forest.trees.count + items * forest.stack.table.shape[1]
+    limit = int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
+    sample = records.sample(split, limit)
+    scores = score(sample.encoded)
+    ranked, ranked_rows = importances(records.schema, sample, score, regression, work)
+
+    order = np.argsort(-scores, kind="stable")
+    weighted = sample.take(order := order[sample.weight[order] > 0])
+    scored = Scored(
+        weighted.label.astype(float), scores[order], weighted.weight.astype(float), regression
+    )
+    if older:
+        measured = metrics.summarize(sample.label, scores, sample.weight, None, regression)
+    else:
+        measured = summary["engines"]["forest"][split]
+    groups = slices(
+        records, weighted.encoded, scored, [n for entry in ranked for n in entry.features]
+    )
+    sampled = records.facts["negative_rate"] < 1
+    return _template().render(
+        summary=summary,
+        facts=records.facts,
+        members=network["members"],
+        date=datetime.date.today().isoformat(),
+        regression=regression,
+        split=split,
+        older=older,
+        names=METRICS,
+        measured=measured,
+        scored=scored,
+        telling=verdict.is_telling(scored),
+        sample_rows=sample.rows,
+        headline=verdict.headline(scored, measured, split),
+        findings=list(verdict.findings(scored, summary, split, groups, older)),
+        notes=[note.replace(str(records.folder), "records") for note in summary["notes"]],
+        learning=list(figures.learning(network["members"], regression, sampled)),
+        ranking=list(figures.ranking(scored)),
+        calibration=list(figures.calibration(scored)),
+        trade_off=list(figures.trade_off(summary["engines"], regression)),
+        slices=groups,
+        importances=ranked,
+        importance_rows=ranked_rows,
+        profiles=profiles(
+            records.schema, records.sample("train", limit // 2).encoded, sample.encoded
+        ),
+    )
