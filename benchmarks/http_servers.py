@@ -35,7 +35,7 @@ MLSERVER_PINS = [
     "orjson==3.13.0",
     "protobuf==6.33.6",
     "uvicorn==0.58.0",
-    "uvloop==0.24.0",
+    "uvloop==0.21.0",  # MLServer's process pool does not start on 0.24.
 ]
 
 

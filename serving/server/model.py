@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.serving.server.keys import Keys
-from clickforest.serving.server.replies import JSON
+from clickforest.serving.server.replies import JSON, Refusal
 
 if TYPE_CHECKING:
     from clickforest.serving.scorer import Scorer
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 Columns = dict[str, list[Any]]
 
+# An empty row is three bytes, so the size of a body alone does not bound the work.
+MOST_ROWS = 1_000_000
 OUTPUT = "score"
 LIST_FORMS = ("ids", "vector")
 NUMBER_FORMS = ("number", "vector")
@@ -58,6 +60,7 @@ class Model:
 
     def _checked(self, rows: list[Row] | Columns, shared: Row | tuple = ()) -> list[Row] | Columns:
         if isinstance(rows, list):
+            _check_count(len(rows))
             self._keys.check_rows(rows, shared)
             return rows
         if not rows:
@@ -70,4 +73,12 @@ class Model:
                 raise UserError(
                     f"field {quoted(name)} has {len(values)} rows, but {quoted(first)} has {size}"
                 )
-        return columns if size else []
+        _check_count(size)
+        if size > 1:
+            return columns
+        return [{name: values[0] for name, values in columns.items()}] if size else []
+
+
+def _check_count(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise Refusal(413, f"the request has {rows:,} rows, over {MOST_ROWS:,}; split it")

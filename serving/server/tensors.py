@@ -50,7 +50,7 @@ def column(tensor: Tensor[list[Any]], binary: bytes | None, form: str, most_rows
     if not (len(shape) == 1 or (len(shape) == 2 and (form in LIST_FORMS or shape[1] == 1))):
         allowed = "[rows, items]" if form in LIST_FORMS else "[rows, 1]"
         raise tensor.refusal(f"the shape must be [rows] or {allowed}, not {quoted(shape)}")
-    values = tensor.data if binary is None else _unpack(tensor, binary)
+    values = tensor.data if binary is None else _unpack(tensor, binary, form)
     if values is None:
         raise tensor.refusal("it has neither 'data' nor a binary_data_size")
     if len(values) != math.prod(shape) or shape[0] > most_rows:
@@ -68,16 +68,21 @@ def column(tensor: Tensor[list[Any]], binary: bytes | None, form: str, most_rows
     return [values[row * width : (row + 1) * width] for row in range(rows)]
 
 
-def _unpack(tensor: Tensor[Any], binary: bytes) -> list[Any]:
+def _unpack(tensor: Tensor[Any], binary: bytes, form: str) -> list[Any]:
     if (dtype := _NUMERIC.get(tensor.datatype)) is not None:
         if len(binary) % dtype.itemsize:
             raise tensor.refusal(f"{len(binary)} bytes are not whole {tensor.datatype} values")
         return np.frombuffer(binary, dtype).tolist()
-    values, end, size = [], 0, len(binary)
-    while end + _LENGTH.size <= size:
-        start = end + _LENGTH.size
-        end = start + _LENGTH.unpack_from(binary, end)[0]
+    # Each value follows its length, which takes four bytes.
+    values, end, last, length_at = [], 0, len(binary) - 4, _LENGTH.unpack_from
+    while end <= last:
+        start = end + 4
+        end = start + length_at(binary, end)[0]
         values.append(binary[start:end])
-    if end != size:
+    if end != len(binary):
         raise tensor.refusal("its last BYTES value is cut short")
-    return values
+    # Scorers are quickest with text, and name the row of whatever is not.
+    try:
+        return values if form == "image" else list(map(bytes.decode, values))
+    except UnicodeDecodeError:
+        return values

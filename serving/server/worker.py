@@ -1,5 +1,6 @@
 """One serving process: it loads a version, and only then does granian let it listen."""
 
+import atexit
 import multiprocessing
 import os
 import shutil
@@ -39,6 +40,8 @@ class Worker:
     def start(self) -> Routes:
         # Ctrl-C reaches the whole group; the supervisor stops a worker that is still loading.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Once granian has finished its requests. Its threads abort if Python is torn down first.
+        atexit.register(os._exit, 0)
         # Reporting has its own thread so that it goes on during a long load.
         _repeat(self._report)
         self._follow()

@@ -35,14 +35,18 @@ def test_every_mix_of_binary_and_json(door, binary_in, binary_out):
     ]
     outputs = None if binary_out is None else [InferRequestedOutput("score", binary_out)]
     result = infer(door, inputs, outputs=outputs, request_id="r1")
-    users = ["é".encode(), b""] if binary_in else ["é", ""]
     assert door.scorer.got == [
-        {"user": users[0], "price": 0.1, "tags": [1, 2**64 - 1]},
-        {"user": users[1], "price": np.inf, "tags": [3, 4]},
+        {"user": "é", "price": 0.1, "tags": [1, 2**64 - 1]},
+        {"user": "", "price": np.inf, "tags": [3, 4]},
     ]
     assert result.as_numpy("score").tolist() == [1, 1.01]
     assert ("data" in result.get_output("score")) == (binary_out is False)
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("r1", "1")
+
+
+def test_an_image_stays_bytes(door):
+    infer(door, [tensor("photo", np.array([b"GIF89a\0"], object))])
+    assert door.scorer.got == [{"photo": b"GIF89a\0"}]
 
 
 @pytest.mark.parametrize("dtype", ["?", *"bBhHiIqQefd"])

@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 from clickforest.pipeline import limits
+from clickforest.serving.server import model
 from tests.serving.server.doors import PREDICT, RANK, Door, Recorder
 
 ROWS = [
@@ -112,6 +113,13 @@ def test_the_nesting_limit(door):
     assert door.send(PREDICT, request(limits.NESTING))[0] == 200
     for depth in limits.NESTING + 1, 1_000_000:
         assert "nested more than" in door.refusal(PREDICT, request(depth))
+
+
+def test_the_row_limit(door, monkeypatch):
+    monkeypatch.setattr(model, "MOST_ROWS", 2)
+    for count, status in (2, 200), (3, 413):
+        assert door.send(PREDICT, {"instances": [{}] * count})[0] == status
+        assert door.send(PREDICT, {"inputs": {"user": [1] * count}})[0] == status
 
 
 def test_compressed_bodies(door, monkeypatch):
