@@ -40,12 +40,15 @@ def worthwhile(losses: Sequence[float]) -> int:
     return 1 + int(np.argmin(np.array(losses) * (1 + _LEAST_GAIN) ** np.arange(len(losses))))
 
 
-def _plan(names: Sequence[str], best: Callable[[], str]) -> Iterator[str]:
-    """A few kinds, then in turn another seed of the best so far and one more kind."""
+def _plan(names: Sequence[str], pool: Sequence[Member]) -> Iterator[str]:
+    """A few kinds, then in turn another seed of the best so far and one more kind.
+
+    The caller keeps the best at the front of `pool`.
+    """
     yield from names[:_KINDS_FIRST]
     later = list(names[_KINDS_FIRST:])
     for _ in range(max(len(later), _LEAST_REPEATS)):
-        yield best()
+        yield _name(pool[0])
         if later:
             yield later.pop(0)
 
@@ -79,7 +82,7 @@ def choose(trainer: Trainer, job: Job) -> list[Member]:
         return devices.agreed(trainer.strategy, loss)
 
     pool: list[Member] = []
-    for number, name in enumerate(_plan(promising(job), lambda: _name(pool[0]))):
+    for number, name in enumerate(_plan(promising(job), pool)):
         model = parse_model({"name": name, **shared})
         pool.append(
             _at_strength(trainer, model, job.train, number, pool[0].facts["strength"])
@@ -90,11 +93,10 @@ def choose(trainer: Trainer, job: Job) -> list[Member]:
         order, losses = greedy([member.valid_logits for member in pool], loss_of)
         held = np.cumsum([sum(a.nbytes for a in pool[i].weights + pool[i].state) for i in order])
         room = int(np.clip((held <= POOL_BYTES).sum(), 1, MOST_MEMBERS))
-        pool, losses = [pool[i] for i in order[:room]], losses[:room]
+        pool[:], losses = [pool[i] for i in order[:room]], losses[:room]
         gc.collect()  # a network's variables sit in reference cycles
-        if (spent := devices.agreed(trainer.strategy, time.monotonic() - began)) > (
-            60 * job.model.minutes
-        ):
+        spent = devices.agreed(trainer.strategy, time.monotonic() - began)
+        if spent > 60 * job.model.minutes:
             break
     count = worthwhile(losses)
     alone = f", against {losses[0]:.4f} for the best one alone" if count > 1 else ""

@@ -1,0 +1,52 @@
+"""Paired bootstrap intervals: every model is scored on the same resampled rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import metrics
+from clickforest.pipeline.records import Examples
+
+RESAMPLES = 400
+_LEAST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
+
+Interval = tuple[float, float]
+
+
+class Gap(NamedTuple):
+    """95% intervals of a model's figure minus the first model's."""
+
+    loss: Interval | None
+    auc: Interval | None
+
+
+def _interval(differences: np.ndarray) -> Interval | None:
+    if np.isnan(differences).mean() > 0.5:
+        return None
+    low, high = np.nanquantile(differences, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def units(valid: Examples) -> np.ndarray:
+    """What is drawn: whole groups, since one user's rows err together, or else single rows."""
+    groups, unit = np.unique(valid.group, return_inverse=True)
+    return unit if len(groups) >= _LEAST_GROUPS else np.arange(valid.rows)
+
+
+def gaps(valid: Examples, scores: Sequence[np.ndarray], regression: bool) -> list[Gap]:
+    unit, random = units(valid), np.random.default_rng(0)
+    count = unit.max() + 1
+    losses = [metrics.row_losses(valid.label, score, regression) for score in scores]
+    orders = [np.argsort(score) for score in scores]  # AUC sorts, which is quick on sorted rows
+    ranked = [(valid.label[o], score[o]) for o, score in zip(orders, scores, strict=True)]
+    drawn = np.full((2, len(scores), RESAMPLES), np.nan)
+    for draw in range(RESAMPLES):
+        times = np.bincount(random.integers(count, size=count), minlength=count)
+        weight = valid.weight * times[unit]
+        for i, order in enumerate(orders):
+            drawn[0, i, draw] = metrics.mean(losses[i], weight)
+            if not regression:
+                drawn[1, i, draw] = metrics.auc(*ranked[i], weight[order])
+    drawn = drawn - drawn[:, :1]
+    return [Gap(_interval(loss), _interval(auc)) for loss, auc in zip(*drawn, strict=True)]

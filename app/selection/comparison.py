@@ -1,0 +1,124 @@
+"""Ranks models on validation rows, and tells which differences are noise."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from clickforest import frames
+from clickforest.job import Auto, Changes, Job, JobSource
+from clickforest.models.registry import check_features, parse_model
+from clickforest.pipeline import calibration, metrics, quiet
+from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline.records import Examples
+from clickforest.pipeline.settings import Settings
+from clickforest.selection import bootstrap, contestants
+from clickforest.selection.bootstrap import Interval
+from clickforest.selection.candidates import promising, suited
+from clickforest.stages import Run
+
+_BASELINES = ("constant", "lightgbm")
+
+
+@dataclass(frozen=True)
+class Standing:
+    model: str
+    loss: float
+    """Log loss, or in regression the mean squared error."""
+    auc: float | None
+    loss_gap: Interval | None
+    """The 95% interval of this model's loss minus the best one's."""
+    auc_gap: Interval | None
+    verdict: Literal["best", "noise", "worse"]
+    parameters: int
+    """For LightGBM, its splits and leaves."""
+    training_seconds: float
+    latency_us: float | None
+    """Of the bare model, on one row that is already encoded."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    standings: list[Standing]
+    """The lowest loss first."""
+    task: str
+    rows: int
+    resampled: Literal["rows", "groups"]
+
+
+def _jobs(job: Job, given: Sequence[str | Mapping[str, Any]]) -> dict[str, Job]:
+    """One job per model, by its title. The job's own model keeps its options."""
+    wanted = given or [job.model.name, *promising(job)]
+    jobs = {}
+    for entry in [*wanted, *suited(job, ("lr",))]:
+        if entry in _BASELINES:
+            continue
+        options = {"name": entry} if isinstance(entry, str) else dict(entry)
+        with Settings.within("models"):
+            if entry == job.model.name:
+                model = job.model
+            elif options.get("name") == "auto":
+                model = Auto.model_validate(options)
+            else:
+                model = parse_model(options)
+                check_features(model.name, job.features.values())
+        stated = [f"{key}={value}" for key, value in options.items() if key != "name"]
+        jobs[" ".join([model.name, *stated])] = job.model_copy(update={"model": model})
+    return jobs
+
+
+def _ranked(field: Mapping[str, contestants.Contestant], valid: Examples, job: Job) -> Comparison:
+    regression, label, weight = job.task == "regression", valid.label, valid.weight
+    scores, losses = {}, {}
+    for name, contestant in field.items():
+        fitted = Calibration()
+        if job.train.calibrate:
+            fitted = Calibration.fit(contestant.logits, label, weight, regression)
+        scores[name] = calibration.scores(fitted(contestant.logits), regression)
+        losses[name] = metrics.mean(metrics.row_losses(label, scores[name], regression), weight)
+    names = sorted(field, key=losses.__getitem__)
+    gaps = bootstrap.gaps(valid, [scores[name] for name in names], regression)
+    standings = [
+        Standing(
+            name,
+            losses[name],
+            None if regression else metrics.auc(label, scores[name], weight),
+            gap.loss,
+            gap.auc,
+            "best" if name == names[0] else "worse" if gap.loss and gap.loss[0] > 0 else "noise",
+            *field[name][1:],
+        )
+        for name, gap in zip(names, gaps, strict=True)
+    ]
+    grouped = bootstrap.units(valid).max() + 1 < valid.rows
+    return Comparison(standings, job.task, valid.rows, "groups" if grouped else "rows")
+
+
+def compare(
+    job: JobSource,
+    models: str | Sequence[str | Mapping[str, Any]] = (),
+    out: str | os.PathLike[str] | None = None,
+    changes: Changes = (),
+) -> Comparison:
+    """Trains each model on the same records, beside a constant, `lr` and LightGBM.
+
+    A model is a name, or a mapping as in a job file; by default they are the job's and those that
+    `auto` tries. With `out`, the records are kept there for a later run.
+    """
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
+        checked, _ = frames.split_off(job, changes, Path(folder))
+        jobs = _jobs(checked, [models] if isinstance(models, str) else models)
+        with Run.open(job, folder, changes) as run:
+            records = run.records
+            quiet.tensorflow()
+            from clickforest.models.training.defaults import VALID_ROWS
+            from clickforest.models.training.trainer import Trainer
+
+            trainer, valid = Trainer(records, run.job.seed), records.sample("valid", VALID_ROWS)
+            field = {name: contestants.networks(trainer, one, valid) for name, one in jobs.items()}
+            field["constant"] = contestants.constant(records, valid)
+            field["lightgbm"] = contestants.boosted(records, valid, run.job.seed)
+            return _ranked(field, valid, run.job)
