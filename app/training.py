@@ -58,17 +58,16 @@ def train(run: "Run", target: Path, fresh: bool) -> bool:
             trainer.train(model, job.train, number, Earlier(run.earlier, number, model))
             for number, model in enumerate(chosen)
         ]
-        if target.exists() and not any(member.improved for member in members):
-            progress.say(
-                "Training did not improve on the earlier network, so nothing is published."
-            )
-            return False
     elif isinstance(job.model, Auto):
         from clickforest.selection.auto import choose
 
         members = choose(trainer, job)
     else:
         members = [trainer.train(job.model, job.train)]
+    devices.agreed(strategy, 0)  # a slower worker may still be reading what the chief replaces
+    if run.earlier and target.exists() and not any(member.improved for member in members):
+        progress.say("Training did not improve on the earlier network, so nothing is published.")
+        return False
     if run.writer:
         trainer.save(members, target, {"key": run.network_key})
     return True

@@ -1,6 +1,7 @@
 """A model's layers, joined to the one embedding table and to the image towers."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -38,18 +39,21 @@ class Network(keras.Model):
         regression: bool = False,
         shift: float = 0.0,
         scale: float = 1.0,
+        strategy: Any = None,
     ) -> None:
+        """Each replica of `strategy` gets a copy of the layers, but not of the table."""
         super().__init__(name=options.name, autocast=False)
         self.schema, self.options, self.regression = schema, options, regression
         self.shift, self.scale = shift, scale
         fields = Fields(schema, options.width, regression)
-        logit = models()[options.name].build(fields, options)
-        self.head = keras.Model(dict(fields.inputs), logit, name="head")
-        self.takes = frozenset(fields.inputs)
+        with strategy.scope() if strategy else nullcontext():
+            logit = models()[options.name].build(fields, options)
+            self.head = keras.Model(dict(fields.inputs), logit, name="head")
+            self.takes = frozenset(fields.inputs)
+            self.width = options.width if "vectors" in self.takes else 0
+            self.towers = [towers.Tower(field.feature, self.width) for field in towers.of(schema)]
         self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in self.takes else 0
-        self.width = options.width if "vectors" in self.takes else 0
         self.weight_init = fields.weight_init
-        self.towers = [towers.Tower(field.feature, self.width) for field in towers.of(schema)]
         shape = (schema.rows, self.weight_columns + self.width)
         self.table = self.add_weight(shape, "zeros", "float32", autocast=False, name="table")
         self.built = True
@@ -81,14 +85,11 @@ class Network(keras.Model):
         rows = [_owners(lengths) for lengths, _ in batch["lists"]]
 
         def per_field(table: Tensor) -> Tensor:
-            pooled = [
-                tf.sparse.segment_mean(table, *pair, num_segments=count)
-                for pair in zip(items, rows, strict=True)
-            ]
+            pooled = [_means(table, *pair, count) for pair in zip(items, rows, strict=True)]
             parts = [tf.gather(table, singles), *(vector[:, None] for vector in pooled)]
             return tf.concat(parts, 1)
 
-        inputs = {"values": batch["values"]}
+        inputs = {"values": tf.convert_to_tensor(batch["values"])}
         if self.weight_columns:
             inputs["weights"] = per_field(weights)
         if self.width:
@@ -103,7 +104,8 @@ class Network(keras.Model):
         for i, names in enumerate(attended(self.schema) if "items0" in self.takes else []):
             slots = [self.schema.fields[name].slot for name in names]
             owners, ends = rows[slots[0]], tf.cumsum(batch["lists"][slots[0]][0])
-            inputs[f"items{i}"] = tf.concat([tf.gather(vectors, items[slot]) for slot in slots], 1)
+            events = tf.gather(vectors, tf.stack([items[slot] for slot in slots], 1))
+            inputs[f"items{i}"] = tf.reshape(events, [-1, len(slots) * self.width])
             inputs[f"rows{i}"] = owners
             inputs[f"age{i}"] = tf.gather(ends, owners) - 1 - tf.range(tf.size(owners))
         return {name: inputs[name] for name in sorted(self.takes)}
@@ -128,6 +130,12 @@ class Network(keras.Model):
             "lists": [(run, run) for _ in self.schema.lists],
             "pictures": [(tower.spec, run) for tower in self.towers],
         }
+
+
+def _means(table: Tensor, items: Tensor, owners: Tensor, count: Tensor) -> Tensor:
+    """With no items at all, this op's gradient is uninitialised memory, so it gets a spare one."""
+    items, owners = tf.concat([items, [0]], 0), tf.concat([owners, [count]], 0)
+    return tf.sparse.segment_mean(table, items, owners, num_segments=count + 1)[:-1]
 
 
 def _owners(lengths: Tensor) -> Tensor:

@@ -33,18 +33,25 @@ class HistoryAttention(keras.layers.Layer):
             layer.build(shape)
             shape = (None, getattr(layer, "units", shape[1]))
         if self.recency:
-            self.by_age = self.add_weight((AGES,), "zeros", name="by_age")
+            self.by_age = self.add_weight((AGES,), "zeros", autocast=False, name="by_age")
 
     def compute_output_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[Any, Any]:
         return shapes[1], (None,)
 
+    def _first_layer(self, e: Any, c: Any, rows: Any) -> Any:
+        """Term by term, which halves the products per event and never forms the wide input."""
+        first = self.stack[0]
+        of_e, of_c, of_difference, of_product = tf.split(tf.cast(first.kernel, e.dtype), 4)
+        per_row = c @ (of_c - of_difference) + tf.cast(first.bias, e.dtype)
+        product = e * tf.gather(c, rows)
+        return e @ (of_e + of_difference) + product @ of_product + tf.gather(per_row, rows)
+
     def call(self, timeline: Sequence[Any], training: bool = False) -> tuple[Any, Any]:
         items, candidates, rows, age = timeline
-        count, candidate = tf.shape(candidates)[0], tf.gather(candidates, rows)
-        x = tf.concat([items, candidate, items - candidate, items * candidate], 1)
-        for layer in self.stack:
+        count, x = tf.shape(candidates)[0], self._first_layer(items, candidates, rows)
+        for layer in self.stack[1:]:
             x = layer(x, training=training)
-        weights = x[:, 0]
+        weights = tf.cast(x[:, 0], tf.float32)  # long sums need more digits than bfloat16 has
         if self.recency:
             # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
             weights += 10 * tf.gather(self.by_age, tf.minimum(age, AGES - 1))
@@ -52,4 +59,5 @@ class HistoryAttention(keras.layers.Layer):
             top = tf.stop_gradient(tf.math.unsorted_segment_max(weights, rows, count))
             weights = tf.exp(weights - tf.gather(top, rows))
             weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
-        return tf.math.unsorted_segment_sum(items * weights[:, None], rows, count), weights
+        weighted = tf.cast(items, tf.float32) * weights[:, None]
+        return tf.cast(tf.math.unsorted_segment_sum(weighted, rows, count), items.dtype), weights

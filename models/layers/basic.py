@@ -17,6 +17,9 @@ def join(parts: Sequence[Any]) -> Any:
 class Bias(keras.layers.Layer):
     """x + b"""
 
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)  # bfloat16 would round small weights away
+
     def build(self, shape: Sequence[int]) -> None:
         self.bias = self.add_weight((shape[-1],), "zeros", name="bias")
 

@@ -11,6 +11,9 @@ from keras import ops
 class PairwiseSum(keras.layers.Layer):
     """The sum over i < j of v_i * v_j, as ((sum v)^2 - sum v^2) / 2 -> [rows, width]."""
 
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)  # the difference would cancel bfloat16's digits
+
     def call(self, v: Any) -> Any:
         return 0.5 * (ops.square(ops.sum(v, axis=1)) - ops.sum(ops.square(v), axis=1))
 

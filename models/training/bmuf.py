@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from clickforest.models.options import BMUF
 from clickforest.models.training.step import Stepper
-from clickforest.models.training.table import assign
+from clickforest.models.training.table import assign, scatter, zeros
 
 
 class BlockUpdate:
@@ -12,8 +12,8 @@ class BlockUpdate:
 
         change = momentum * change + (the replicas' mean - W), and W += change.
 
-    Only table rows that some replica touched are exchanged and moved. Their optimizer slots are
-    averaged too. Blocks end at each check, where the momentum starts afresh, so that a checkpoint
+    Only table rows that some replica touched are exchanged and moved. Optimizer slots are
+    averaged. Blocks end at each check, where the momentum starts afresh, so that a checkpoint
     need not hold it.
     """
 
@@ -23,9 +23,13 @@ class BlockUpdate:
         self.momentum = 1 - 1 / replicas if options.momentum is None else options.momentum
         table = stepper.table
         self.columns = sum(table.widths)
-        shapes = [[table.rows + 1, self.columns + 1], *(w.shape for w in stepper.weights)]
+        table.touched = zeros(table.rows + 1)
         self.before, self.change = (
-            [tf.Variable(tf.zeros(shape), trainable=False) for shape in shapes] for _ in range(2)
+            [
+                zeros(table.rows + 1, self.columns + 1),
+                *(tf.Variable(tf.zeros(w.shape), trainable=False) for w in stepper.weights),
+            ]
+            for _ in range(2)
         )
         self.begin = tf.function(lambda: stepper.strategy.run(self._begin), autograph=False)
         self.merge = tf.function(lambda: stepper.strategy.run(self._merge), autograph=False)
@@ -42,12 +46,16 @@ class BlockUpdate:
     def _merge(self) -> None:
         replicas = tf.distribute.get_replica_context()
         table, step = self.stepper.table, self.stepper.step
-        touched = tf.where(table.state[:, -1] > self.before[0][:, -1])[:, 0]
+        touched = tf.where(tf.identity(table.touched) > 0)[:, 0]
         rows = tf.unique(replicas.all_gather(tf.cast(touched, tf.int32), 0))[0]
         state = table.read(rows)
-        own = [table.catch_up(state, step, table.strength), state[:, self.columns : -1]]
-        own = [tf.concat([*own[0], own[1]], 1), *map(tf.identity, self.stepper.weights)]
-        mean, *layers = replicas.all_reduce("mean", own)
+        own = [*table.catch_up(state, step, table.strength), state[:, self.columns : -1]]
+        slots = [slot for some in self.stepper.slots for slot in some]
+        mean, *layers = replicas.all_reduce(
+            "mean", [tf.concat(own, 1), *map(tf.identity, [*self.stepper.weights, *slots])]
+        )
+        for slot in reversed(slots):
+            assign(slot, layers.pop())
         before = tf.concat(table.catch_up(tf.gather(self.before[0], rows), step, table.strength), 1)
         change = (
             self.momentum * tf.gather(self.change[0], rows)[:, :-1]
@@ -57,8 +65,8 @@ class BlockUpdate:
         clock = tf.ones_like(state[:, -1:]) * step
         table.write(rows, tf.concat([before + change, mean[:, self.columns :], clock], 1))
         for variable, value in ((self.before[0], before + change), (self.change[0], change)):
-            update = tf.concat([value, clock], 1)
-            tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=update)
+            scatter(variable, rows, tf.concat([value, clock], 1))
+        scatter(table.touched, rows, tf.zeros_like(clock[:, 0]))
         for weight, mean, old, moved in zip(
             self.stepper.weights, layers, self.before[1:], self.change[1:], strict=True
         ):

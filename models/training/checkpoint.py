@@ -23,19 +23,25 @@ class Checkpoints:
         self.folder, self.key, self.seconds, self.writer = folder, key, seconds, writer
         self.saved = time.monotonic()
 
+    def _key(self, loop: Loop, attempt: Attempt) -> str:
+        """One job may try a model under several options, and the defaults may change."""
+        options = loop.options.model_dump_json(exclude={"checkpoint_seconds", "tensorboard"})
+        return f"{self.key} {loop.network.options.model_dump_json()} {options} {attempt.strength}"
+
     def save_if_due(self, name: str, loop: Loop, attempt: Attempt) -> None:
         if not self.writer or time.monotonic() - self.saved < self.seconds:
             return
+        facts = {"key": self._key(loop, attempt), "history": attempt.history}
         with manifest.publishing(self.folder / name) as draft:
             save_arrays(draft / "state.npz", state_of(loop))
             save_arrays(draft / "average.npz", [loop.network.table.numpy(), *attempt.average])
             save_arrays(draft / "best.npz", attempt.best)
-            manifest.write(draft, "checkpoint", {"key": self.key, "history": attempt.history})
+            manifest.write(draft, "checkpoint", facts)
         self.saved = time.monotonic()
 
     def restore(self, name: str, loop: Loop, attempt: Attempt) -> bool:
         folder = self.folder / name
-        facts = manifest.fresh(folder, "checkpoint", self.key)
+        facts = manifest.fresh(folder, "checkpoint", self._key(loop, attempt))
         if devices.agreed(loop.strategy, float(facts is not None)) < 1 or facts is None:
             return False
         set_weights(

@@ -24,8 +24,10 @@ def strategy() -> Any:
     return tf.distribute.OneDeviceStrategy(devices[0].name)
 
 
-def has_gpu() -> bool:
-    return bool(tf.config.list_physical_devices("GPU"))
+def has_bfloat16_gpu() -> bool:
+    """Whether there are GPUs that compute in bfloat16, as NVIDIA's do from Ampere on."""
+    gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return min((gpu.get("compute_capability", (0, 0)) for gpu in gpus), default=(0, 0)) >= (8, 0)
 
 
 @contextlib.contextmanager

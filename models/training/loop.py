@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
-from clickforest.models.training.table import chunks
+from clickforest.models.training.table import chunks, scatter
 from clickforest.pipeline import calibration, metrics, progress
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.records import Examples, Records
@@ -70,8 +71,10 @@ class Loop:
     ) -> None:
         self.records, self.options, self.seed, self.strategy = records, options, seed, strategy
         keras.utils.set_random_seed(seed)
-        with strategy.scope(), devices.precision(bool(options.mixed_precision)):
-            self.network = Network(records.schema, model, *(output or _output(records)))
+        regression, shift, scale = output or _output(records)
+        with devices.precision(bool(options.mixed_precision)):
+            self.network = Network(records.schema, model, regression, shift, scale, strategy)
+        with strategy.scope():
             self.stepper = Stepper(self.network, options, records.rows["train"], records.offset)
             self.blocks = BlockUpdate(self.stepper, options.bmuf) if options.bmuf else None
         self.table = self.stepper.table
@@ -80,12 +83,12 @@ class Loop:
         self.predict = Predictor(self.network, self.gallery)
         self.valid = records.sample("valid", defaults.VALID_ROWS)
         if options.wide.l2_by_count or options.embeddings.l2_by_count:
-            self.table.counts = tf.constant(_counts(records))
+            share = self.stepper.own_rows / self.stepper.batch_size
+            self.table.counts = tf.constant(_counts(records) * share)
         worker = devices.worker(strategy)
         fields = zip(towers.of(records.schema), self.network.towers, strict=True)
         slot = next((field.slot for field, tower in fields if not tower.frozen), None)
-        size = self.stepper.batch_size // worker[1]
-        self.stream = Stream(records, size, seed, options.forget, worker, slot)
+        self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
         self.local_replicas = strategy.num_replicas_in_sync // worker[1]
 
     @property
@@ -99,7 +102,8 @@ class Loop:
         for variable, value in zip(self.stepper.variables(), self.first_values, strict=True):
             variable.assign(value)
 
-    def _batches(self, examples: Examples) -> list[dict[str, Any]]:
+    def batches(self, examples: Examples) -> list[dict[str, Any]]:
+        """One for each replica of this machine."""
         size = examples.rows // self.local_replicas
         parts = [examples.take(slice(i, i + size)) for i in range(0, examples.rows, size)]
         unit = np.float32(self.records.facts["mean_weight"])
@@ -115,14 +119,16 @@ class Loop:
         last = math.ceil((options.epochs or 1) / per_step)
         self.table.strength.assign(attempt.strength)
         step = int(self.stepper.step.numpy())
-        batches = self.stream.batches(step)
-        with progress.stage(title) as advance:
+        batches = map(self.batches, self.stream.batches(step))
+        with progress.stage(title) as advance, ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, batches)  # made while the step before it runs
             while step < last and not attempt.stalled(options.patience):
                 losses, stop = [], min(step + every, last)
                 if self.blocks:
                     self.blocks.begin()
                 for step in range(step + 1, stop + 1):  # noqa: B020
-                    losses.append(float(self.stepper(self._batches(next(batches)))))
+                    batch, coming = coming.result(), reader.submit(next, batches)
+                    losses.append(float(self.stepper(batch)))
                     if not math.isfinite(losses[-1]):
                         raise _diverged(step)
                     if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
@@ -148,10 +154,7 @@ class Loop:
         if not np.isfinite(logits).all():
             raise _diverged(step)
         label, weight, regression = self.valid.label, self.valid.weight, self.network.regression
-        loss = calibration.validation_loss(
-            logits, label, weight, regression, self.options.calibrate
-        )
-        loss = devices.agreed(self.strategy, loss)
+        loss = devices.agreed(self.strategy, self._valid_loss(logits))
         if loss < attempt.loss:
             attempt.best = []  # frees the old table first
             attempt.best = [self.network.table.numpy(), *attempt.average]
@@ -165,16 +168,23 @@ class Loop:
             }
         )
 
+    def _valid_loss(self, logits: np.ndarray) -> float:
+        options, regression = self.options, self.network.regression
+        label, weight = self.valid.label, self.valid.weight
+        if regression and options.loss == "power" and not options.calibrate:
+            # The squared error would favour the first weights, which predict the mean.
+            return metrics.mean(np.abs(logits - label) ** options.power, weight)
+        return calibration.validation_loss(logits, label, weight, regression, options.calibrate)
+
     def _average_table(self, step: int, keep: float) -> None:
-        copies = getattr(self.network.table.value, "values", [self.network.table.value])
+        average = self.network.table.value
         for rows in chunks(self.table.rows):
             now = tf.concat(self.table.weights(rows, step), 1)
             index = tf.range(rows.start, rows.stop)
-            mixed = keep * copies[0].sparse_read(index) + (1 - keep) * now if keep else now
+            mixed = keep * average.sparse_read(index) + (1 - keep) * now if keep else now
             # A weight that a penalty has set to zero stays exactly zero.
             mixed = tf.where(now == 0, 0.0, mixed)
-            for copy in copies:
-                copy.scatter_update(tf.IndexedSlices(mixed, index))
+            scatter(average, index, mixed)
 
 
 def _diverged(step: int) -> UserError:

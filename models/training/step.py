@@ -24,10 +24,10 @@ class Stepper:
         self.epochs_per_step = self.batch_size / rows
         self.alone = options.bmuf is not None or self.strategy.num_replicas_in_sync == 1
         """Whether a replica's step needs nothing from the others."""
-        own_rows = self.batch_size // (self.strategy.num_replicas_in_sync if self.alone else 1)
-        self.own_rows = own_rows
+        self.own_rows = self.batch_size // (self.strategy.num_replicas_in_sync if self.alone else 1)
         wide, embeddings, self.rule = (
-            Rule(rule, own_rows) for rule in (options.wide, options.embeddings, options.dense)
+            Rule(rule, self.batch_size)
+            for rule in (options.wide, options.embeddings, options.dense)
         )
         self.table = Table(network, wide, embeddings, self.epochs_per_step, bool(options.xla))
         self.weights = [w.value for w in network.layer_weights if w.trainable]
@@ -36,6 +36,8 @@ class Stepper:
             for w in self.weights
         ]
         self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
+        seeds = [v for v in self._layer_variables() if v.name == "seed_generator_state"]
+        self.seeds = [(v.value, int(v.numpy()[0])) for v in seeds]
         self.finish = network.finish
         # Histories give a new shape in every batch, and normalising layers talk across replicas.
         talks = self.strategy.num_replicas_in_sync > 1 and network.head.non_trainable_weights
@@ -43,14 +45,15 @@ class Stepper:
             self.finish = tf.function(network.finish, jit_compile=True)
         column = tf.TensorSpec([None])
         self.spec = network.batch_spec() | {"label": column, "weight": column}
-        self._traced: Any = None
+        self.traced: Any = None
+
+    def _layer_variables(self) -> list[Any]:
+        return [v for part in (self.network.head, *self.network.towers) for v in part.variables]
 
     def variables(self) -> list[Any]:
         """All that a step changes, but the table."""
-        towers = [v for tower in self.network.towers for v in tower.variables]
-        layers = [v.value for v in (*self.network.head.variables, *towers)]
         return [
-            *layers,
+            *(v.value for v in self._layer_variables()),
             *(slot for slots in self.slots for slot in slots),
             self.earlier_steps,
             self.step,
@@ -58,10 +61,10 @@ class Stepper:
 
     def __call__(self, batches: Sequence[Batch]) -> Tensor:
         """Takes one batch per replica of this machine, and gives the mean loss."""
-        if self._traced is None:
+        if self.traced is None:
             function = tf.function(self._all_replicas, autograph=False)
-            self._traced = function.get_concrete_function([self.spec] * len(batches))
-        return self._traced(batches)
+            self.traced = function.get_concrete_function([self.spec] * len(batches))
+        return self.traced(batches)
 
     def _all_replicas(self, batches: Sequence[Batch]) -> Tensor:
         remaining = iter(batches)
@@ -73,6 +76,11 @@ class Stepper:
 
     def _one_replica(self, batch: Batch) -> Tensor:
         network, table = self.network, self.table
+        replicas = tf.distribute.get_replica_context()
+        for variable, seed in self.seeds if replicas.num_replicas_in_sync > 1 else ():
+            # Copies of one generator would drop the same units on every replica.
+            own = seed + tf.cast(replicas.replica_id_in_sync_group, variable.dtype)
+            assign(variable, tf.stack([own, variable[1]]))
         step = self.step + 1
         age = step + self.earlier_steps
         unique, index = table.distinct(network.table_rows(batch))
@@ -87,7 +95,6 @@ class Stepper:
         found = tape.gradient(loss, [rows, self.weights], unconnected_gradients="zero")
         row_gradients, gradients = tf.nest.map_structure(tf.convert_to_tensor, found)
         if not self.alone:
-            replicas = tf.distribute.get_replica_context()
             gradients = replicas.all_reduce("sum", gradients) if gradients else []
             unique, index = table.distinct(replicas.all_gather(unique, 0))
             row_gradients = [

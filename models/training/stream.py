@@ -9,10 +9,16 @@ from clickforest.pipeline.records import Examples, Records
 
 BUFFER_BLOCKS = 64
 ROWS_PER_PICTURE = 8
+LEAST_BLOCKS = 8
+"""Per worker. Fewer would make shares so uneven that some rows count far more than others."""
 
 
 class Stream:
-    """A worker reads every `workers`-th block, and wraps around, so none runs out before another."""
+    """One worker's part of batches of `size` rows.
+
+    Each worker reads blocks of its own and wraps around, so none runs out before another. In a
+    small log, all of them read every block, and take their slices of the same batches.
+    """
 
     def __init__(
         self,
@@ -24,9 +30,13 @@ class Stream:
         picture_slot: int | None = None,
     ) -> None:
         self.records, self.size, self.seed, self.picture_slot = records, size, seed, picture_slot
-        blocks = np.arange(len(records.index["train"]))
-        self.blocks = blocks[worker[0] % len(blocks) :: worker[1]]
-        self.worker, self.forget = worker[0], forget
+        (number, workers), sizes = worker, records.index["train"][:, 3]
+        self.blocks, self.worker, self.forget = np.arange(len(sizes)), 0, forget
+        own = size // workers
+        self.part = slice(number * own, (number + 1) * own)
+        if len(sizes) >= LEAST_BLOCKS * workers:
+            self.blocks = np.sort(np.argsort(sizes, kind="stable")[number::workers])
+            self.worker, self.size, self.part = number, own, slice(None)
         blocks_of = [records.schema.block(field.name) for field in records.schema.singles]
         self.unknown = np.array([block.first + UNKNOWN for block in blocks_of], np.int32)
 
@@ -75,6 +85,8 @@ class Stream:
                     parts.append(examples.take(order[:wanted]))
                     order, wanted = order[wanted:], wanted - parts[-1].rows
                     if not wanted:
-                        yield parts[0] if len(parts) == 1 else Examples.concat(parts)
+                        yield (parts[0] if len(parts) == 1 else Examples.concat(parts)).take(
+                            self.part
+                        )
                         parts, wanted = [], self.size
             epoch += 1

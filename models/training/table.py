@@ -18,6 +18,25 @@ def assign(variable: Any, value: Tensor) -> None:
     tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 
 
+def scatter(variable: Any, rows: Tensor, values: Tensor) -> None:
+    """Likewise, for some rows."""
+    tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)
+
+
+def copies(variable: Any) -> Sequence[Any]:
+    """Those of this machine's replicas."""
+    return getattr(variable, "values", [variable])
+
+
+def zeros(rows: int, *columns: int) -> Any:
+    """A large variable. It starts small, as the chief sends a first value to every worker."""
+    variable = tf.Variable(tf.zeros([1, *columns]), trainable=False, shape=[None, *columns])
+    for copy in copies(variable):
+        with tf.device(copy.device):
+            copy.assign(tf.zeros([rows, *columns]))
+    return variable
+
+
 def chunks(rows: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
 
@@ -39,15 +58,18 @@ class Table:
         self.xla = xla
         self.strength = tf.Variable(1.0, trainable=False)
         """Multiplies the decay."""
-        # One spare row takes the padding that keeps compiled shapes few.
-        shape = [self.rows + 1, sum(self.sizes)]
         size = self.rows * 4 / 2**20
         progress.say(
-            f"Table: {self.rows:,} rows of {sum(self.widths)}; {size * sum(self.widths):,.1f} MB of "
-            f"weights, held three times, and {size * sum(self.sizes[2:]):,.1f} MB for the optimizer"
+            f"Table: {self.rows:,} rows of {sum(self.widths)}; {size * sum(self.widths):,.1f} MB "
+            f"of weights, held three times, and {size * sum(self.sizes[2:]):,.1f} MB "
+            "for the optimizer"
         )
-        self.state = tf.Variable(lambda: tf.zeros(shape), trainable=False)
+        # One spare row takes the padding that keeps compiled shapes few.
+        self.state = zeros(self.rows + 1, sum(self.sizes))
         self.counts: Tensor = None
+        """How often each row occurs in training, where a penalty needs it."""
+        self.touched: Any = None
+        """1 for each row that was written, where BMUF needs it."""
         self.caught_up = tf.function(self.catch_up, jit_compile=True) if xla else self.catch_up
         self.updated = tf.function(self._updated, jit_compile=True) if xla else self._updated
 
@@ -66,13 +88,11 @@ class Table:
             self.put(rows, fresh)
 
     def put(self, rows: slice, values: np.ndarray) -> None:
-        for copy in getattr(self.state, "values", [self.state]):
+        for copy in copies(self.state):
             copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
 
     def get(self, rows: slice) -> Tensor:
-        return getattr(self.state, "values", [self.state])[0].sparse_read(
-            tf.range(rows.start, rows.stop)
-        )
+        return copies(self.state)[0].sparse_read(tf.range(rows.start, rows.stop))
 
     def distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct ids, and each id's place among them."""
@@ -89,7 +109,9 @@ class Table:
         return tf.gather(self.state, unique)
 
     def write(self, unique: Tensor, state: Tensor) -> None:
-        tf.raw_ops.ResourceScatterUpdate(resource=self.state.handle, indices=unique, updates=state)
+        scatter(self.state, unique, state)
+        if self.touched is not None:
+            scatter(self.touched, unique, tf.ones_like(unique, tf.float32))
 
     def weights(self, rows: slice, step: int) -> list[Tensor]:
         return self.catch_up(self.get(rows), step, self.strength)

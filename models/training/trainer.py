@@ -67,7 +67,7 @@ class Trainer:
             self.strategy.num_replicas_in_sync,
         )
         options = defaults.settle(
-            given, model, self.records.rows, regression, replicas, devices.has_gpu()
+            given, model, self.records.rows, regression, replicas, devices.has_bfloat16_gpu()
         )
         first = None
         if (name := models()[model.name].pretrain) and not earlier:

@@ -25,6 +25,8 @@ class Earlier:
 
     def carry_over(self, loop: Loop) -> None:
         """Every id scores as it did. A new one starts from the unknown row, with empty slots."""
+        if loop.network.regression != (loop.records.label.task == "regression"):
+            raise UserError("cannot warm-start: the earlier run had another `task`")
         for part in ("wide", "embeddings", "dense"):
             if getattr(loop.options, part).name != (name := self.facts["train"][part]["name"]):
                 raise UserError(f"cannot warm-start: train.{part} was {name} in the earlier run")
