@@ -1,6 +1,7 @@
 """A look inside a run's networks: logits, attention over histories, and saliency of pictures."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from clickforest.pipeline.lexicon import MISSING, RESERVED
 _ROWS, _PICTURES = 4096, 16
 
 
-def _from_floats(cnn: keras.Model) -> keras.Model:
+def _from_floats(cnn: keras.Model) -> Callable[[Any], Any]:
     """The CNN after its first step, a cast from bytes that no gradient passes."""
-    return keras.Model(cnn.operations[1].output, cnn.output)
+    # Unless they are told otherwise, the layers that crop and mirror do so at random.
+    return partial(keras.Model(cnn.operations[1].output, cnn.output), training=False)
 
 
 class Inside:
@@ -80,7 +82,7 @@ class Inside:
             if layers := [layer for layer in head.layers if isinstance(layer, HistoryAttention)]:
                 outputs = [head.outputs[0], *(layer.output[1] for layer in layers)]
                 inputs = network.head_inputs(self._batch(encoded, seen))
-                _, *found = keras.Model(head.input, outputs)(inputs)
+                _, *found = keras.Model(head.input, outputs)(inputs, training=False)
                 timelines = {f"items{i}": names for i, names in enumerate(attended(self.schema))}
                 for layer, weights in zip(layers, found, strict=True):
                     if names := timelines.get(layer.input[0].name):

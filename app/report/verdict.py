@@ -103,9 +103,9 @@ def _slices(groups: Sequence[tuple[str, list[Slice]]], regression: bool) -> Iter
         yield Finding(
             "plain", f"{percent(new.share)} of rows have an id that it has not learned.", text
         )
-    if off := [f"{heading}: {s.name}" for heading, some in groups for s in some if s.off]:
+    if off := [f"{heading} ({s.name})" for heading, some in groups for s in some if s.off]:
         named = "; ".join(off[:3]) + (f"; and {len(off) - 3} more." if len(off) > 3 else ".")
-        yield Finding("warn", "Scores are off in some slices.", named)
+        yield Finding("warn", "Scores are off in some slices.", f"See {named}")
 
 
 def findings(

@@ -152,3 +152,14 @@ def test_bad_rows_keep_their_places(trained, later, tmp_path):
 def test_no_rows_is_a_mistake(trained, later):
     with pytest.raises(clickforest.UserError, match="no rows"):
         explain(trained, pa.Table.from_pandas(pd.read_csv(later)[:0]))
+
+
+def test_the_papers_tower_is_seen_without_its_random_crops():
+    from clickforest.analysis.inside import _from_floats
+    from clickforest.models.towers import Tower
+    from clickforest.pipeline.features.image import Image as Feature
+
+    cnn = Tower(Feature(tower="paper", size=16), 2).cnn
+    pixels = np.random.default_rng(0).integers(256, size=(8, 16, 16, 3), dtype=np.uint8)
+    found = _from_floats(cnn)(pixels.astype(np.float32))
+    np.testing.assert_allclose(found, cnn(pixels, training=False), rtol=1e-4)
