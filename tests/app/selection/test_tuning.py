@@ -2,6 +2,7 @@ import math
 import shutil
 from types import SimpleNamespace
 
+import optuna
 import pytest
 import yaml
 
@@ -33,8 +34,11 @@ def calls(monkeypatch):
     return made
 
 
-def test_the_best_job_gives_the_best_loss_from_anywhere(small, tmp_path):
-    result = tune(small, tmp_path / "odd ?#% [name]", trials=3, changes={"train.epochs": 1})
+def test_the_best_job_gives_the_best_loss_from_anywhere(small, tmp_path, monkeypatch):
+    # The first trial is made to lose, so that the file must carry a search's changes.
+    create = optuna.trial.create_trial
+    monkeypatch.setattr(optuna.trial, "create_trial", lambda **k: create(**k | {"value": 9}))
+    result = tune(small, tmp_path / "odd ?#% [name]", trials=2, changes={"train.epochs": 1})
     assert result.changes and result.loss < result.first_loss
     moved = shutil.copy(result.job_file, tmp_path / "moved.yaml")
     with Run.open(moved, tmp_path / "run") as run:
@@ -98,3 +102,20 @@ def test_every_models_ranges_hold_its_defaults_and_only_valid_settings(small):
             changes = space.changes({path: getattr(r, end) for path, r in space.ranges.items()})
             own = {path[6:]: value for path, value in changes.items() if path.startswith("model.")}
             assert parse_model({"name": name, **own}).width != model.width
+
+
+def test_the_written_job_keeps_every_feature_and_odd_name(tmp_path):
+    features = {
+        "no": {"kind": "categorical", "min_count": 2},
+        "007": "numeric",
+        "null": {"kind": "sequence", "of": "no", "separator": "|"},
+        "qué: ": "text",
+        "title": "text",
+        "both": {"kind": "overlap", "of": ["qué: ", "title"]},
+        "pair": {"kind": "cross", "of": ["no", "007"]},
+        "when": "time",
+        "picture": "image",
+    }
+    data = {"train": "day [1]/*.csv", "separator": "\t", "missing": ["~", ""]}
+    job = clickforest.load_job({"data": data, "label": "y", "features": features})
+    assert clickforest.load_job(tuning._write(job, {}, tmp_path)).model_dump() == job.model_dump()
