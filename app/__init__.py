@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clickforest.analysis.embeddings import export_embeddings as export_embeddings
+    from clickforest.analysis.evaluation import evaluate as evaluate
+    from clickforest.analysis.explaining import explain as explain
     from clickforest.api import forest as forest
     from clickforest.api import networks as networks
     from clickforest.api import prepare as prepare
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     from clickforest.pipeline.errors import UserError as UserError
     from clickforest.prediction import bench as bench
     from clickforest.prediction import predict as predict
+    from clickforest.selection.comparison import compare as compare
+    from clickforest.selection.tuning import tune as tune
     from clickforest.serving.loading import load as load
     from clickforest.serving.scorer import Scorer as Scorer
     from clickforest.serving.server import serve as serve
@@ -24,6 +29,11 @@ if TYPE_CHECKING:
 
 # Imported on first use: a forest scorer must not pay for TensorFlow, nor `--help` for anything.
 _NAMES = {
+    "analysis.embeddings": ("export_embeddings",),
+    "analysis.evaluation": ("evaluate",),
+    "analysis.explaining": ("explain",),
+    "selection.comparison": ("compare",),
+    "selection.tuning": ("tune",),
     "api": ("run", "prepare", "train", "forest", "networks"),
     "describe": ("init",),
     "job": ("Job", "load_job", "json_schema"),

@@ -9,7 +9,10 @@ from typing import Annotated
 import typer
 
 import clickforest
+from clickforest.analysis import commands as analysis
+from clickforest.arguments import Engine, File, Files, Images, Job, Out, Run, Set
 from clickforest.pipeline.errors import UserError
+from clickforest.selection import commands as selection
 
 app = typer.Typer(
     help=clickforest.__doc__,
@@ -18,23 +21,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Job = Annotated[Path, typer.Argument(help="The job file.", metavar="JOB")]
-Out = Annotated[Path, typer.Option(help="The run's folder: new, empty, or an earlier run's.")]
-Set = Annotated[
-    list[str],
-    typer.Option(
-        "--set",
-        help="Change a setting, as in model.width=8.",
-        default_factory=list,
-        show_default=False,
-    ),
-]
-Run = Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]
-File = Annotated[
-    str, typer.Argument(help="A log, as CSV, TSV, JSON Lines or Parquet.", metavar="FILE")
-]
-Engine = Annotated[str, typer.Option(help="forest or savedmodel.")]
 
 
 def _show(summary: dict[str, object]) -> None:
@@ -60,38 +46,38 @@ def init(
 
 
 @app.command()
-def run(job: Job, out: Out, changes: Set) -> None:
+def run(job: Job, out: Out, changes: Set = None) -> None:
     """Prepare, train, export and report, skipping what is up to date."""
-    _show(clickforest.run(job, out, changes))
+    _show(clickforest.run(job, out, changes or ()))
 
 
 @app.command()
-def prepare(job: Job, out: Out, changes: Set) -> None:
+def prepare(job: Job, out: Out, changes: Set = None) -> None:
     """Fit the features and write records."""
-    clickforest.prepare(job, out, changes)
+    clickforest.prepare(job, out, changes or ())
 
 
 @app.command()
-def train(job: Job, out: Out, changes: Set) -> None:
+def train(job: Job, out: Out, changes: Set = None) -> None:
     """Train the network and export its SavedModel."""
-    _show(clickforest.train(job, out, changes))
+    _show(clickforest.train(job, out, changes or ()))
 
 
 @app.command()
-def forest(job: Job, out: Out, changes: Set) -> None:
+def forest(job: Job, out: Out, changes: Set = None) -> None:
     """Fit the forest on the network's embeddings."""
-    _show(clickforest.forest(job, out, changes))
+    _show(clickforest.forest(job, out, changes or ()))
 
 
 @app.command()
 def predict(
     directory: Run,
-    files: Annotated[list[str], typer.Argument(help="Logs or globs.", metavar="FILE...")],
+    files: Files,
     out: Annotated[
         str, typer.Option(help="A CSV file with one score per row, in order.")
     ] = "scores.csv",
     engine: Engine = "forest",
-    images: Annotated[str | None, typer.Option(help="Where images' paths start.")] = None,
+    images: Images = None,
     beam: Annotated[list[str] | None, typer.Option(help="A Beam pipeline option.")] = None,
     scratch: Annotated[str | None, typer.Option(help="A folder that Beam's workers share.")] = None,
 ) -> None:
@@ -176,6 +162,10 @@ def demo(out: Path = Path("clickforest-demo"), rows: int = 150_000) -> None:
 def schema() -> None:
     """Print the job file's JSON Schema, for editors."""
     print(json.dumps(clickforest.json_schema(), indent=1))
+
+
+for command in (*selection.COMMANDS, *analysis.COMMANDS):
+    app.command()(command)
 
 
 def _fail(message: str, status: int) -> None:

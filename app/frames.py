@@ -1,4 +1,4 @@
-"""DataFrames given in place of files. They are written as Parquet, which Beam's workers can read."""
+"""DataFrames given in place of files. They are written as Parquet, which Beam can read."""
 
 import hashlib
 import os

@@ -43,7 +43,7 @@ def bench(
     batches: Sequence[int] = (1, 100, 10_000),
     out: Folder | None = None,
 ) -> list[dict[str, Any]]:
-    """Latency of each engine at each batch size. With `out`, writes bench.json and bench.png there."""
+    """Each engine's latency at each batch size. `out` gets bench.json and bench.png."""
     results = []
     engines = [engine for engine in versions.ENGINES if versions.versions(Path(directory), engine)]
     for engine in engines or versions.ENGINES:

@@ -48,7 +48,7 @@ def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
 def first_rows(
     scorer: Scorer, path: str, count: int, images: str | None = None
 ) -> list[dict[str, Any]]:
-    """Up to `count` good rows as a caller would have them, with images as bytes where they are used."""
+    """Up to `count` good rows, as a caller would have them."""
     found: list[dict[str, Any]] = []
     for rows in scan(scorer, path, size=2 << 20):
         rows.table = with_image_paths(

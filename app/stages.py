@@ -44,7 +44,7 @@ class Run:
             files.expand([path for path in getattr(job.data, split) if path not in tables])
         run, writer = cls(job, folder), True
         if "TF_CONFIG" in os.environ:
-            # Workers may share the folder. Whoever comes first prepares, and then only the chief writes.
+            # Workers may share the folder. The first to come prepares; then only the chief writes.
             with claimed(folder, wait=True):
                 frames.store(job, tables)
                 _ = run.records
@@ -154,11 +154,14 @@ class Run:
 
         return Teacher(Trained.load(self.folder / "network"), self.records)
 
-    def export(self, engine: str) -> None:
-        """Publishes a version of the engine, unless the newest one comes from this network."""
+    def version_key(self, engine: str) -> str:
         network = manifest.read(self.folder / "network", "network", verify=False)
         options = self.job.forest.model_dump() if engine == "forest" else None
-        key = key_of(network["key"], network["files"], options)
+        return key_of(network["key"], network["files"], options)
+
+    def export(self, engine: str) -> None:
+        """Publishes a version of the engine, unless the newest one comes from this network."""
+        key = self.version_key(engine)
         if manifest.fresh(versions.latest(self.folder, engine), "version", key) is None:
             {"forest": publish.forest, "savedmodel": publish.savedmodel}[engine](self, key)
 

@@ -26,7 +26,7 @@ def raw_batch(trained: Trained, table: Any, inputs: Mapping[str, Tensor]) -> dic
             blank = tf.zeros([side, side, 3], tf.uint8)
             return tf.cond(one == "", lambda: blank, lambda: towers.decode(one, side))
 
-        prepared = tower.prepare(tf.map_fn(decode, data, tf.uint8))
+        prepared = tower.prepare(tf.map_fn(decode, data, fn_output_signature=tf.uint8))
         pictures.append((prepared, tf.where(inputs[field.name] == "", -1, shown)))
     return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
 
@@ -78,7 +78,7 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
     ]
 
     def packed(*parts: Tensor) -> dict[str, Tensor]:
-        inputs = {}
+        inputs: dict[str, Tensor] = {}
         for columns, part in zip(groups, parts, strict=True):
             is_matrix = schema.inputs[columns[0]].form in feeds.PACKED
             inputs |= dict(

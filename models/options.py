@@ -71,8 +71,8 @@ class TrainOptions(Settings):
     dense: Optimizer = Optimizer(name="adam")
     """For all other weights."""
     search: bool | None = None
-    """Try a few strengths of the embeddings' decay on validation rows. By default, on small logs."""
-    forget: NonNegativeFloat = 0.25
+    """Try a few strengths of the table's decay on validation rows. By default, on small logs."""
+    forget: NonNegativeFloat = 0.02
     """An id seen c times is replaced by the unknown id with probability forget / (forget + c)."""
     average: float = Field(0.6, ge=0, lt=1)
     """The share that earlier checks keep in the running average of the weights."""

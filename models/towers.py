@@ -12,6 +12,9 @@ from clickforest.pipeline.schema import Field, Schema
 
 _SIDES = {"small": 32, "paper": 128}
 _PRETRAINED_SIDE = 128
+# A picture identifies its ad, so a tower that learns quickly learns each ad's luck. These two slow
+# it down: Adam's steps have a fixed size, which is small beside large kernels or after a low gain.
+_SMALL_START, _GAIN = 100.0, 0.5
 
 
 def of(schema: Schema) -> list[Field]:
@@ -34,7 +37,8 @@ def _convolve(x: Any, channels: int, size: int = 3, stride: int = 1) -> Any:
 
 def _small(x: Any) -> Any:
     for channels in (16, 32, 32):
-        x = layers.Conv2D(channels, 3, 2, "same", activation="relu")(x)
+        start = keras.initializers.VarianceScaling(_SMALL_START)
+        x = layers.Conv2D(channels, 3, 2, "same", activation="relu", kernel_initializer=start)(x)
     return x
 
 
@@ -65,11 +69,12 @@ class Tower(keras.layers.Layer):
         self.frozen = feature.tower not in _SIDES and not feature.fine_tune
         self.cnn.trainable = not self.frozen
         channels = self.cnn.output.shape[1]
-        self.drop = layers.Dropout(0.5 if self.frozen else 0)
-        self.project = layers.Dense(
-            width, use_bias=False, kernel_initializer="zeros" if self.frozen else "glorot_uniform"
+        self.standardise = layers.BatchNormalization(
+            momentum=MOMENTUM, epsilon=1e-5, center=False, scale=False, synchronized=True
         )
-        self.project.build((None, channels))
+        self.project = layers.Dense(width, use_bias=False, kernel_initializer="zeros")
+        for layer in (self.standardise, self.project):
+            layer.build((None, channels))
         self.spec = tf.TensorSpec(
             *(([None, channels],) if self.frozen else (pixels.shape, tf.uint8))
         )
@@ -80,6 +85,5 @@ class Tower(keras.layers.Layer):
 
     def call(self, prepared: Any, training: bool = False) -> Any:
         x = prepared if self.frozen else self.cnn(prepared, training=training)
-        # Centred and of unit length, whatever the scale of the CNN's output.
-        x = tf.math.l2_normalize(x - tf.reduce_mean(x, 1, keepdims=True), 1, epsilon=1e-6)
-        return self.project(self.drop(x, training=training))
+        x = self.standardise(x, training=training)
+        return self.project(x * (_GAIN / x.shape[1]))

@@ -132,7 +132,7 @@ def _spell_float(value: Any) -> str | None:
     if value != value:
         return None
     if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
-        return f"{value:.16e}"  # which `ids` refuses
+        return f"{value:.16e}"  # which `ids` refuses, unless it is infinite
     return f"{int(value)}.0" if value == int(value) else str(value)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from clickforest.pipeline import tokens, words
 from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.features import KINDS
 from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.schema import Schema
 
@@ -53,8 +54,8 @@ class Graph:
         self.text_tokens = functools.cache(self._text_tokens)
 
     def encode(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
-        for kind, features in itertools.groupby(self.schema.features.values(), type):
-            kind.graph(list(features), self)
+        for kind, features in itertools.groupby(self.schema.features.values(), lambda f: f.kind):
+            KINDS[kind].graph(list(features), self)
         checks = [
             tf.debugging.assert_equal(
                 self.lists[self.schema.fields[first].slot][0],

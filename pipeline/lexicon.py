@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.native import buffers, compiled, distinct, from_buffers, frozen, routine
+from clickforest.pipeline.native import (
+    as_int,
+    buffers,
+    compiled,
+    distinct,
+    from_buffers,
+    frozen,
+    routine,
+)
 from clickforest.pipeline.tokens import HASH_FACTOR, fingerprint
 
 # The first two rows of every block. Padding has no row: lists are ragged.
@@ -99,13 +107,13 @@ def find(
         return first + MISSING
     key = fingerprint(text, start, end)
     if hashed:
-        return first + RESERVED + np.int64(key >> np.uint64(32)) % (size - RESERVED)
+        return first + RESERVED + as_int(key >> np.uint64(32)) % (size - RESERVED)
     data, offsets, slots = lexicon
     key = _mixed(key, first)
     mask = np.uint64(len(slots) - 1)
     at = key & mask
     while slots[at]:
-        row = np.int64(slots[at] & np.uint64(0xFFFFFFFF))
+        row = as_int(slots[at] & np.uint64(0xFFFFFFFF))
         if (slots[at] ^ key) >> np.uint64(32) == 0 and first <= row < first + size:
             stored = offsets[row]
             if offsets[row + 1] - stored == end - start:

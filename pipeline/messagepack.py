@@ -6,7 +6,7 @@ types to compiled code. The bytes always come from msgspec in this process, neve
 
 import numpy as np
 
-from clickforest.pipeline.native import routine
+from clickforest.pipeline.native import as_int, routine
 from clickforest.pipeline.tokens import EXACT, copy, respell
 
 BLANK, TEXT, LIST, NUMBER, BOOLEAN, OTHER = range(6)
@@ -25,7 +25,7 @@ def _unsigned(data: np.ndarray, at: int, size: int) -> int:
 @routine
 def header(data: np.ndarray, at: int) -> tuple[int, int, int]:
     """A value's kind, where its content starts, and its length in bytes or in items."""
-    tag = np.int64(data[np.uint64(at)])
+    tag = as_int(data[np.uint64(at)])
     if 0xA0 < tag <= 0xBF:
         return TEXT, at + 1, tag - 0xA0
     if tag < 0x80 or tag >= 0xE0:
@@ -45,7 +45,7 @@ def header(data: np.ndarray, at: int) -> tuple[int, int, int]:
 @routine
 def _integer(data: np.ndarray, at: int, length: int) -> int:
     """For a uint64 past the range of int64, and for a float, the bits."""
-    tag = np.int64(data[at])
+    tag = as_int(data[at])
     if length == 0:
         return tag if tag < 0x80 else tag - 256
     spare = 64 - 8 * length if tag >= 0xD0 else 0

@@ -1,5 +1,7 @@
 """How compiled code is declared, and how it sees Arrow's strings."""
 
+from typing import Any
+
 import numba
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,8 @@ compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 # For routines that allocate nothing. Counting references to their array arguments would cost
 # more than their work.
 routine = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+# In compiled code `int` keeps its argument's type, and uint64 + int64 would give a float.
+as_int: Any = np.int64
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Progress and notes on standard error. Users' text is never read as markup or as a control code."""
+"""Progress and notes on standard error. Users' text is never markup or a control code."""
 
 import functools
 import threading

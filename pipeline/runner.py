@@ -11,6 +11,7 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -116,5 +117,11 @@ class Runner:
             name = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
         elif name.lower().removesuffix("runner") == "dask":
             name = "apache_beam.runners.dask.dask_runner.DaskRunner"
-        with beam.Pipeline(name, options) as pipeline:
-            _ = pipeline | beam.Create(list(enumerate(tasks))) | beam.Map(_work, folder)
+        try:
+            pipeline = beam.Pipeline(name, options)
+        except ValueError as error:
+            raise UserError(f"Beam refuses its options: {str(error)[:500]}") from None
+        _ = pipeline | beam.Create(list(enumerate(tasks))) | beam.Map(_work, folder)
+        result = pipeline.run()
+        with getattr(result, "client", None) or nullcontext():  # Dask's runner leaves it open
+            result.wait_until_finish()

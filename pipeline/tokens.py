@@ -32,7 +32,8 @@ def _is_rounded(data: np.ndarray, start: int, end: int) -> bool:
     if _skip_digits(data, at, end) != at + 1:
         return False
     at = _skip_digits(data, at + 2, end) if data[at + 1] == _DOT else at + 1
-    return at == end - 4 and data[at] | 32 == ord("e") and _skip_digits(data, at + 2, end) == end
+    exponent = at < end - 3 and data[at] | 32 == ord("e") and data[at + 1] == _PLUS
+    return exponent and _skip_digits(data, at + 2, end) == end
 
 
 @routine
@@ -46,7 +47,7 @@ def respell(data: np.ndarray, start: int, end: int) -> int:
             for at in range(first, end - 2):
                 value = min(value * 10 + data[at] - _ZERO, EXACT)
             return end - 2 if value < EXACT else -1
-    elif size >= 5 and data[end - 3] == _PLUS:
+    elif size >= 5 and (data[end - 3] == _PLUS or data[end - 4] == _PLUS):
         return -1 if _is_rounded(data, start, end) else end
     elif 4 <= size <= 5 and data[end - 1] | 32 == ord("e"):
         word = 0

@@ -9,7 +9,7 @@ import unicodedata
 
 import numpy as np
 
-from clickforest.pipeline.native import compiled, frozen, routine
+from clickforest.pipeline.native import as_int, compiled, frozen, routine
 from clickforest.pipeline.tokens import copy, fingerprint
 
 SPACE = 32
@@ -42,7 +42,7 @@ def _width(lead: int) -> int:
 
 @routine
 def _decode(text: np.ndarray, at: int, width: int) -> int:
-    point = np.int64(text[at]) & (0xFF >> width + 1 if width > 1 else 0x7F)
+    point = as_int(text[at]) & (0xFF >> width + 1 if width > 1 else 0x7F)
     for i in range(1, width):
         point = point << 6 | text[at + i] & 0x3F
     return point

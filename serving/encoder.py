@@ -59,7 +59,8 @@ class Encoder:
         def is_shared(step: Step) -> bool:
             return bool(step.columns) and context.issuperset(step.columns)
 
-        ordered, table, constants = sorted(self._steps, key=lambda s: not is_shared(s)), [], []
+        ordered, table = sorted(self._steps, key=lambda s: not is_shared(s)), []
+        constants: list[float] = []
         for step in ordered:
             slot = schema.fields[step.field].slot if step.field else 0
             block = schema.block(step.field) if step.field else (0, 0, False)
@@ -169,9 +170,7 @@ class Encoder:
         if not context:
             return self.schema.encode(self.clean(raw))
         # Features made from others need whole columns of them.
-        parts = {
-            name for f in self.schema.features.values() if f.kind == "overlap" for name in f.of
-        }  # type: ignore[attr-defined]
+        parts = {c for step in self._steps or () if len(step.columns) > 1 for c in step.columns}
         shared = self._shared(context, {*raw, *parts})
         rows, raw = len(next(iter(raw.values()))), dict(raw)
         for name, feature in self.schema.inputs.items():

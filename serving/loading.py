@@ -43,7 +43,7 @@ def load(
         raise UserError(f"{folder} holds the {facts['engine']} engine, not {engine}")
     try:
         return checked(folder, facts, read_files)
-    except UserError as error:
+    except ValueError as error:  # which NumPy raises for an array that holds a pickle
         raise UserError(f"{folder} cannot be used: {error}") from None
 
 

@@ -99,7 +99,7 @@ class Scorer:
 
         def work(start: int) -> np.ndarray:
             rows = slice(start, start + _CHUNK)
-            part = (
+            part: Part = (
                 {k: v[rows] for k, v in whole.items()} if isinstance(whole, dict) else whole[rows]
             )
             try:

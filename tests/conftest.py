@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import clickforest
+from tests import everything
 
 settings.register_profile(
     "seeded",
@@ -45,3 +46,11 @@ def trained(job, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     clickforest.run(job, folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_on_everything(tmp_path_factory):
+    """A run with every feature kind. Its pictures lie in the folder above it."""
+    folder = tmp_path_factory.mktemp("everything")
+    clickforest.run(everything.job(folder), folder / "run")
+    return folder / "run"

@@ -7,12 +7,8 @@ from typing import Annotated
 
 import typer
 
-from clickforest import analysis
-
-Run = Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]
-Files = Annotated[list[str], typer.Argument(help="Logs or globs.", metavar="FILE...")]
-Engine = Annotated[str, typer.Option(help="forest or savedmodel.")]
-Images = Annotated[str | None, typer.Option(help="Where images' paths start.")]
+import clickforest
+from clickforest.arguments import Engine, Files, Images, Run
 
 
 def evaluate(
@@ -26,7 +22,7 @@ def evaluate(
     from clickforest.analysis import views
 
     show = views.evaluation_json if as_json else views.evaluation
-    show(analysis.evaluate(directory, files, engine, images=images))
+    show(clickforest.evaluate(directory, files, engine, images=images))
 
 
 def explain(
@@ -42,7 +38,7 @@ def explain(
     """Show why rows got their scores."""
     from clickforest.analysis import views
 
-    explanation = analysis.explain(directory, files, engine, rows=rows, images=images)
+    explanation = clickforest.explain(directory, files, engine, rows=rows, images=images)
     views.explanation(explanation)
     if out is not None:
         print(f"Wrote {len(explanation.save(out)):,} files to {out}", file=sys.stderr)
@@ -54,7 +50,7 @@ def embeddings(
     directory: Run, out: Annotated[str, typer.Option(help="A Parquet file.")] = "embeddings.parquet"
 ) -> None:
     """Export the embeddings, keyed by field and token."""
-    print(f"Wrote {analysis.export_embeddings(directory, out):,} rows to {out}", file=sys.stderr)
+    print(f"Wrote {clickforest.export_embeddings(directory, out):,} rows to {out}", file=sys.stderr)
 
 
 COMMANDS: list[Callable[..., None]] = [evaluate, explain, embeddings]

@@ -9,7 +9,6 @@ import jinja2
 import numpy as np
 
 from clickforest.analysis.views import METRICS
-from clickforest.folder import key_of
 from clickforest.pipeline import metrics
 from clickforest.pipeline.progress import printable
 from clickforest.pipeline.remap import remapped, row_map
@@ -62,9 +61,7 @@ def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -
     records, regression = run.records, summary["task"] == "regression"
     split = "test" if records.rows["test"] else "valid"
     forest: Any = loading.load(run.folder, "forest")
-    older = forest.facts["key"] != key_of(
-        network["key"], network["files"], run.job.forest.model_dump()
-    )
+    older = forest.facts["key"] != run.version_key("forest")
     score = _scoring(run, forest, older)
 
     # Samples shrink as the work of scoring a row grows, which keeps the report quick.

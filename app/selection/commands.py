@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clickforest.arguments import Job, Set
+
 if TYPE_CHECKING:
     from clickforest.selection.comparison import Comparison
-
-Job = Annotated[Path, typer.Argument(help="The job file.", metavar="JOB")]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", help="Change a setting, as in model.width=8.")
-]
 
 
 def compare(

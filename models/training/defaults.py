@@ -8,7 +8,6 @@ import numpy as np
 
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models
-from clickforest.pipeline.errors import UserError
 
 VALID_ROWS = 200_000
 """The most rows that a check during training scores."""
@@ -20,7 +19,7 @@ _GENERAL = {
 }
 _RATES = {
     "wide": {"adagrad": 0.05, "ftrl": 0.05, "adam": 0.001, "sgd": 0.3, "momentum": 0.3},
-    "embeddings": {"adagrad": 0.05, "ftrl": 0.05, "adam": 0.001, "sgd": 1.0, "momentum": 1.0},
+    "embeddings": {"adagrad": 0.15, "ftrl": 0.05, "adam": 0.001, "sgd": 1.0, "momentum": 1.0},
     "dense": {"adagrad": 0.02, "ftrl": 0.02, "adam": 0.001, "sgd": 0.05, "momentum": 0.05},
 }
 
@@ -58,8 +57,6 @@ def settle(
     # About two hundred steps an epoch.
     size = options.get("batch_size") or int(np.clip(2 ** round(math.log2(train / 200)), 32, 4096))
     options["batch_size"] = size = -(-size // replicas) * replicas
-    if regression and options.get("loss") == "log":
-        raise UserError("train: loss: `log` is for clicks; regression takes `squared` or `power`")
     checks = int(np.clip(train / (3 * min(rows["valid"], VALID_ROWS)), 2, 50))
     derived = {
         "loss": "squared" if regression else "log",

@@ -55,7 +55,7 @@ class Numeric(Feature):
     form = "number"
     fitted = ("edges", "scaling")
 
-    buckets: int = Field(16, ge=1, le=1024)
+    buckets: int = Field(32, ge=1, le=1024)
     """The most quantile buckets."""
     edges: list[float] | None = None
     """Bucket edges, in place of quantiles. A value on an edge goes to the bucket above."""

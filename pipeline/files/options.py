@@ -18,7 +18,7 @@ class FileOptions(Settings):
     skip_lines: NonNegativeInt | None = None
     """Lines above the header, or above the first row. A title is found without it."""
     encoding: str = "utf-8"
-    missing: list[str] = []  # noqa: RUF012
+    missing: list[str] = []
     """Cell texts that mean a missing value, such as "?"."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark; the other one may then group thousands."""

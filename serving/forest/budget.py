@@ -29,7 +29,7 @@ def choose(
     fitting = [f for f, time in zip(forests, times, strict=True) if time <= (budget_us or np.inf)]
     if not fitting:
         progress.say(
-            f"Note: no forest fits {budget_us:g} µs here, so the smallest is kept ({times[0]:.1f} µs)"
+            f"Note: no forest fits {budget_us:g} µs here, kept the smallest ({times[0]:.1f} µs)"
         )
     chosen = min(fitting or forests[:1], key=lambda forest: forest.loss)
     curve = [

@@ -19,7 +19,7 @@ def _line(name: str, values: np.ndarray) -> str:
 
 class Staircase:
     def __init__(self, base: np.ndarray, column: int) -> None:
-        """Its steps are partly of equal counts and partly of equal widths, to keep the tails fine."""
+        """Its steps lie between equal counts and equal widths, to keep the tails fine."""
         ordered, self.column = np.sort(base).astype(np.float64), column
         spread = max(np.ptp(ordered), 1e-9)
         along = np.linspace(0, 1, len(ordered)) + (ordered - ordered[0]) / spread

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import clickforest
-from clickforest.analysis import embeddings, export_embeddings
+from clickforest import export_embeddings
+from clickforest.analysis import embeddings
 
 
 def test_each_key_has_the_vector_that_the_forest_uses(trained, tmp_path, monkeypatch):

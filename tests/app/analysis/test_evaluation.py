@@ -7,7 +7,8 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import clickforest
-from clickforest.analysis import commands, evaluate
+from clickforest import evaluate
+from clickforest.analysis import commands
 from clickforest.analysis.census import Spread
 
 

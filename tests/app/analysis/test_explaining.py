@@ -10,7 +10,8 @@ from PIL import Image
 from scipy.special import logit, softmax
 
 import clickforest
-from clickforest.analysis import commands, explain, export_embeddings
+from clickforest import explain, export_embeddings
+from clickforest.analysis import commands
 from clickforest.analysis.mixing import Mixer
 from clickforest.analysis.sources import Reading
 from clickforest.pipeline import manifest

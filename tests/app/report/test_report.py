@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import clickforest
-from clickforest.analysis import evaluate, explain
+from clickforest import evaluate, explain
 from clickforest.pipeline import manifest
 from clickforest.report import page, write_report
 from clickforest.stages import Run

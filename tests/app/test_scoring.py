@@ -1,0 +1,70 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import clickforest
+from clickforest import UserError
+from clickforest.cli import app
+from clickforest.pipeline.runner import BeamSettings
+from tests.serving.test_loading import resealed
+
+
+@pytest.fixture(scope="module")
+def frame(log_file):
+    return pd.read_csv(log_file)[:300]
+
+
+def predict(*arguments):
+    CliRunner().invoke(app, ["predict", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("engine", ["forest", "savedmodel"])
+def test_one_score_per_row_in_order(trained, frame, tmp_path, engine):
+    frame.drop(columns="click").iloc[:, ::-1].to_csv(tmp_path / "rows.csv", sep=";", index=False)
+    predict(trained, tmp_path / "rows.csv", "--engine", engine, "--out", tmp_path / "scores.csv")
+    found = pd.read_csv(tmp_path / "scores.csv")
+    assert list(found) == ["score"]
+    np.testing.assert_allclose(found.score, clickforest.predict(trained, frame, engine), atol=1e-7)
+
+
+def test_many_files_as_a_beam_job(trained, frame, tmp_path):
+    for i in range(3):
+        frame[i * 100 : (i + 1) * 100].to_csv(tmp_path / f"part{i}.csv.gz", index=False)
+    beam = BeamSettings(options=["--runner=DirectRunner"], scratch=str(tmp_path / "scratch"))
+    found = clickforest.predict(trained, tmp_path / "part*", beam=beam)
+    np.testing.assert_array_equal(found, clickforest.predict(trained, frame))
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_bad_rows_stop_it_or_keep_their_place(trained, frame, tmp_path):
+    lines = frame.to_csv(index=False).splitlines()
+    lines[3], lines[7] = "1,short", "1,u1,i1,s1,d1,cheap,1,0.5"
+    (rows := tmp_path / "rows.csv").write_text("\n".join(lines))
+    (out := tmp_path / "scores.csv").write_text("yesterday's")
+    with pytest.raises(UserError, match=r"rows\.csv, line 4"):
+        predict(trained, rows, "--out", out)
+    assert out.read_text() == "yesterday's"
+    resealed(lenient := shutil.copytree(trained / "forest" / "1", tmp_path / "1"), max_bad_rows=2)
+    predict(lenient, rows, "--out", out)
+    expected = clickforest.predict(trained, frame)
+    expected[[2, 6]] = np.nan
+    np.testing.assert_allclose(pd.read_csv(out).score, expected)
+    assert len((tmp_path / "scores.csv.rejects.jsonl").read_text().splitlines()) == 2
+
+
+def test_the_input_is_never_overwritten(trained, log_file):
+    with pytest.raises(UserError, match="would be lost"):
+        predict(trained, log_file, "--out", log_file)
+
+
+def test_bench_measures_each_engine_and_size(trained, log_file, tmp_path):
+    results = clickforest.bench(trained, log_file, (1, 50), tmp_path)
+    assert [(r["engine"], r["batch"]) for r in results] == [
+        (e, b) for e in ("forest", "savedmodel") for b in (1, 50)
+    ]
+    assert all(0 < result["p50_us"] <= result["p99_us"] for result in results)
+    assert pd.read_json(tmp_path / "bench.json").shape == (4, 5)
+    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,70 @@
+import json
+import shutil
+
+import lightgbm
+import numpy as np
+import pytest
+
+import clickforest
+from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline.records import Records
+from clickforest.serving import latency
+from clickforest.serving.forest import model_file
+from clickforest.serving.forest.scorer import embed
+from clickforest.serving.forest.stack import MATCHES, Stack
+
+
+def test_the_staircase_is_nearly_the_identity_in_stock_lightgbm():
+    base = np.random.default_rng(0).normal(-3, 1.5, 5000).astype(np.float32)
+    stairs = model_file.Staircase(base, 1)
+    text = model_file.compose(stairs.trees(), 2, True, Calibration(2.0, 0.5))
+    found = lightgbm.Booster(model_str=text).predict(np.column_stack([base * 0, base]))
+    np.testing.assert_allclose(found, 2 * stairs(base) + 0.5, atol=1e-9)
+    assert np.abs(stairs(base) - base).mean() < 0.01
+    assert np.abs(stairs(base) - base).max() < 0.15
+
+
+@pytest.mark.parametrize("run", ["trained", "trained_on_everything"])
+def test_the_stack_equals_its_formula(run, request):
+    records = Records(request.getfixturevalue(run) / "records")
+    schema, random = records.schema, np.random.default_rng(0)
+    encoded = records.sample("valid").encoded.take(slice(40))
+    table = random.normal(size=(schema.rows, 4)).astype(np.float32)
+    stack = Stack.over(schema, table, 1)
+    stack = stack._replace(base=random.normal(size=len(stack.base)).astype(np.float32))
+    for row, x in enumerate(embed(stack, encoded)):
+        lists = [table[encoded.items[start:end]] for start, end in encoded.spans[row]]
+        fields = np.array([*table[encoded.ids[row]], *(v.sum(0) / max(len(v), 1) for v in lists)])
+        dots = fields[:, 1:] @ fields[:, 1:].T
+        products = (
+            dots[np.triu_indices(len(dots), 1)]
+            if len(dots) <= 10
+            else dots.sum(1) - dots.diagonal()
+        )
+        expected = np.concatenate([fields.ravel(), encoded.values[row], products])
+        np.testing.assert_allclose(x[: len(expected)], expected, atol=1e-4)
+        assert x[-1] == pytest.approx(x[:-1] @ stack.base[:-1] + stack.base[-1], abs=1e-3)
+        if "seen" in schema.fields and len(events := lists[schema.fields["seen"].slot]):
+            each = events[:, 1:] @ fields[schema.fields["item"].slot, 1:]
+            matches = x[len(expected) :][:MATCHES]
+            np.testing.assert_allclose(matches[:3], [each[-1], each.max(), each.min()], atol=1e-4)
+
+
+def test_the_forest_keeps_up_with_its_network(trained):
+    engines = json.loads((trained / "metrics.json").read_text())["engines"]
+    forest, network = engines["forest"]["test"], engines["savedmodel"]["test"]
+    assert forest["auc"] > network["auc"] - 0.01
+    assert forest["log_loss"] < network["log_loss"] * 1.01
+    for engine in engines.values():
+        assert engine["valid"]["predicted_over_observed"] == pytest.approx(1, abs=1e-4)
+
+
+def test_a_budget_picks_the_best_forest_that_fits(trained, job, tmp_path, monkeypatch):
+    monkeypatch.setattr(latency, "measure", lambda scorer, *_, **__: {"p50_us": scorer.trees.count})
+    folder = shutil.copytree(trained, tmp_path / "run")
+    for budget, allowed in ((21, {8, 20}), (1, {8})):
+        made = clickforest.forest(job, folder, {"forest.latency_us": budget})["engines"]["forest"]
+        fitting = [point for point in made["curve"] if point["trees"] in allowed]
+        assert made["trees"] == min(fitting, key=lambda point: point["valid"]["log_loss"])["trees"]
+        assert len(made["curve"]) == 3
+    assert clickforest.load(folder).version == 3
