@@ -36,6 +36,7 @@ def _tensorboard(folder: Path) -> Callable[[str, dict[str, Any]], None]:
     return log
 
 
+@devices.failures()
 def train(run: "Run", target: Path, fresh: bool) -> bool:
     """False if a warm start did not improve on the network in `target`, which then stays."""
     job, strategy = run.job, devices.strategy()

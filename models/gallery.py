@@ -1,5 +1,6 @@
 """The pictures of a records folder, decoded once, and batches that carry them."""
 
+import functools
 import itertools
 import tempfile
 from typing import Any
@@ -26,7 +27,8 @@ def _prepared(records: Records, name: str, tower: towers.Tower) -> np.ndarray:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
     def prepare(data: Any) -> Any:
-        return tower.prepare(tf.map_fn(lambda one: towers.decode(one, tower.side), data, tf.uint8))
+        decode = functools.partial(towers.decode, side=tower.side)
+        return tower.prepare(tf.map_fn(decode, data, fn_output_signature=tf.uint8))
 
     stored = images.stored(images.store_path(records.folder, first))
     with progress.stage(f"Decoding {name}", size - RESERVED) as advance:

@@ -8,12 +8,14 @@ import numpy as np
 from clickforest.models.trained import load_arrays, save_arrays, set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.loop import Attempt, Loop
+from clickforest.models.training.table import read_into
 from clickforest.pipeline import manifest, progress
 
 
 def state_of(loop: Loop) -> list[np.ndarray]:
     """The table with its slots, then the stepper's other variables."""
-    return [variable.numpy() for variable in (loop.table.state, *loop.stepper.variables())]
+    table = np.empty((loop.table.rows + 1, sum(loop.table.sizes)), np.float32)
+    return [read_into(table, loop.table.state), *(v.numpy() for v in loop.stepper.variables())]
 
 
 class Checkpoints:

@@ -9,6 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from clickforest.pipeline.errors import UserError
+
 
 @functools.cache
 def strategy() -> Any:
@@ -17,7 +19,11 @@ def strategy() -> Any:
         with contextlib.suppress(RuntimeError, ValueError):  # the caller has set the GPUs up
             tf.config.experimental.set_memory_growth(gpu, True)
     if "TF_CONFIG" in os.environ:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        except (ValueError, TypeError, AttributeError, tf.errors.OpError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise UserError(f"cannot join the cluster in TF_CONFIG: {reason}") from None
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) > 1:
         return tf.distribute.MirroredStrategy([device.name for device in devices])
@@ -39,6 +45,23 @@ def precision(mixed: bool) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+@contextlib.contextmanager
+def failures() -> Iterator[None]:
+    """Says what to do about the failures that are not ours."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError:
+        raise UserError(
+            "out of memory; lower `train.batch_size`, `width`, `max_size` or `hash_buckets`"
+        ) from None
+    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+        if "TF_CONFIG" not in os.environ:
+            raise
+        raise UserError(
+            "lost a worker; start all of them again, and they go on from the last checkpoint"
+        ) from None
 
 
 def worker(of: Any) -> tuple[int, int]:

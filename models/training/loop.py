@@ -20,7 +20,7 @@ from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
-from clickforest.models.training.table import chunks, scatter
+from clickforest.models.training.table import chunks, read_into, scatter
 from clickforest.pipeline import calibration, metrics, progress
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.records import Examples, Records
@@ -156,8 +156,9 @@ class Loop:
         label, weight, regression = self.valid.label, self.valid.weight, self.network.regression
         loss = devices.agreed(self.strategy, self._valid_loss(logits))
         if loss < attempt.loss:
-            attempt.best = []  # frees the old table first
-            attempt.best = [self.network.table.numpy(), *attempt.average]
+            table = self.network.table
+            best = attempt.best[0] if attempt.best else np.empty(table.shape, np.float32)
+            attempt.best = [read_into(best, table.value), *attempt.average]
         attempt.history.append(
             {
                 "step": step,

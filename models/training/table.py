@@ -10,7 +10,7 @@ from clickforest.models.network import Network
 from clickforest.models.training.rules import Rule, Tensor
 from clickforest.pipeline import progress
 
-CHUNK = 1 << 18
+CHUNK = 1 << 15
 
 
 def assign(variable: Any, value: Tensor) -> None:
@@ -39,6 +39,17 @@ def zeros(rows: int, *columns: int) -> Any:
 
 def chunks(rows: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
+
+
+def read_rows(variable: Any, rows: slice) -> Tensor:
+    return copies(variable)[0].sparse_read(tf.range(rows.start, rows.stop))
+
+
+def read_into(array: np.ndarray, variable: Any) -> np.ndarray:
+    """`numpy()` would copy a large variable twice, into new memory each time."""
+    for rows in chunks(len(array)):
+        array[rows] = read_rows(variable, rows)
+    return array
 
 
 class Table:
@@ -91,9 +102,6 @@ class Table:
         for copy in copies(self.state):
             copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
 
-    def get(self, rows: slice) -> Tensor:
-        return copies(self.state)[0].sparse_read(tf.range(rows.start, rows.stop))
-
     def distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct ids, and each id's place among them."""
         unique, index = tf.unique(ids)
@@ -114,7 +122,7 @@ class Table:
             scatter(self.touched, unique, tf.ones_like(unique, tf.float32))
 
     def weights(self, rows: slice, step: int) -> list[Tensor]:
-        return self.catch_up(self.get(rows), step, self.strength)
+        return self.catch_up(read_rows(self.state, rows), step, self.strength)
 
     def catch_up(self, state: Tensor, step: Tensor, strength: Tensor) -> list[Tensor]:
         """The linear weights and the embeddings of some rows, as of `step`."""

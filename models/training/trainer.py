@@ -66,8 +66,9 @@ class Trainer:
             self.records.label.task == "regression",
             self.strategy.num_replicas_in_sync,
         )
+        sizes = self.records.rows | {"table": self.records.schema.rows}
         options = defaults.settle(
-            given, model, self.records.rows, regression, replicas, devices.has_bfloat16_gpu()
+            given, model, sizes, regression, replicas, devices.has_bfloat16_gpu()
         )
         first = None
         if (name := models()[model.name].pretrain) and not earlier:

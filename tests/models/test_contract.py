@@ -1,0 +1,156 @@
+"""What every registered model must do. A new one fails until it has formulas."""
+
+import functools
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from clickforest.models.network import Network, batch_of
+from clickforest.models.options import TrainOptions
+from clickforest.models.registry import models, parse_model
+from clickforest.models.training.checkpoint import state_of
+from clickforest.models.training.trainer import Trainer
+from tests.models import formulas, graphs, logs
+
+NAMES = sorted(name for name, m in models().items() if m.build.__module__.startswith("clickforest"))
+every_model = pytest.mark.parametrize("name", NAMES)
+
+
+@pytest.fixture(scope="module")
+def records_for(records, pair_records):
+    return lambda name: pair_records if name == "mf" else records
+
+
+class WatchedTrainer(Trainer):
+    def _attempt(self, name, loop, *rest):
+        self.loop = loop
+        super()._attempt(name, loop, *rest)
+
+
+@pytest.fixture(scope="module")
+def fitted(records_for, tmp_path_factory):
+    @functools.cache
+    def fit(name):
+        trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name) / "net"
+        given = logs.options(epochs=12 if name == "din" else 5, batch_size=128, wide={"rate": 0.3})
+        member = trainer.train(logs.model(name), given)
+        trainer.save([member], folder, {})
+        return SimpleNamespace(member=member, loop=trainer.loop, folder=folder)
+
+    return fit
+
+
+def assert_formula(records, model, formula):
+    network, random = Network(records.schema, model), np.random.default_rng(0)
+    for weight in network.weights:
+        weight.assign(random.normal(0.05, 0.4, weight.shape))
+    encoded = records.sample("valid").encoded.take(slice(12))
+    rows = [formulas.Row(network, encoded.take(slice(i, i + 1))) for i in range(12)]
+    expected = [formula(row) for row in rows]
+    assert np.std(expected) > 0.01
+    assert not rows[0].unused
+    logs.assert_close([network(batch_of(encoded))], [expected], 1e-4)
+
+
+@every_model
+def test_logit_equals_the_formula(name, records_for):
+    assert_formula(records_for(name), logs.model(name), formulas.LOGITS[name])
+
+
+def test_din_as_published_equals_the_formula(records):
+    model = logs.model("din", softmax=False, recency=False, product=False)
+    assert_formula(records, model, lambda row: formulas.din(row, extras=False))
+
+
+@every_model
+def test_parameter_count_equals_the_formula(name, fitted, records_for):
+    schema = records_for(name).schema
+    counts = formulas.parameters(schema.rows, len(schema.fields), len(schema.values))
+    assert fitted(name).member.facts["parameters"] == counts[name]
+
+
+@every_model
+def test_learns_the_planted_signals_that_it_can(name, fitted, records_for):
+    log = logs.frame(600, 1)
+    planted = np.c_[log.single, log.pair, log.seen, np.ones(len(log))]
+    assert np.array_equal(records_for(name).sample("valid").label, log.click)
+    single, pair, seen, _ = np.linalg.lstsq(planted, fitted(name).member.valid_logits)[0]
+    assert single > 0.5
+    assert abs(pair) < 0.1 if name == "lr" else pair > 0.5
+    assert seen > 0.5 or name != "din"
+
+
+@every_model
+def test_a_row_scores_the_same_alone_and_in_a_batch(name, fitted):
+    loop = fitted(name).loop
+    alone = [loop.predict(loop.valid.encoded.take(slice(i, i + 1)))[0] for i in range(20)]
+    logs.assert_close([alone], [fitted(name).member.valid_logits[:20]])
+
+
+@every_model
+def test_a_batch_with_only_empty_lists_is_finite(name, fitted):
+    loop = fitted(name).loop
+    some, before = loop.valid.take(slice(128)), state_of(loop)
+    empty = some.encoded._replace(spans=some.encoded.spans * 0)
+    assert np.isfinite(loop.predict(empty)).all()
+    assert np.isfinite(loop.stepper(loop.batches(some._replace(encoded=empty))))
+    assert all(np.isfinite(array).all() for array in state_of(loop))
+    for variable, value in zip((loop.table.state, *loop.stepper.variables()), before, strict=True):
+        variable.assign(value)
+
+
+@every_model
+def test_every_op_of_the_step_can_run_on_a_gpu(name, fitted):
+    assert not graphs.off_gpu(fitted(name).loop.stepper.traced)
+
+
+def test_the_gpu_check_notices_strings_and_missing_kernels():
+    for op, spec in ((tf.identity, tf.string), (tf.linalg.eigvals, tf.float32)):
+        assert graphs.off_gpu(tf.function(op).get_concrete_function(tf.TensorSpec([2, 2], spec)))
+
+
+@every_model
+def test_the_published_recipe_steps_in_mixed_precision_with_gpu_ops(name, records_for):
+    model = parse_model({"name": name, "recipe": "published"})
+    given = TrainOptions(batch_size=16, mixed_precision=True, xla=False)
+    loop = logs.loop(records_for(name), model, given)
+    published, before = dict(models()[name].published), state_of(loop)
+    for part, entry in published.pop("train", {}).items():
+        found = loop.options.model_dump()[part]
+        if isinstance(found, dict):
+            assert found == found | ({"name": entry} if isinstance(entry, str) else entry)
+        else:
+            assert found == entry
+    assert model.model_dump(include=set(published)) == published
+    assert np.isfinite(logs.steps(loop, 2)).all()
+    assert not np.array_equal(before[0][:, :-1], state_of(loop)[0][:, :-1])
+    assert {weight.dtype for weight in loop.network.weights} == {"float32"}
+    assert not graphs.off_gpu(loop.stepper.traced)
+
+
+RELOAD = """
+import sys
+from pathlib import Path
+import numpy as np
+from clickforest.models.network import batch_of
+from clickforest.models.trained import Trained
+from clickforest.pipeline.records import Records
+
+for folder, records in zip(sys.argv[1::2], sys.argv[2::2]):
+    batch = batch_of(Records(Path(records)).sample("valid").encoded)
+    np.save(f"{folder}.npy", Trained.load(Path(folder)).networks[0].call(batch))
+"""
+
+
+def test_all_reload_in_a_fresh_process(fitted, records_for):
+    folders = [path for n in NAMES for path in (fitted(n).folder, records_for(n).folder)]
+    subprocess.run([sys.executable, "-c", RELOAD, *folders], check=True)
+    for name in NAMES:
+        reloaded = np.load(f"{fitted(name).folder}.npy")
+        np.testing.assert_allclose(
+            reloaded, fitted(name).member.valid_logits, 0, 1e-5, err_msg=name
+        )
