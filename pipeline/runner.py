@@ -109,7 +109,8 @@ class Runner:
 
         workers = min(self.settings.workers or cores(), len(tasks))
         # Arrow and Numba release the GIL, so threads do as well as processes and start at once.
-        local = [f"--direct_num_workers={workers}", "--direct_running_mode=multi_threading"]
+        # `in_memory` gives each worker a thread; the other modes open ports on all interfaces.
+        local = [f"--direct_num_workers={workers}", "--direct_running_mode=in_memory"]
         options = PipelineOptions([*local, "--dask_partition_size=1", *self.settings.options])
         # DirectRunner would download Prism.
         name = options.view_as(StandardOptions).runner or "DirectRunner"

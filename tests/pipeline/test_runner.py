@@ -7,12 +7,15 @@ import threading
 import time
 
 import pandas as pd
+import psutil
 import pytest
 from apache_beam.io.localfilesystem import LocalFileSystem
 from distributed import Client, Scheduler, SpecCluster
 
 import clickforest
+from clickforest.pipeline.runner import BeamSettings, Runner
 
+BARRIER = threading.Barrier(2)
 FEATURES = {"user": "categorical", "item": "categorical", "price": "numeric"}
 
 
@@ -66,6 +69,17 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_killed(parts, cluster
         clickforest.prepare(parts | {"beam": beam}, tmp_path / "killed").facts["files"] == expected
     )
     assert [worker.poll() for worker in workers] == [-9, None]
+
+
+def _meet(shared, task):
+    BARRIER.wait(timeout=60)
+    return [c for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+
+
+def test_local_workers_run_at_once_and_open_no_port(tmp_path):
+    before = [c for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+    runner = Runner(BeamSettings(workers=2), str(tmp_path))
+    assert runner.map("Meeting", _meet, None, range(2)) == [before, before]
 
 
 class Bucket(LocalFileSystem):
