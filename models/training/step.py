@@ -85,10 +85,11 @@ class Stepper:
         age = step + self.earlier_steps
         unique, index = table.distinct(network.table_rows(batch))
         state = table.read(unique)
-        rows = table.caught_up(state, step, table.strength)
+        weights, vectors = rows = table.caught_up(state, step, table.strength)
         with tf.GradientTape() as tape:
             tape.watch(rows)
-            output = self.finish(network.look_up(*rows, index, batch, True), training=True)
+            inputs = network.look_up(weights, vectors, index, batch, training=True)
+            output = self.finish(inputs, training=True)
             losses = row_losses(output + self.offset, batch["label"], self.options, network)
             loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
             loss += sum(network.head.losses) * tf.cast(tf.size(losses) / self.own_rows, tf.float32)

@@ -30,25 +30,37 @@ def on_each_replica(loop):
         ("din", {"activation": "dice", "batch_norm": True}, {}),
         ("afm", {"attention_l2": 0.1}, {"embeddings": {"l2": 99, "l2_by_count": True}}),
         ("mf", {}, {}),
-        ("deepctr", {}, {}),
     ],
 )
-def test_two_replicas_train_as_one_does(
-    name, model, train, records, pair_records, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("keras.layers.Dropout.call", lambda _, x, training=False: x)  # the tower's
+def test_two_replicas_train_as_one_does(name, model, train, records, pair_records):
     records = pair_records if name == "mf" else records
-    records = logs.with_pictures(tmp_path) if name == "deepctr" else records
     given = logs.options(**PARTS | train, epochs=640 / records.rows["train"])
     one, two = (logs.loop(records, logs.model(name, **model), given, s) for s in (ONE, None))
     attempts = Attempt(), Attempt()
     for loop, attempt in zip((one, two), attempts, strict=True):
         loop.run(attempt, "", lambda _: None)
     first, second = on_each_replica(two)
-    logs.assert_close(*([a for a in some if a.dtype.kind == "f"] for some in (first, second)), 0)
+    logs.assert_close(first, second, 0)
     logs.assert_close(first, state_of(one), 1e-4)
     logs.assert_close(attempts[0].best, attempts[1].best, 1e-4)
     assert attempts[0].history[-1] == pytest.approx(attempts[1].history[-1], 1e-3)
+
+
+def test_two_replicas_train_a_tower_as_one_does(tmp_path):
+    records = logs.with_pictures(tmp_path)
+    model, given = logs.model("deepctr"), logs.options(**PARTS, batch_size=200)
+    loops = [logs.loop(records, model, given, strategy) for strategy in (ONE, None)]
+    # Statistics are over each replica's distinct pictures, so both must see all of them.
+    batch = records.sample("train").take(slice(200))
+    for loop in loops * 3:
+        loop.stepper(loop.batches(batch))
+    logs.assert_close(*map(state_of, loops), 1e-4)
+    one, two = (
+        [slots[0].numpy().sum() for slots in loop.stepper.slots if slots[0].shape.rank == 4]
+        for loop in loops
+    )
+    assert min(one) > 0  # the squared gradients of each convolution
+    np.testing.assert_allclose(two, one, 0.01)
 
 
 def test_a_replica_may_have_no_events(records):
