@@ -90,9 +90,10 @@ class Load:
                     connection = socket.create_connection((HOST, self._server.port), timeout=30)
                 port = connection.getsockname()[1]
                 with connection, connection.makefile("rb") as replies:
-                    for _ in range(_REQUESTS_PER_CONNECTION):
-                        if self._stop.is_set():
-                            break
+                    left = _REQUESTS_PER_CONNECTION
+                    # A client that left just before a kill would take the load off it.
+                    while (left > 0 or self._connecting.locked()) and not self._stop.is_set():
+                        left -= 1
                         request = choose(self._requests)
                         connection.sendall(request.wire)
                         status, version, body = _reply(replies)
