@@ -91,15 +91,17 @@ def savedmodel(run: "Run", key: str) -> None:
 
 def forest(run: "Run", key: str) -> None:
     from clickforest.serving.forest import budget, fit
+    from clickforest.serving.forest.lesson import Lesson
     from clickforest.serving.forest.scorer import ForestScorer
     from clickforest.serving.forest.stack import Stack
 
     job, records, teacher = run.job, run.records, run.teacher
     weight_columns = teacher.trained.networks[0].weight_columns
     stack = Stack.over(records.schema, teacher.table(), weight_columns)
-    valid = records.sample("valid", job.forest.max_rows)
+    limit = fit.row_limit(stack, job.forest)
+    lesson, valid = Lesson.of(records, teacher.logits, limit), records.sample("valid", limit)
     judge = fit.Judge(valid, job.task == "regression", job.train.calibrate)
-    forests = fit.fit(records, stack, teacher.logits, judge, job.forest, job.seed)
+    forests = fit.fit(stack, lesson, judge, job.forest, job.seed)
 
     def scorer_of(forest: fit.Forest) -> ForestScorer:
         return ForestScorer(run.folder, records.schema, records.facts, forest.stack, forest.trees)
@@ -107,10 +109,13 @@ def forest(run: "Run", key: str) -> None:
     rows = scoring.held_out_rows(scorer_of(forests[0]), job)
     chosen, curve = budget.choose(forests, scorer_of, rows, job.forest.latency_us)
     facts: dict[str, Any] = {"curve": curve}
-    if job.forest.fuzzify:
+    lags = chosen.loss > 1.0025 * judge.loss(
+        calibration.scores(teacher.logits(valid.encoded), judge.regression)
+    )
+    if job.forest.fuzzify or (job.forest.fuzzify is None and lags):
         from clickforest.serving.forest.fuzzify import fuzzify
 
-        refined = fuzzify(chosen, records, teacher.logits, judge, job.forest, job.seed)
+        refined = fuzzify(chosen, records.schema, lesson, judge, job.seed)
         facts["fuzzification"] = {"before": chosen.valid, "after": refined.valid}
         chosen = min(chosen, refined, key=lambda forest: forest.loss)
     if run.earlier and _serving_loss(run, judge) < chosen.loss:
@@ -131,7 +136,4 @@ def _serving_loss(run: "Run", judge: Any) -> float:
         rows, _ = row_map(run.records.schema, old.schema)
     except UserError:
         return np.inf
-    scores = old.score_encoded(remapped(judge.valid.encoded, rows))
-    return metrics.mean(
-        metrics.row_losses(judge.valid.label, scores, judge.regression), judge.valid.weight
-    )
+    return judge.loss(old.score_encoded(remapped(judge.valid.encoded, rows)))

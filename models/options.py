@@ -74,7 +74,7 @@ class TrainOptions(Settings):
     """Try a few strengths of the table's decay on validation rows. By default, on small logs."""
     forget: NonNegativeFloat = 0.02
     """An id seen c times is replaced by the unknown id with probability forget / (forget + c)."""
-    average: float = Field(0.6, ge=0, lt=1)
+    average: float = Field(0.7, ge=0, lt=1)
     """The share that earlier checks keep in the running average of the weights."""
     calibrate: bool = True
     warm_start: str | None = None
@@ -83,6 +83,6 @@ class TrainOptions(Settings):
     mixed_precision: bool | None = None
     """By default, on a GPU."""
     xla: bool | None = None
-    """By default, when the run is long enough to repay compiling."""
+    """By default, on a GPU when the run is long enough to repay compiling."""
     checkpoint_seconds: NonNegativeFloat = 60
     tensorboard: bool = False

@@ -36,7 +36,7 @@ def job(log_file):
         },
         "model": {"name": "deepfm", "width": 8, "hidden": [32]},
         "train": {"epochs": 4, "search": False, "batch_size": 256},
-        "forest": {"trees": 25},
+        "forest": {"trees": 25, "fuzzify": False},
     }
 
 

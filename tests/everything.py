@@ -95,5 +95,5 @@ def job(folder, rows=1500):
         "features": FEATURES,
         "model": {"name": "din", "width": 4, "hidden": [8], "attention": [4]},
         "train": {"epochs": 4, "search": False},
-        "forest": {"trees": 6},
+        "forest": {"trees": 6, "fuzzify": False},
     }

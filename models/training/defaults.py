@@ -57,13 +57,15 @@ def settle(
     # About two hundred steps an epoch.
     size = options.get("batch_size") or int(np.clip(2 ** round(math.log2(train / 200)), 32, 4096))
     options["batch_size"] = size = -(-size // replicas) * replicas
-    checks = int(np.clip(train / (3 * min(rows["valid"], VALID_ROWS)), 2, 50))
+    # A check scores validation rows and passes over the whole table.
+    check_cost = max(3 * min(rows["valid"], VALID_ROWS), rows.get("table", 0) / 4)
+    checks = int(np.clip(train / check_cost, 2, 50))
     derived = {
         "loss": "squared" if regression else "log",
         "epochs": float(np.clip(20_000_000 / train, 2, 30)),
         "checks_per_epoch": checks,
         "search": train <= 1_000_000 and "decay" not in stated.get("embeddings", {}),
         "mixed_precision": gpu,
-        "xla": train >= 1_000_000,
+        "xla": gpu and train >= 1_000_000,
     }
     return TrainOptions.model_validate(derived | options)

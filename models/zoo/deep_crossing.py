@@ -18,7 +18,11 @@ class DeepCrossingOptions(ModelOptions):
     dropout: float = Field(0.0, ge=0, lt=1)
 
 
-@register(DeepCrossingOptions, published={"width": 256, "hidden": [512, 512, 256, 128, 64]})
+@register(
+    DeepCrossingOptions,
+    train={"embeddings": {"rate": 0.3}},
+    published={"width": 256, "hidden": [512, 512, 256, 128, 64]},
+)
 def deep_crossing(fields: "Fields", options: DeepCrossingOptions) -> Logit:
     """Residual units over the stacked embeddings and values."""
     x = fields.stacked

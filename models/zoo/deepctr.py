@@ -5,21 +5,28 @@ from typing import TYPE_CHECKING
 from clickforest.models import layers
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
+from clickforest.models.zoo.fm import fm
 
 if TYPE_CHECKING:
     from clickforest.models.fields import Fields
 
 
+class DeepCTROptions(MLPOptions):
+    pairs: bool = False
+    """Add `fm`'s logit, over the ids and the pictures."""
+
+
 @register(
-    MLPOptions,
+    DeepCTROptions,
     published={
         "width": 128,
         "hidden": [256, 256],
         "batch_norm": True,
+        "pairs": False,
         "train": {"dense": {"name": "momentum", "decay": 0.01}},
     },
 )
-def deepctr(fields: "Fields", options: MLPOptions) -> Logit:
+def deepctr(fields: "Fields", options: DeepCTROptions) -> Logit:
     """An MLP over each picture's vector and one vector for all the ids."""
     pictures = [n for n in fields.names if fields.schema.fields[n].feature.kind == "image"]
     ids = [name for name in fields.names if name not in pictures]
@@ -28,4 +35,5 @@ def deepctr(fields: "Fields", options: MLPOptions) -> Logit:
     x = layers.join([*parts, *fields.values])
     if options.batch_norm:
         x = layers.BatchNormalization(momentum=0.9, synchronized=True)(x)
-    return layers.mlp_logit(x, options.model_copy(update={"batch_norm": False}))
+    logit = layers.mlp_logit(x, options.model_copy(update={"batch_norm": False}), not options.pairs)
+    return logit + fm(fields, options) if options.pairs else logit

@@ -1,11 +1,5 @@
-"""Fits the forest to a trained network.
+"""Fits the forest to a trained network."""
 
-The embeddings have seen the training labels, so trees fitted to those labels would trust them too
-much. The trees learn the network's scores instead, which carry no more of the labels than the
-network does.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +8,11 @@ import numpy as np
 
 from clickforest.pipeline import calibration, metrics, progress
 from clickforest.pipeline.calibration import Calibration
-from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.native import frozen
-from clickforest.pipeline.records import Examples, Records
+from clickforest.pipeline.records import Examples
 from clickforest.pipeline.runner import cores
-from clickforest.serving.forest import model_file
+from clickforest.serving.forest import base, model_file
+from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions
 from clickforest.serving.forest.scorer import embed
 from clickforest.serving.forest.stack import Stack
@@ -40,8 +33,8 @@ class Forest:
 
     def save(self, folder: Path) -> None:
         (folder / "model.txt").write_text(self.model_txt)
-        np.save(folder / "table.npy", self.stack.table)
-        np.save(folder / "base.npy", self.stack.base)
+        for name in ("table", "projections", "base"):
+            np.save(folder / f"{name}.npy", getattr(self.stack, name))
         arrays: dict[str, Any] = self.trees.arrays()
         np.savez(folder / "trees.npz", **arrays)
 
@@ -54,6 +47,10 @@ class Judge:
     regression: bool
     calibrate: bool
 
+    def loss(self, scores: np.ndarray) -> float:
+        losses = metrics.row_losses(self.valid.label, scores, self.regression)
+        return metrics.mean(losses, self.valid.weight)
+
     def __call__(self, stack: Stack, trees: list[str], x: np.ndarray) -> Forest:
         """`x` is `embed(stack, valid.encoded)`."""
         label, weight, fitted = self.valid.label, self.valid.weight, Calibration()
@@ -62,41 +59,17 @@ class Judge:
             fitted = Calibration.fit(logits, label, weight, self.regression)
         text = model_file.compose(trees, x.shape[1], self.regression, fitted)
         scores = calibration.scores(fitted(logits), self.regression)
-        loss = metrics.mean(metrics.row_losses(label, scores, self.regression), weight)
         summary = metrics.summarize(label, scores, weight, regression=self.regression)
-        return Forest(stack, text, Trees.from_text(text), summary, loss)
-
-
-def _linear_base(x: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Ridge regression of the network's logits on all columns but the last."""
-    mean = metrics.mean(target, weight)
-    centre = (weight.astype(np.float32) @ x) / weight.sum()
-    gram, moment = np.zeros((x.shape[1],) * 2), np.zeros(x.shape[1])
-    for start in range(0, len(x), 8192):
-        rows = slice(start, start + 8192)
-        root = np.sqrt(weight[rows])
-        part = (x[rows] - centre) * root[:, None]
-        gram += part.T @ part
-        moment += part.T @ ((target[rows] - mean) * root)
-    ridge = np.diag(gram) * (1e-4 + x.shape[1] / len(x) * 1e-2) + 1e-9 * weight.sum()
-    coefficients = np.linalg.solve(gram + np.diag(ridge), moment)
-    coefficients[-1] = mean - centre[:-1] @ coefficients[:-1]
-    return coefficients.astype(np.float32)
+        return Forest(stack, text, Trees.from_text(text), summary, self.loss(scores))
 
 
 def _boost(
-    x: np.ndarray,
-    target: np.ndarray,
-    weight: np.ndarray,
-    start: np.ndarray,
-    options: ForestOptions,
-    regression: bool,
-    seed: int,
+    x: np.ndarray, lesson: Lesson, start: np.ndarray, options: ForestOptions, seed: int
 ) -> list[str]:
     import lightgbm
 
     parameters = {
-        "objective": "regression" if regression else "cross_entropy",
+        "objective": "regression" if lesson.regression else "cross_entropy",
         "num_leaves": options.leaves,
         "max_depth": options.depth,
         "learning_rate": options.rate,
@@ -117,7 +90,9 @@ def _boost(
     }
     with progress.stage("Growing trees", options.trees) as advance:
         try:
-            data = lightgbm.Dataset(x, target, weight=weight, init_score=start)
+            data = lightgbm.Dataset(
+                x, lesson.scores, weight=lesson.weight, init_score=start + lesson.offset
+            )
             booster = lightgbm.train(
                 parameters, data, options.trees, callbacks=[lambda _: advance(1)]
             )
@@ -126,31 +101,20 @@ def _boost(
     return model_file.trees_of(booster.model_to_string())
 
 
+def row_limit(stack: Stack, options: ForestOptions) -> int:
+    return options.max_rows or min(300_000, (256 << 20) // stack.base.nbytes)
+
+
 def fit(
-    records: Records,
-    stack: Stack,
-    teacher: Callable[[Encoded], np.ndarray],
-    judge: Judge,
-    options: ForestOptions,
-    seed: int,
+    stack: Stack, lesson: Lesson, judge: Judge, options: ForestOptions, seed: int
 ) -> list[Forest]:
-    """Forests of growing size. `teacher` gives the network's calibrated logits."""
-    if len(stack.base) > MAX_COLUMNS:
-        raise UserError(
-            f"the forest takes {MAX_COLUMNS:,} columns, not {len(stack.base):,}; lower `width`"
-        )
-    train, regression = records.sample("train", options.max_rows), judge.regression
-    logits, x = teacher(train.encoded), embed(stack, train.encoded)
-    weight = train.weight / records.facts["mean_weight"]
-    # The rows' own odds are shifted where negatives were dropped.
-    scores = calibration.scores(logits + records.offset, regression)
-    curvature = weight * (1 if regression else scores * (1 - scores)) + 1e-12
-    stack = stack._replace(base=frozen(_linear_base(x, logits, curvature)))
-    x[:, -1] = x[:, :-1] @ stack.base[:-1] + stack.base[-1]
+    """Forests of growing size."""
+    if (columns := len(stack.base) + options.squares) > MAX_COLUMNS:
+        raise UserError(f"the forest takes {MAX_COLUMNS:,} columns, not {columns:,}; lower `width`")
+    with progress.stage("Fitting the forest's base"):
+        stack, x = base.fit(stack, lesson, options.squares, seed)
     stairs = model_file.Staircase(x[:, -1], x.shape[1] - 1)
-    target = scores + options.label_share * (train.label - scores)
-    start = stairs(x[:, -1]) + records.offset
-    boosted = _boost(x, target, weight, start, options, regression, seed) if options.trees else []
+    boosted = _boost(x, lesson, stairs(x[:, -1]), options, seed) if options.trees else []
     del x
     x = embed(stack, judge.valid.encoded)
     sizes = sorted({min(size, len(boosted)) for size in (*_SIZES, len(boosted))})

@@ -5,7 +5,6 @@ of (x - threshold) / width. Embeddings, thresholds, widths and leaves then learn
 target. The cap on the widths shrinks as they do, so that little is lost when the tests harden.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numba
@@ -14,13 +13,12 @@ import numpy as np
 from clickforest.pipeline import calibration, progress
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.native import compiled, frozen
-from clickforest.pipeline.records import Records
 from clickforest.pipeline.schema import Schema
 from clickforest.serving.forest import model_file
 from clickforest.serving.forest.fit import Forest, Judge
-from clickforest.serving.forest.options import ForestOptions
+from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.scorer import embed
-from clickforest.serving.forest.stack import _MEMORIES, MATCHES, Stack
+from clickforest.serving.forest.stack import MATCHES, MEMORIES, Stack
 from clickforest.serving.forest.trees import Trees
 
 _BATCH, _MOST_STEPS, _MOST_EPOCHS = 256, 1500, 30
@@ -130,12 +128,14 @@ def _unmatch(
     pull[-1] += by[0]
     pull[products.argmax()] += by[1]
     pull[products.argmin()] += by[2]
-    for m, memory in enumerate(_MEMORIES):
+    for m, memory in enumerate(MEMORIES):
         kept = memory ** np.arange(len(events) - 1.0, -1, -1)
         pull += kept * (by[5 + 2 * m] + by[6 + 2 * m] / kept.sum())
+    recent = MEMORIES[1] ** np.arange(len(events) - 1.0, -1, -1)
+    recent /= recent.sum()
     for i, event in enumerate(events):
         for k in range(vectors.shape[1]):
-            out[event, k] += pull[i] * vectors[candidate, k]
+            out[event, k] += pull[i] * vectors[candidate, k] + recent[i] * by[MATCHES + k]
             out[candidate, k] += pull[i] * vectors[event, k]
 
 
@@ -143,7 +143,7 @@ def _unmatch(
 def _unstack(
     stack: Stack, rows: Encoded, by_fields: np.ndarray, by_matches: np.ndarray
 ) -> np.ndarray:
-    table, plan, _ = stack
+    table, plan = stack.table, stack.plan
     out, skip, singles = np.zeros(table.shape, np.float32), plan[0, 0], rows.ids.shape[1]
     for row in range(len(rows.ids)):
         for field in range(by_fields.shape[1]):
@@ -158,7 +158,7 @@ def _unstack(
         for history in range(plan[0, 1]):
             slot, candidate = plan[len(plan) - plan[0, 1] + history]
             events = rows.items[rows.spans[row, slot, 0] : rows.spans[row, slot, 1]]
-            by = by_matches[row, history * MATCHES :]
+            by = by_matches[row, history * (MATCHES + table.shape[1] - skip) :]
             _unmatch(table[:, skip:], events, rows.ids[row, candidate], by, out[:, skip:])
     return out
 
@@ -166,6 +166,9 @@ def _unstack(
 def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray) -> np.ndarray:
     """Of `(by_x * x).sum()` by the table, where x is `embed(stack, rows)`."""
     by_x = by_x[:, :-1] + by_x[:, -1:] * stack.base[:-1]
+    slopes, before = stack.projections[:, :-1], stack.projections.shape[1] - 1
+    projected = x[:, :before] @ slopes.T + stack.projections[:, -1]
+    by_x = by_x[:, :before] + (2 * projected * by_x[:, before:]) @ slopes
     (skip, histories), size = stack.plan[0], stack.table.shape[1]
     fields = rows.ids.shape[1] + rows.spans.shape[1]
     pairs, at = stack.plan[1 : len(stack.plan) - histories], fields * size + rows.values.shape[1]
@@ -219,14 +222,12 @@ class _Descent:
         self.slope = float(np.cov(base, sums, bias=True)[0, 1] / (base.var() or 1))
         self.unit = float(sums.std())
 
-    def step(
-        self, rows: Encoded, error_of: Callable[[np.ndarray], np.ndarray], step: int, steps: int
-    ) -> None:
-        used, rows = _touched(rows)
+    def step(self, lesson: Lesson, batch: np.ndarray, step: int, steps: int) -> None:
+        used, rows = _touched(lesson.rows.take(batch))
         stack, trees = self.stack._replace(table=frozen(self.stack.table[used])), self.trees
         x = embed(stack, rows)
         turned, logits = np.ascontiguousarray(x.T), self.stairs.predict(x)
-        error = error_of(logits + soft_sums(trees, turned)).astype(np.float32)
+        error = lesson.error(logits + soft_sums(trees, turned), batch)
         by_x, by = soft_gradients(trees, turned, error)
         by_x[-1] += self.slope * error
         left = 1 - step / steps
@@ -256,44 +257,28 @@ class _Descent:
                 "leaf_value": self.trees.value[first:end],
             }
             lines = [(line.partition("=")[0], line) for line in text.splitlines(keepends=True)]
-            trees.append("".join(model_file._line(k, new[k]) if k in new else s for k, s in lines))
+            trees.append("".join(model_file.line(k, new[k]) if k in new else s for k, s in lines))
         return trees
 
 
-def fuzzify(
-    forest: Forest,
-    records: Records,
-    teacher: Callable[[Encoded], np.ndarray],
-    judge: Judge,
-    options: ForestOptions,
-    seed: int,
-) -> Forest:
+def fuzzify(forest: Forest, schema: Schema, lesson: Lesson, judge: Judge, seed: int) -> Forest:
     """The forest refined on training rows, and hard again. It may be worse than it was."""
     texts = model_file.trees_of(forest.model_txt)
     stairs, boosted = texts[: model_file.STAIR_TREES], texts[model_file.STAIR_TREES :]
     if not boosted:
         return forest
-    train, regression = records.sample("train", options.max_rows), judge.regression
-    scores = calibration.scores(teacher(train.encoded) + records.offset, regression)
-    target = scores + options.label_share * (train.label - scores)
-    weight, random = train.weight / records.facts["mean_weight"], np.random.default_rng(seed)
-    x = embed(forest.stack, train.encoded.take(random.permutation(train.rows)[:8192]))
+    random, count = np.random.default_rng(seed), len(lesson.logits)
+    x = embed(forest.stack, lesson.rows.take(random.permutation(count)[:8192]))
     base = model_file.compose(stairs, x.shape[1], True, calibration.Calibration())
-    descent = _Descent(forest, records.schema, x, Trees.from_text(base))
-    batches = -(-train.rows // _BATCH)
+    descent = _Descent(forest, schema, x, Trees.from_text(base))
+    batches = -(-count // _BATCH)
     affordable = int(_MOST_WORK / _BATCH / len(descent.trees.value))
     steps = max(min(_MOST_STEPS, _MOST_EPOCHS * batches, affordable), 1)
     with progress.stage("Refining the forest", steps) as advance:
         for step in range(steps):
             if step % batches == 0:
-                order = np.array_split(random.permutation(train.rows), batches)
-            rows = order[step % batches]
-
-            def error_of(logits: np.ndarray, rows: np.ndarray = rows) -> np.ndarray:
-                predicted = calibration.scores(logits + records.offset, regression)
-                return (predicted - target[rows]) * weight[rows]
-
-            descent.step(train.encoded.take(rows), error_of, step, steps)
+                order = np.array_split(random.permutation(count), batches)
+            descent.step(lesson, order[step % batches], step, steps)
             advance(1)
     stack = descent.stack._replace(table=frozen(descent.stack.table))
     return judge(stack, stairs + descent.hardened(boosted), embed(stack, judge.valid.encoded))

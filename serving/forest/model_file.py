@@ -13,7 +13,7 @@ from clickforest.pipeline.calibration import Calibration
 STAIR_TREES, _SPLITS = 8, 31
 
 
-def _line(name: str, values: np.ndarray) -> str:
+def line(name: str, values: np.ndarray) -> str:
     return f"{name}={' '.join(map(repr, values.tolist()))}\n"
 
 
@@ -55,7 +55,7 @@ class Staircase:
                 "internal_weight": (_SPLITS + 1.0) / 2**depth,
                 "internal_count": (_SPLITS + 1) // 2**depth,
             }
-            body = "".join(_line(name, values) for name, values in rows.items())
+            body = "".join(line(name, values) for name, values in rows.items())
             trees.append(f"num_leaves={_SPLITS + 1}\nnum_cat=0\n{body}is_linear=0\nshrinkage=1\n")
         return trees
 
@@ -67,11 +67,11 @@ def trees_of(model_txt: str) -> list[str]:
 
 def compose(trees: list[str], columns: int, regression: bool, calibration: Calibration) -> str:
     def calibrated(tree: str, first: bool) -> str:
-        def line(match: re.Match[str]) -> str:
+        def scaled(match: re.Match[str]) -> str:
             values = np.array(match[1].split(), float) * calibration.slope
-            return _line("leaf_value", values + (calibration.intercept if first else 0))
+            return line("leaf_value", values + (calibration.intercept if first else 0))
 
-        return re.sub(r"(?m)^leaf_value=(.*)\n", line, tree)
+        return re.sub(r"(?m)^leaf_value=(.*)\n", scaled, tree)
 
     header = (
         "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nlabel_index=0\n"

@@ -57,6 +57,7 @@ def _score_packed(
     shape: tuple[int, int, int],
     table: np.ndarray,
     plan: np.ndarray,
+    projections: np.ndarray,
     base: np.ndarray,
     trees: np.ndarray,
     logistic: bool,
@@ -71,7 +72,9 @@ def _score_packed(
     if not done:
         return np.nan
     tally.count(ids, spans, items, unknown, counts)
-    return _scores(Stack(table, plan, base), trees, logistic, ids, values, spans, items)[0]
+    return _scores(
+        Stack(table, plan, projections, base), trees, logistic, ids, values, spans, items
+    )[0]
 
 
 def embed(stack: Stack, encoded: Encoded) -> np.ndarray:
@@ -117,19 +120,18 @@ class ForestScorer(Scorer):
         schema, table = Schema.load(folder / "schema"), mapped(folder / "table.npy")
         with np.load(folder / "trees.npz") as arrays:
             trees = Trees.from_arrays(dict(arrays))
-        base, weight_columns = np.load(folder / "base.npy"), facts["weight_columns"]
-        if (
-            table.dtype == base.dtype == np.float32
-            and table.ndim == 2
+        projections, base = (frozen(np.load(folder / f"{n}.npy")) for n in ("projections", "base"))
+        if not (
+            table.dtype == projections.dtype == base.dtype == np.float32
+            and table.ndim == projections.ndim == 2
             and len(table) == schema.rows
+            and 0 <= facts["weight_columns"] <= table.shape[1]
+            and (stack := Stack.over(schema, table, facts["weight_columns"]))
+            and projections.shape[1] == len(stack.base)
+            and base.shape == (len(stack.base) + len(projections),) == (trees.columns,)
         ):
-            stack = Stack.over(schema, table, weight_columns)
-            if (
-                base.shape == stack.base.shape == (trees.columns,)
-                and 0 <= weight_columns <= table.shape[1]
-            ):
-                return cls(folder, schema, facts, stack._replace(base=frozen(base)), trees)
-        raise UserError("its tables do not fit each other")
+            raise UserError("its tables do not fit each other")
+        return cls(folder, schema, facts, stack._replace(projections=projections, base=base), trees)
 
     def score(self, row: Row) -> float:
         if self._program:

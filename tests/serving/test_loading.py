@@ -52,6 +52,7 @@ def test_a_newer_format_is_refused(version):
         ("table.npy", lambda a: a[:, :-1]),
         ("table.npy", lambda a: -a),
         ("table.npy", lambda a: a.astype(object)),
+        ("projections.npy", lambda a: a[:, :-1]),
         ("base.npy", lambda a: a[:-1]),
         ("schema/offsets.npy", lambda a: a * 1000),
         ("schema/offsets.npy", lambda a: a[::-1]),

@@ -9,7 +9,8 @@ import clickforest
 from clickforest.pipeline.calibration import Calibration
 from clickforest.pipeline.records import Records
 from clickforest.serving import latency
-from clickforest.serving.forest import model_file
+from clickforest.serving.forest import base, model_file
+from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.scorer import embed
 from clickforest.serving.forest.stack import MATCHES, Stack
 
@@ -31,7 +32,9 @@ def test_the_stack_equals_its_formula(run, request):
     encoded = records.sample("valid").encoded.take(slice(40))
     table = random.normal(size=(schema.rows, 4)).astype(np.float32)
     stack = Stack.over(schema, table, 1)
-    stack = stack._replace(base=random.normal(size=len(stack.base)).astype(np.float32))
+    projections = random.normal(0, 0.1, (3, len(stack.base))).astype(np.float32)
+    linear = random.normal(size=len(stack.base) + 3).astype(np.float32)
+    stack = stack._replace(projections=projections, base=linear)
     for row, x in enumerate(embed(stack, encoded)):
         lists = [table[encoded.items[start:end]] for start, end in encoded.spans[row]]
         fields = np.array([*table[encoded.ids[row]], *(v.sum(0) / max(len(v), 1) for v in lists)])
@@ -44,10 +47,24 @@ def test_the_stack_equals_its_formula(run, request):
         expected = np.concatenate([fields.ravel(), encoded.values[row], products])
         np.testing.assert_allclose(x[: len(expected)], expected, atol=1e-4)
         assert x[-1] == pytest.approx(x[:-1] @ stack.base[:-1] + stack.base[-1], abs=1e-3)
+        np.testing.assert_allclose(x[-4:-1], (projections @ np.append(x[:-4], 1)) ** 2, atol=1e-3)
         if "seen" in schema.fields and len(events := lists[schema.fields["seen"].slot]):
             each = events[:, 1:] @ fields[schema.fields["item"].slot, 1:]
             matches = x[len(expected) :][:MATCHES]
             np.testing.assert_allclose(matches[:3], [each[-1], each.max(), each.min()], atol=1e-4)
+            recent = np.average(events[:, 1:], 0, 0.7 ** np.arange(len(events))[::-1])
+            np.testing.assert_allclose(x[len(expected) + MATCHES :][:3], recent, atol=1e-4)
+
+
+def test_the_base_finds_a_product_of_two_fields_columns(trained):
+    records = Records(trained / "records")
+    table = np.random.default_rng(0).normal(size=(records.schema.rows, 2)).astype(np.float32)
+    lesson = Lesson.of(
+        records, lambda rows: table[rows.ids[:, 0], 0] * table[rows.ids[:, 1], 1], 10**5
+    )
+    for squares, (least, most) in {0: (0.3, 1), 8: (0, 0.02)}.items():
+        _, x = base.fit(Stack.over(records.schema, table, 0), lesson, squares, 0)
+        assert least < np.var(x[:, -1] - lesson.logits) / np.var(lesson.logits) < most
 
 
 def test_the_forest_keeps_up_with_its_network(trained):

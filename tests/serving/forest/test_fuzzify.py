@@ -15,6 +15,7 @@ from clickforest.serving.forest.fuzzify import (
     soft_sums,
     table_gradient,
 )
+from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions
 from clickforest.serving.forest.scorer import embed
 from clickforest.serving.forest.stack import MATCHES, Stack
@@ -77,8 +78,10 @@ def test_the_tables_gradient(pairs):
         [(n, random.integers(8, size=n.sum(), dtype=np.int32)) for n in lengths],
     )
     table = random.normal(size=(8, 4)).astype(np.float32)
-    base = random.normal(size=4 * 4 + 2 + len(pairs) + MATCHES + 1).astype(np.float32)
-    stack = Stack(frozen(table), frozen(np.array([(1, 1), *pairs, (1, 0)])), frozen(base))
+    columns = 4 * 4 + 2 + len(pairs) + MATCHES + 3 + 1
+    projections = random.normal(0, 0.03, (2, columns)).astype(np.float32)
+    base = random.normal(size=columns + 2).astype(np.float32)
+    stack = Stack(*map(frozen, (table, np.array([(1, 1), *pairs, (1, 0)]), projections, base)))
     x = embed(stack, rows)
     by_x = random.normal(size=x.shape).astype(np.float32)
     expected = differences(lambda: (embed(stack, rows) * by_x.astype(float)).sum(), table, 0.003)
@@ -97,12 +100,10 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
         """Steps, which only trees can follow."""
         return 2.0 * (np.abs(table[rows.ids[:, :2], 0]) > 0.7).sum(axis=1) - 3
 
-    valid, options = (
-        records.sample("valid"),
-        ForestOptions(trees=12, leaves=8, rate=0.4, max_rows=4000),
-    )
+    valid, lesson = records.sample("valid"), Lesson.of(records, teacher, 4000)
+    options = ForestOptions(trees=12, leaves=8, rate=0.4, squares=0)
     judge = fit.Judge(valid, regression, calibrate=False)
-    sound = fit.fit(records, Stack.over(records.schema, table, 1), teacher, judge, options, 0)[-1]
+    sound = fit.fit(Stack.over(records.schema, table, 1), lesson, judge, options, 0)[-1]
 
     def shifted(line):
         return "threshold=" + " ".join(str(float(t) + 0.25) for t in line[1].split())
@@ -117,7 +118,7 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
     texts[stairs:] = [re.sub("threshold=(.*)", shifted, text) for text in texts[stairs:]]
     disturbed = judge(sound.stack, texts, embed(sound.stack, valid.encoded))
     before = gap(disturbed)
-    mended = fuzzify(disturbed, records, teacher, judge, options, 0)
+    mended = fuzzify(disturbed, records.schema, lesson, judge, 0)
     assert gap(disturbed) == before > 3 * gap(sound)
     assert gap(mended) < 1.2 * gap(sound)
     old, new = disturbed.trees.arrays(), mended.trees.arrays()

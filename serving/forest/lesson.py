@@ -1,0 +1,38 @@
+"""What the forest learns from.
+
+The embeddings have seen the training labels, so trees fitted to those labels would trust them too
+much. The trees learn the network's scores instead, which carry no more of the labels than the
+network does.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import calibration
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.records import Records
+
+
+class Lesson(NamedTuple):
+    rows: Encoded
+    weight: np.ndarray
+    logits: np.ndarray
+    """The network's, calibrated."""
+    scores: np.ndarray
+    """The same at the rows' own odds, which `offset` shifts where negatives were dropped."""
+    offset: float
+    regression: bool
+
+    @classmethod
+    def of(cls, records: Records, teacher: Callable[[Encoded], np.ndarray], limit: int) -> "Lesson":
+        train, regression = records.sample("train", limit), records.label.task == "regression"
+        logits, weight = teacher(train.encoded), train.weight / records.facts["mean_weight"]
+        scores = calibration.scores(logits + records.offset, regression)
+        return cls(train.encoded, weight, logits, scores, records.offset, regression)
+
+    def error(self, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The loss's gradient by the forest's logits for some rows."""
+        predicted = calibration.scores(logits + self.offset, self.regression)
+        return ((predicted - self.scores[rows]) * self.weight[rows]).astype(np.float32)
