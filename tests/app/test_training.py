@@ -23,7 +23,7 @@ from clickforest.stages import Run
 from tests.models import logs
 
 FM = {"name": "fm", "width": 4, "init": 0.1}
-FOREST = {"trees": 5, "label_share": 0.5}
+FOREST = {"trees": 5}
 
 
 def make_job(folder, train, valid, model=FM, **settings):
