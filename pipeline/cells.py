@@ -18,7 +18,7 @@ from clickforest.pipeline.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-_BLANKS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"])
+_BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 _NULLS = ("None", "nan", "null")
 _LISTS = (list, tuple, np.ndarray)
@@ -73,7 +73,7 @@ def numbers(name: str, raw: pa.Array) -> np.ndarray:
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         values, index = distinct(texts(name, raw))
         values = pc.utf8_lower(pc.utf8_trim_whitespace(values))
-        values = pc.if_else(pc.is_in(values, _BLANKS), None, values)
+        values = pc.if_else(pc.is_in(values, pa.array(_BLANKS)), None, values)
         for word, digit in (("true", "1"), ("false", "0")):
             values = pc.if_else(pc.equal(values, word), digit, values)
         valid = pc.match_substring_regex(values, _NUMBER).fill_null(True)

@@ -95,7 +95,8 @@ def test_an_older_forest_is_measured_through_its_own_vocabulary(job, opened, tmp
     warm = job | {"data": frames, "train": job["train"] | {"warm_start": str(opened.folder)}}
     before, opened.records = opened.records, clickforest.prepare(warm, tmp_path / "next")
     assert opened.records.schema.rows > before.schema.rows
-    text = words(page.render(opened, summary, network | {"key": "newer"}))
+    opened.version_key = lambda engine: "of a newer network"
+    text = words(page.render(opened, summary, network))
     auc = evaluate(opened.folder, frames["test"]).metrics["auc"]
     assert "earlier network" in text and f"AUC {auc:.4f}" in text
 
