@@ -14,7 +14,7 @@ from clickforest import yamltext
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import check_features, models, parse_model
 from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import KINDS
 from clickforest.pipeline.log import SPLITS, Log, Texts
 from clickforest.pipeline.runner import BeamSettings
@@ -78,6 +78,9 @@ def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
                 inner = {"kind" if parents[0] == "features" and depth else "name": inner}
             section[key] = section = dict(inner)
         if value is None:
+            known = section if parents == ["features"] else () if parents else Job.model_fields
+            if known and last not in known:
+                raise UserError(f"--set {path}: nothing to remove; {nearest(last, known)}")
             section.pop(last, None)
         else:
             section[last] = value

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from clickforest import scoring
 from clickforest.pipeline import files, storage
@@ -31,7 +32,10 @@ def predict(
 ) -> np.ndarray:
     """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
     scorer = loading.load(Path(directory), engine)
-    if tables.is_table(source):
+    if tables.is_table(source) and images:
+        table = pa.table(tables.columns_of(source, scorer.schema.inputs))
+        return scorer.score_many(scoring.with_image_paths(scorer, table, images))
+    if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
         return scorer.score_many(source)
     pieces = scoring.score_files(scorer, _patterns(source), beam or BeamSettings(), images)
     return np.concatenate([np.zeros(0), *(scores for scores, _ in pieces)])

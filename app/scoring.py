@@ -123,6 +123,8 @@ def score_files(
 ) -> Iterator[Scored]:
     """In order, piece by piece. Several large files, or pipeline options, make it a Beam job."""
     paths = [p if storage.is_remote(p) else os.path.abspath(p) for p in files.expand(patterns)]
+    if skipped := scorer.facts["file_options"]["skip_lines"]:
+        progress.say(f"Note: the first {skipped} lines of each file are skipped, as in training")
     if beam.options or (len(paths) > 1 and not is_small(paths)):
         pieces = _with_beam(scorer, paths, beam, images)
     else:
@@ -155,6 +157,8 @@ def write_scores(pieces: Iterable[Scored], out: str, patterns: Sequence[str]) ->
             file.write(text.getvalue())
             count += len(scores)
             every += bad
+    if not storage.is_remote(out):
+        Path(f"{out}.rejects.jsonl").unlink(missing_ok=True)
     if every:
         rejects.write(f"{out}.rejects.jsonl", every)
         progress.say(f"Note: {len(every):,} bad rows have the score nan; see {out}.rejects.jsonl")

@@ -86,18 +86,24 @@ class Run:
     def records(self) -> Records:
         """The prepare stage."""
         job, target = self.job, self.folder / "records"
-        paths = [path for split in SPLITS for path in files.expand(getattr(job.data, split))]
         described = job.model_dump(include=set(Log.model_fields) - {"seed"})
-        key = key_of(described, storage.stamps(paths), self._start_key())
+        stamps = storage.stamps(path for _, path in job.data.files())
+        key = key_of(described, stamps, self._start_key())
         facts = manifest.fresh(target, "records", key)
-        if facts is None or storage.stamps(facts["images"]) != facts["images"]:
-            previous = (
-                self.earlier
-                and manifest.read(self.earlier, "network")
-                and Schema.load(self.earlier / "schema")
-            )
-            log = Log.model_construct(**{name: getattr(job, name) for name in Log.model_fields})
-            prepare(log, target, job.beam, {"key": key}, previous or None)
+        # A rejected picture has no stamp, and may have been mended.
+        has_pictures = any(feature.form == "image" for feature in job.features.values())
+        if (
+            facts is None
+            or storage.stamps(facts["images"]) != facts["images"]
+            or (has_pictures and facts["rejected"])
+        ):
+            log, previous = {name: getattr(job, name) for name in Log.model_fields}, None
+            if self.earlier:
+                label = manifest.read(self.earlier, "network")["label"]
+                previous = Schema.load(self.earlier / "schema")
+                if not (job.positive or job.negative):  # which word is the rarer may have changed
+                    log |= {side: label[side] for side in ("positive", "negative")}
+            prepare(Log.model_construct(**log), target, job.beam, {"key": key}, previous)
         records = Records(target)
         sizes = ", ".join(f"{count:,} {split}" for split, count in records.rows.items())
         progress.say(f"Records: {sizes} rows")

@@ -50,11 +50,8 @@ def train(run: "Run", target: Path, fresh: bool) -> bool:
         trainer.on_check = _tensorboard(run.folder / "tensorboard")
     if run.earlier:
         before = manifest.read(run.earlier, "network", verify=False)["members"]
-        chosen = (
-            [parse_model(m["model"]) for m in before]
-            if isinstance(job.model, Auto)
-            else [job.model]
-        )
+        chosen = [parse_model(member["model"]["name"]) for member in before]
+        chosen = chosen if isinstance(job.model, Auto) else [job.model]
         members = [
             trainer.train(model, job.train, number, Earlier(run.earlier, number, model))
             for number, model in enumerate(chosen)

@@ -57,6 +57,8 @@ def parse(text: str | bytes, place: str) -> Any:
         raise UserError(f"{place}{line}: {problem}") from None
     except yaml.YAMLError:
         raise UserError(f"{place} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, KeyError, AttributeError) as error:  # from a tag such as !!int
+        raise UserError(f"{place}: a value does not suit its tag: {error}") from None
     except RecursionError:
         raise UserError(f"{place} is nested deeper than {limits.NESTING} levels") from None
     _check_size(value, place)

@@ -87,8 +87,8 @@ def ours(name: str, records: Records) -> Steps:
     shape = {"attention": ATTENTION} if name == "din" else {}
     model = parse_model({"name": name, "width": WIDTH, "hidden": HIDDEN, **shape})
     # XLA is the default from a million training rows on.
-    given = TrainOptions(batch_size=BATCH, xla=True, mixed_precision=False)
-    settled = defaults.settle(given, model, records.rows, regression=False)
+    given = TrainOptions(batch_size=BATCH, mixed_precision=False)
+    settled = defaults.settle(given, model, records.rows, records.schema, regression=False)
     loop, done = Unchecked(records, model, settled, 0, devices.strategy()), 0
     loop.reset()
 

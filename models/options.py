@@ -12,7 +12,7 @@ class ModelOptions(Settings):
     recipe: Literal["default", "published"] = "default"
     """`published` starts from the paper's settings."""
     width: int = Field(16, ge=1, le=4096)
-    """Of an embedding."""
+    """Of an embedding. Left open, it is up to 64 for a log with few fields and few ids."""
     init: NonNegativeFloat = 0.01
     """The deviation of the first embeddings."""
 

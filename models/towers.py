@@ -12,9 +12,9 @@ from clickforest.pipeline.schema import Field, Schema
 
 _SIDES = {"small": 32, "paper": 128}
 _PRETRAINED_SIDE = 128
-# A picture identifies its ad, so a tower that learns quickly learns each ad's luck. These two slow
-# it down: Adam's steps have a fixed size, which is small beside large kernels or after a low gain.
-_SMALL_START, _GAIN = 100.0, 0.5
+# A picture identifies its ad, so a tower that learns quickly learns each ad's luck. These slow it
+# down: Adam's steps have a fixed size, which is small beside large kernels or after a low gain.
+_SMALL_START, _GAIN, _HELD_BACK = 100.0, 0.4, 0.1
 
 
 def of(schema: Schema) -> list[Field]:
@@ -69,6 +69,8 @@ class Tower(keras.layers.Layer):
         self.frozen = feature.tower not in _SIDES and not feature.fine_tune
         self.cnn.trainable = not self.frozen
         channels = self.cnn.output.shape[1]
+        start = keras.initializers.Constant(_GAIN / channels)
+        self.gain = self.add_weight((), start, trainable=False, name="gain")
         self.standardise = layers.BatchNormalization(
             momentum=MOMENTUM, epsilon=1e-5, center=False, scale=False, synchronized=True
         )
@@ -80,10 +82,14 @@ class Tower(keras.layers.Layer):
         )
         self.built = True
 
+    def hold_back(self) -> None:
+        """For logs in which pictures say little about pictures that were not trained on."""
+        self.gain.assign(self.gain * _HELD_BACK)
+
     def prepare(self, pixels: Any) -> Any:
         return tf.cast(self.cnn(pixels), tf.float32) if self.frozen else pixels
 
     def call(self, prepared: Any, training: bool = False) -> Any:
         x = prepared if self.frozen else self.cnn(prepared, training=training)
         x = self.standardise(x, training=training)
-        return self.project(x * (_GAIN / x.shape[1]))
+        return self.project(x * tf.cast(self.gain, x.dtype))

@@ -1,6 +1,5 @@
 """Raw columns of any type into clean ids, numbers, texts and lists, or a `BadValue`."""
 
-import ast
 import datetime
 import decimal
 import re
@@ -11,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline import limits
+from clickforest.pipeline import limits, printed
+from clickforest.pipeline.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.native import buffers, distinct, from_buffers
 from clickforest.pipeline.tokens import respell_all
@@ -19,8 +19,6 @@ from clickforest.pipeline.tokens import respell_all
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
-_PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
-_NULLS = ("None", "nan", "null")
 _LISTS = (list, tuple, np.ndarray)
 
 
@@ -44,15 +42,19 @@ def _respread(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
 def texts(name: str, raw: pa.Array) -> pa.Array:
     """Strings, dictionary-encoded if `raw` is. A float is spelled as Python does, NaN as null."""
     values, index = distinct(raw)
-    if pa.types.is_nested(values.type):
+    if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
         refuse(name, raw, raw.is_valid(), "is not a single value")
         return pa.nulls(len(raw), pa.large_string())
     if pa.types.is_floating(values.type):
         floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
         values = pa.array([_spell_float(value) for value in floats], pa.large_string()).take(where)
+    elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder spells a datetime
+        moments = values.dictionary_encode()
+        spelled = pa.array(map(spell, moments.dictionary.to_pylist()), pa.large_string())
+        values = spelled.take(moments.indices)
     try:
         return _respread(values.cast(pa.large_string()), index)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return from_python(name, raw.to_pylist(), as_text=True)
 
 
@@ -84,42 +86,55 @@ def numbers(name: str, raw: pa.Array) -> np.ndarray:
 
 def items(name: str, raw: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
     """Each row's length and all the items, from a list column or from delimited text."""
-    if not is_list(raw.type):
-        text = texts(name, raw).cast(pa.large_string())
-        text = pc.if_else(pc.equal(text, ""), None, text)
-        raw = pc.split_pattern(text, separator)
-        if pc.any(pc.starts_with(text, "[")).as_py():
-            printed = pc.match_substring_regex(text, r"(?s)^\[.*\]$")
-            raw = pc.if_else(printed, _printed_lists(name, text, printed, raw.type), raw)
-    lengths = pc.list_value_length(raw).fill_null(0).to_numpy().astype(np.int64)
-    if len(long := np.flatnonzero(lengths > limits.LIST_ITEMS)):
+    lists, index = (raw, slice(None)) if is_list(raw.type) else _split(name, raw, separator)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    if len(long := np.flatnonzero(lengths[index] > limits.LIST_ITEMS)):
         reason = f"a list is over the limit of {limits.LIST_ITEMS:,} items"
         raise BadValue(name, long.tolist(), [reason] * len(long))
-    return lengths, raw.flatten()
+    if isinstance(index, slice):
+        return lengths, lists.flatten()
+    return spread(lengths, lists.flatten().dictionary_encode(), index)
 
 
-def _parse_list(cell: str) -> list[str | None] | None:
-    parts = _PRINTED_ITEM.findall(cell[1:-1])
-    if "..." in parts or any(part[0] in "[{" for part in parts):
-        return None
-    try:
-        return [
-            ast.literal_eval(part) if part[0] in "'\"" else None if part in _NULLS else part
-            for part in parts
-        ]
-    except (SyntaxError, ValueError):
-        return None
+def spread(lengths: np.ndarray, items: pa.Array, index: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """From the lists of a column's distinct values to those of its rows."""
+    places = gather_spans((lengths.cumsum() - lengths)[index], lengths[index])
+    if pa.types.is_dictionary(items.type):
+        return lengths[index], items.take(places)
+    return lengths[index], pa.DictionaryArray.from_arrays(places, items, safe=False)
 
 
-def _printed_lists(name: str, text: pa.Array, printed: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Lists as pandas writes them into a CSV: ['a', 'b'], [1, 2] or NumPy's [1 2]."""
-    cells = pc.if_else(printed, text, None).to_pylist()
-    lists = [None if cell is None else _parse_list(cell) for cell in cells]
-    broken = [
-        cell is not None and parsed is None for cell, parsed in zip(cells, lists, strict=True)
-    ]
-    refuse(name, text, broken, "looks like a printed list, but is not a whole one")
-    return pa.array(lists, kind)
+def _split(name: str, raw: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray | slice]:
+    """The lists of the distinct texts, and each row's place among them."""
+    text, index = distinct(texts(name, raw))
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    lists = pc.split_pattern(text, separator, max_splits=limits.LIST_ITEMS)
+    if pc.any(pc.match_substring_regex(text, f"^[{re.escape(printed.OPENERS)}]")).as_py():
+        cells = text.to_pylist()
+        marks = np.array([bool(cell) and printed.looks_printed(cell, separator) for cell in cells])
+        parsed = [printed.parse(c) if mark else [] for c, mark in zip(cells, marks, strict=True)]
+        broken = np.array([found is None for found in parsed])[index]
+        refuse(name, raw, broken, "looks like a printed list, but is not a whole, flat one")
+        lists = pc.if_else(marks, pa.array(parsed, lists.type), lists)
+    return lists, index
+
+
+def numbers_among(words: Sequence[str]) -> list[float]:
+    return [float(word) for word in words if re.match(_NUMBER, word)]
+
+
+def blanked(raw: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """With nulls for the texts that mean a missing value, and for the numbers among them."""
+    if not missing:
+        return raw
+    values, index = distinct(raw)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        marks = np.isin(values.to_numpy(zero_copy_only=False), numbers_among(missing))
+    elif values.type in (pa.string(), pa.large_string()):
+        marks = np.array(pc.is_in(values, pa.array(missing, values.type)))
+    else:
+        return raw
+    return _respread(pc.if_else(marks, None, values), index)
 
 
 def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
@@ -148,8 +163,10 @@ def spell(value: Any) -> str | None:
         return None
     if isinstance(value, int | np.integer | np.bool_ | decimal.Decimal):
         return str(value)
-    if isinstance(value, datetime.date | np.datetime64):
-        return str(value)
+    if isinstance(value, np.datetime64):
+        return spell(value.astype("datetime64[us]").item())
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     raise ValueError("is not a single value")
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from clickforest.pipeline import tokens, words
+from clickforest.pipeline import cells, tokens, words
 from clickforest.pipeline.errors import quoted
-from clickforest.pipeline.features import KINDS
+from clickforest.pipeline.features import KINDS, Feature
 from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.schema import Schema
 
@@ -43,11 +43,22 @@ def lookup_table(schema: Schema) -> Any:
     return table
 
 
+def _blanked(given: Tensor, feature: Feature) -> Tensor:
+    if feature.form in ("number", "time"):
+        for number in cells.numbers_among(feature.missing):
+            given = tf.where(given == number, tf.constant(np.nan, given.dtype), given)
+    elif feature.form in ("id", "ids", "text"):
+        for word in feature.missing:
+            given = tf.where((given == word) & (tf.rank(given) == 1), "", given)
+    return given
+
+
 class Graph:
     """The encoding of one batch. Each kind appends to `ids`, `values` and `lists`."""
 
     def __init__(self, schema: Schema, table: Any, inputs: Mapping[str, Tensor]) -> None:
-        self.schema, self.table, self.inputs = schema, table, inputs
+        self.schema, self.table = schema, table
+        self.inputs = {name: _blanked(inputs[name], f) for name, f in schema.inputs.items()}
         self.ids: list[Tensor] = []
         self.values: list[Tensor] = []
         self.lists: list[tuple[Tensor, Tensor]] = []

@@ -28,10 +28,14 @@ def check(data: bytes) -> bytes:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
         pixels = image.width * image.height * getattr(image, "n_frames", 1)
+        if image.format == "BMP" and image.mode not in ("RGB", "RGBA"):
+            raise NotImplementedError
         if pixels <= limits.IMAGE_PIXELS:
             image.draft("RGB", (1, 1))
             image.load()
             return data
+    except NotImplementedError:  # TensorFlow would refuse it, or ignore its palette
+        raise ValueError("is a BMP file with a palette; save it as PNG") from None
     except Image.DecompressionBombError:
         pass
     except (OSError, SyntaxError, ValueError, EOFError):

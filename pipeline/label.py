@@ -15,6 +15,7 @@ from clickforest.pipeline.settings import Settings
 
 _PLAIN_POSITIVE = ["1", "+1", "true", "yes", "y", "t"]
 _PLAIN_NEGATIVE = ["0", "-1", "false", "no", "n", "f"]
+_WHOLE = (r"^([+-]?\d+)[.,]0+$", r"\1")
 _NEGATION = re.compile(r"(no|non|not|un)([^a-z]|click|$)")
 
 
@@ -35,7 +36,7 @@ class Label(Settings):
             cells.refuse(self.column, raw, ~(np.abs(numbers) < 1e30), "is not a usable target")
             return pa.array(numbers)
         values, index = distinct(cells.texts(self.column, raw))
-        values = cells.ids(self.column, _folded(values))
+        values = cells.ids(self.column, pc.replace_substring_regex(_folded(values), *_WHOLE))
         cells.refuse(self.column, raw, np.array(pc.equal(values, ""))[index], "is no label")
         values = values.dictionary_encode()
         return values if isinstance(index, slice) else values.take(index)
@@ -78,8 +79,8 @@ def _guess(words: list[str]) -> tuple[list[str], list[str]]:
     if len(plain) == len(words) and len({word in _PLAIN_POSITIVE for word in words}) == len(words):
         zero = [word for word in ("0", "-1") if word in words] or ["0"]
         return _PLAIN_POSITIVE, zero + _PLAIN_NEGATIVE[2:]
-    if all(word.lstrip("-").isdecimal() for word in words):
-        words = sorted(words, key=int)
+    if len(cells.numbers_among(words)) == len(words):
+        words = sorted(words, key=float)
     elif _NEGATION.match(words[-1]):
         words = words[::-1]
     return words[1:], words[:1]

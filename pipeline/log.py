@@ -1,5 +1,6 @@
 """The part of a job that describes the log: its files, its label and its features."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,16 +12,22 @@ from pydantic import (
     model_validator,
 )
 
+from clickforest.pipeline import storage
 from clickforest.pipeline.errors import quoted
 from clickforest.pipeline.features import Feature, parse_feature
-from clickforest.pipeline.files import FileOptions
+from clickforest.pipeline.files import FileOptions, expand
 from clickforest.pipeline.settings import Settings
 
 SPLITS = ("train", "valid", "test")
 
 
 def _listed(given: Any) -> Any:
+    given = [] if given is None else given
     return [str(item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+def _identity(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.realpath(path)
 
 
 Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
@@ -39,6 +46,15 @@ class Data(FileOptions):
     test_fraction: float = Field(0.1, ge=0, lt=0.5)
     max_bad_rows: NonNegativeInt = 0
     """Up to this many bad rows go to records/rejects.jsonl and do not stop the job."""
+
+    def files(self) -> list[tuple[str, str]]:
+        """Each file once per split. One named for valid or test is left out of a wider `train`."""
+        found = {split: {_identity(p): p for p in expand(getattr(self, split))} for split in SPLITS}
+        held_out = found["valid"] | found["test"]
+        found["train"] = {k: v for k, v in found["train"].items() if k not in held_out} or found[
+            "train"
+        ]
+        return [(split, path) for split in SPLITS for path in found[split].values()]
 
     def file_options(self) -> FileOptions:
         return FileOptions(**{name: getattr(self, name) for name in FileOptions.model_fields})

@@ -24,10 +24,14 @@ def column_notes(records: Records) -> list[str]:
             notes.append(f"{column} is nearly unique per row, so its values count as unknown")
         elif np.ptp(local) == 0 and field.feature.form in ("id", "number"):
             notes.append(f"{column} is constant in the training rows, and adds nothing")
+        elif np.ptp(local) == 0 and name.endswith(".weekday") and field.feature.form == "time":
+            notes.append(f"{column} spans one weekday only; if it should not, set its `format`")
     if label.task == "click" and records.facts["mean"] in (0, 1):
         notes.append(f"the label {quoted(label.column)} has one class only in the training rows")
     elif label.positive and "1" not in label.positive:
         notes.append(f"the label {quoted(label.positive[0])} counts as a click (see `positive`)")
+    if records.facts["overlap"]:
+        notes.append("the training rows are also the held-out rows, so the metrics flatter")
     if count := records.facts["rejected"]:
         notes.append(f"{count:,} bad rows were set aside in {records.folder / 'rejects.jsonl'}")
     return list(dict.fromkeys(notes))

@@ -6,7 +6,7 @@ Arrow route in `Schema.encode` has the last word.
 
 import numpy as np
 
-from clickforest.pipeline import limits, words
+from clickforest.pipeline import limits, printed, words
 from clickforest.pipeline.features import cross, numeric, time, vector
 from clickforest.pipeline.features.base import Op
 from clickforest.pipeline.lexicon import MISSING, RESERVED, Lexicon, find
@@ -15,6 +15,7 @@ from clickforest.pipeline.native import compiled, routine
 from clickforest.pipeline.tokens import copy, respell
 
 _mix = routine(cross.mix)
+_OPENERS = tuple(printed.OPENERS.encode())
 GAVE_UP = -1
 
 
@@ -34,7 +35,7 @@ def _ids(
     kind, start, length = header(data, at)
     if kind == TEXT:
         end, begin = start + length, start
-        if length > limits.LIST_ITEMS or data[start] == ord("["):
+        if length > limits.LIST_ITEMS or data[start] in _OPENERS:
             return GAVE_UP, count
         while begin < end:
             stop = begin

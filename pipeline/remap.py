@@ -12,7 +12,9 @@ def _shape(schema: Layout) -> dict[str, object]:
     """All that must agree for weights to keep their meaning."""
     shape: dict[str, object] = {}
     for place, (name, feature) in enumerate(schema.features.items()):
-        options = feature.model_dump(exclude={"min_count", "max_size", "max_length", "buckets"})
+        options = feature.model_dump(
+            exclude={"min_count", "max_size", "max_length", "buckets", "missing"}
+        )
         shape[name] = (place, options)
     return shape
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import words
+from clickforest.pipeline import cells, words
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import BadValue, UserError, quoted
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
@@ -88,7 +88,7 @@ def timelines(features: Iterable[Feature]) -> list[list[str]]:
 def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
     """Raw columns, checked and in their one form. Absent columns are left out."""
     features = [feature for feature in features if feature.form and feature.name in raw]
-    columns = {feature.name: feature.clean(raw[feature.name]) for feature in features}
+    columns = {f.name: f.clean(cells.blanked(raw[f.name], f.missing)) for f in features}
     for first, *others in timelines(features):
         for name in others:
             a, b = lengths_of(columns[first]), lengths_of(columns[name])
@@ -193,6 +193,8 @@ class Schema(Layout):
         schema = cls(features, described["vocabulary_sizes"], lexicon, folding)
         if any(b.size < RESERVED + b.hashed for b in schema.blocks.values()):
             raise UserError("the vocabulary sizes are damaged")
+        if len(folding) != words.TABLE_SIZE and any(f.form == "text" for f in features):
+            raise UserError("the table of letters is damaged")
         lexicon.check(schema.rows)
         return schema
 

@@ -156,10 +156,10 @@ def overlap(folded: np.ndarray, size: int, other: int, keys: np.ndarray, out: np
 def overlap_all(
     a: np.ndarray, a_bounds: np.ndarray, b: np.ndarray, b_bounds: np.ndarray, table: np.ndarray
 ) -> np.ndarray:
-    out = np.empty((len(a_bounds) - 1, len(OVERLAPS)), np.float32)
+    out = np.empty((len(a_bounds), len(OVERLAPS)), np.float32)
     folded, keys = np.empty((2, FOLDED_BYTES), np.uint8), np.empty((2, MAX_LETTERS), np.uint64)
     for row in range(len(out)):
-        size = fold(a, a_bounds[row], a_bounds[row + 1], table, folded[0])
-        other = fold(b, b_bounds[row], b_bounds[row + 1], table, folded[1])
+        size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, folded[0])
+        other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, folded[1])
         overlap(folded, size, other, keys, out[row])
     return out

@@ -1,7 +1,7 @@
 """Raw rows into `Encoded`, by the compiled route where it can go and by Arrow where not."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,13 +10,15 @@ import pyarrow as pa
 
 from clickforest.pipeline import packed
 from clickforest.pipeline import schema as schemas
+from clickforest.pipeline.cells import numbers_among
 from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features.base import Step
 from clickforest.pipeline.native import frozen
 
 Row = Mapping[str, Any]
 _pack = msgspec.msgpack.Encoder().encode
+_SCALARS = (str, int, float, np.number)
 UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
@@ -38,7 +40,7 @@ class Program(NamedTuple):
     shared: int
     shared_cells: list[str]
     cells: list[str]
-    get: Callable[[Row], tuple[Any, ...]]
+    get: Callable[[Row], Sequence[Any]]
 
 
 class Encoder:
@@ -48,6 +50,8 @@ class Encoder:
         each = [feature.steps(schema) for feature in schema.features.values()]
         self._steps = [step for steps in each for step in steps or ()] if all(each) else None
         self._folded = {name.casefold(): name for name in schema.inputs}
+        words = [word for feature in schema.inputs.values() for word in feature.missing]
+        self._missing = {*words, *numbers_among(words)}
         self._programs: dict[frozenset[str], Program | None] = {}
         self.program = self._program(frozenset())
 
@@ -74,24 +78,39 @@ class Encoder:
         arrays = frozen(np.array(table, np.int64)), frozen(np.array(constants, np.float64))
         if len(self._programs) > 256:
             self._programs.clear()
-        program = self._programs[context] = Program(*arrays, shared, common, own, _getter(own))
+        get = _getter(own)
+        blanking = (lambda row: self.blanked(get(row))) if self._missing else get
+        program = self._programs[context] = Program(*arrays, shared, common, own, blanking)
         return program
+
+    def blanked(self, cells: Iterable[Any]) -> list[Any]:
+        if not (missing := self._missing):
+            return list(cells)
+        return [None if isinstance(cell, _SCALARS) and cell in missing else cell for cell in cells]
 
     def cells(self, row: Row, program: Program) -> Sequence[Any]:
         try:
             return program.get(row)
         except (KeyError, TypeError, IndexError):
             self.check_keys(row)
-            return list(map(row.get, program.cells))
+            return self.blanked(map(row.get, program.cells))
 
     def check_keys(self, row: Row) -> None:
         """An absent key is a missing value, unless it is there in another letter case."""
-        if not hasattr(row, "keys"):
-            raise UserError(f"a row is a dict of fields, not {quoted(row)}")
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise UserError(f"a row is a dict of fields, not a {type(row).__name__}")
         for key in row.keys() - self.schema.inputs.keys():
             name = self._folded.get(str(key).strip().casefold())
             if name is not None and name not in row:
                 raise UserError(f"the field {quoted(key)} must be spelled {quoted(name)}")
+
+    def check_fields(self, keys: Row, what: str) -> None:
+        """Many rows that share no field with the model would all get one score."""
+        self.check_keys(keys)
+        if keys and self.schema.inputs.keys().isdisjoint(keys):
+            key = str(min(keys, key=str))
+            hint = nearest(key, self.schema.inputs)
+            raise UserError(f"the {what} have no field of the model, only {quoted(key)}; {hint}")
 
     def _run(self, program: Program, cells: list[Any]) -> Encoded | None:
         try:
@@ -117,7 +136,7 @@ class Encoder:
         except (KeyError, TypeError, IndexError):
             cells = [self.cells(row, program) for row in rows]
         if shared:
-            cells[0] = [*map(context.get, program.shared_cells), *cells[0]]
+            cells[0] = [*self.blanked(map(context.get, program.shared_cells)), *cells[0]]
         if (encoded := self._run(program, cells)) is not None:
             return encoded
         plain = [self.schema.inputs[name].plain for name in program.shared_cells + program.cells]
@@ -134,7 +153,9 @@ class Encoder:
         for row in rows:
             self.check_keys(row)
         inputs = self.schema.inputs.items()
-        return {name: f.from_python([row.get(name) for row in rows]) for name, f in inputs}
+        return {
+            name: f.from_python(self.blanked(row.get(name) for row in rows)) for name, f in inputs
+        }
 
     def clean(self, raw: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
         return schemas.clean(self.schema.inputs.values(), raw)
@@ -153,17 +174,16 @@ class Encoder:
 
     def from_context(self, context: Row, rows: Sequence[Row]) -> Encoded:
         """A candidate's own value wins over the context's."""
-        self.check_keys(context)
-        try:
-            shared = self._shared(context, set().union(*rows))
-        except TypeError:
-            return self.from_dicts(rows)  # which names the row that is no dict
+        if set(map(type, rows)) != {dict}:
+            for row in rows:
+                self.check_keys(row)
+        keys = dict.fromkeys(set().union(*rows))
+        self.check_fields(keys, "candidates")
+        shared = self._shared(context, keys)
         if len(shared) == len(context.keys() & self.schema.inputs.keys()):
             encoded = self._compiled(rows, context, shared)
             if encoded:
                 return encoded
-        for row in rows:
-            self.check_keys(row)
         return self.from_dicts([{**context, **row} for row in rows])
 
     def from_columns(self, raw: Mapping[str, pa.Array], context: Row | None = None) -> Encoded:

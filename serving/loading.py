@@ -18,7 +18,7 @@ def find(directory: Path | str, engine: str, version: int | None = None) -> Path
     """`directory` is a run's folder, an engine's, or one version's."""
     directory = Path(directory)
     if (directory / manifest.NAME).exists():
-        return directory
+        return directory if version is None else directory.with_name(str(version))
     if directory.name == engine and not (directory / engine).exists():
         directory = directory.parent
     if (newest := versions.latest(directory, engine)) is None:

@@ -47,6 +47,8 @@ class SavedModelScorer(Scorer):
         else:
             for row in part:
                 self.encoder.check_keys(row)
+            if context:
+                self.encoder.check_fields(dict.fromkeys(set().union(*part)), "candidates")
             rows = [{**context, **row} for row in part] if context else part
             pictures = {name: [row.get(name) for row in rows] for name in self._images}
             blank = dict.fromkeys(self._images)
@@ -77,7 +79,7 @@ class SavedModelScorer(Scorer):
     def _from_dicts(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
         """All columns of a form are converted as one, since each conversion has a fixed cost."""
         feature = self.schema.inputs[group[0]]
-        values = [row.get(name) for row in rows for name in group]
+        values = self.encoder.blanked(row.get(name) for row in rows for name in group)
         array = feeds.feed(feature, feature.clean(feature.from_python(values)))
         return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
 

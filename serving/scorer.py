@@ -43,7 +43,7 @@ class Scorer:
 
     def score(self, row: Row) -> float:
         """The probability of a click, or the predicted target."""
-        return float(self._score([row], None)[0])
+        return float(self._score([tables.as_row(row)], None)[0])
 
     def score_many(self, rows: Rows) -> np.ndarray:
         """One score per row of a DataFrame, an Arrow table or a list of dicts."""
@@ -51,7 +51,7 @@ class Scorer:
 
     def rank(self, context: Row, candidates: Rows) -> np.ndarray:
         """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
-        self.encoder.check_keys(context)
+        self.encoder.check_keys(context := tables.as_row(context))
         return self._in_chunks(self._score, candidates, context)
 
     def embed(self, rows: Rows) -> np.ndarray:
@@ -90,9 +90,13 @@ class Scorer:
             wanted = {
                 n: f for n, f in wanted.items() if n not in (context or ()) or n.casefold() in given
             }
+            if not wanted:
+                self.encoder.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
             whole, count = tables.columns_of(rows, wanted) or [{}] * len(rows), len(rows)
         else:
             whole = tables.as_dicts(rows, self.schema.inputs)
+            if isinstance(rows, Mapping):
+                self.encoder.check_fields(rows, "columns")
             count = len(whole)
         if count <= _CHUNK:
             return function(whole, context) if count else function([{}], None)[:0]

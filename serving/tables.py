@@ -27,6 +27,11 @@ def names_of(table: Rows) -> list[str]:
     return [str(name) for name in (table.columns if is_frame(table) else table.schema.names)]
 
 
+def as_row(row: Any) -> Any:
+    """A DataFrame's row becomes a dict."""
+    return row.to_dict() if getattr(row, "ndim", 0) == 1 and hasattr(row, "to_dict") else row
+
+
 def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Mapping[str, Any]]:
     if isinstance(rows, Mapping):
         columns = {name: _listed(name, column, inputs.get(name)) for name, column in rows.items()}
@@ -73,6 +78,8 @@ def _arrow(table: Rows, position: int, feature: Feature) -> pa.Array:
         return one_array(table.column(position))
     series = table[table.columns[position]]
     categories = getattr(series.dtype, "categories", series)
-    if categories.dtype == object:
+    if categories.dtype == object or hasattr(series.array, "sp_values"):
         return feature.from_python(series.tolist())
+    if hasattr(categories.dtype, "closed"):  # the intervals of `pandas.cut`, as a CSV has them
+        return feature.from_python(series.astype(str).where(series.notna()).tolist())
     return one_array(pa.array(series.array))

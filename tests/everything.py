@@ -90,7 +90,7 @@ def frame(rows, folder, seed=0):
 
 def job(folder, rows=1500):
     return {
-        "data": {"train": frame(rows, folder), "images": str(folder)},
+        "data": {"train": frame(rows, folder), "images": str(folder), "missing": ["?", "-99"]},
         "label": "click",
         "features": FEATURES,
         "model": {"name": "din", "width": 4, "hidden": [8], "attention": [4]},

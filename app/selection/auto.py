@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from clickforest.job import Auto, Job
-from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member, Trainer
@@ -53,23 +52,6 @@ def _plan(names: Sequence[str], pool: Sequence[Member]) -> Iterator[str]:
             yield later.pop(0)
 
 
-def _at_strength(
-    trainer: Trainer, model: ModelOptions, given: TrainOptions, number: int, strength: float
-) -> Member:
-    """Trains once, with the decay that another model's search found."""
-    records, stated = trainer.records, given.model_dump(exclude_unset=True)
-    settled = defaults.settle(given, model, records.rows, records.label.task == "regression")
-    decays = {part: getattr(settled, part).decay for part in ("wide", "embeddings")}
-    for part, decay in decays.items():
-        stated[part] = {**stated.get(part, {}), "decay": decay * strength}
-    member = trainer.train(model, TrainOptions.model_validate(stated | {"search": False}), number)
-    # Stated as a search states it, because a warm start multiplies the job's decay by the strength.
-    member.facts["strength"] = strength
-    for part, decay in decays.items():
-        member.facts["train"][part]["decay"] = decay
-    return member
-
-
 def choose(trainer: Trainer, job: Job) -> list[Member]:
     """The best single network comes first, since the forest takes its table."""
     assert isinstance(job.model, Auto)
@@ -84,11 +66,8 @@ def choose(trainer: Trainer, job: Job) -> list[Member]:
     pool: list[Member] = []
     for number, name in enumerate(_plan(promising(job), pool)):
         model = parse_model({"name": name, **shared})
-        pool.append(
-            _at_strength(trainer, model, job.train, number, pool[0].facts["strength"])
-            if pool
-            else trainer.train(model, job.train)
-        )
+        strength = pool[0].facts["strength"] if pool else None
+        pool.append(trainer.train(model, job.train, number, strength=strength))
         progress.say(f"Tried {name}: validation loss {loss_of(pool[-1].valid_logits):.4f}")
         order, losses = greedy([member.valid_logits for member in pool], loss_of)
         held = np.cumsum([sum(a.nbytes for a in pool[i].weights + pool[i].state) for i in order])

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,4 +106,4 @@ def tune(
     print(f"Next: {shlex.join(['clickforest', 'run', str(result.job_file), '--out', str(out)])}")
 
 
-COMMANDS = [compare, tune]
+COMMANDS: list[Callable[..., None]] = [compare, tune]

@@ -52,15 +52,18 @@ class _Search:
 
         self.job, records = run.job, run.records
         job, self.trainer = run.job, Trainer(records, run.job.seed)
-        self.settled = defaults.settle(job.train, job.model, records.rows, job.task == "regression")
-        network = Network(records.schema, job.model)
+        self.model, regression = defaults.sized(job.model, records.schema), job.task == "regression"
+        self.settled = defaults.settle(
+            job.train, job.model, records.rows, records.schema, regression
+        )
+        network = Network(records.schema, self.model)
         used = {"wide": network.weight_columns, "embeddings": network.width, "dense": True}
         self.parts = [part for part, size in used.items() if size]
         self.key = key_of(run.network_key, self.settled.model_dump(), self.space(1).ranges)
         """A study of other data, settings or ranges has another."""
 
     def space(self, strength: float) -> Space:
-        return Space(self.job.model, self.settled, strength, self.parts)
+        return Space(self.model, self.settled, strength, self.parts)
 
     def first(self, study: optuna.Study) -> None:
         """The job as it is, to its end. The decay that it finds is the middle of that range."""

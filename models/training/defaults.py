@@ -8,13 +8,14 @@ import numpy as np
 
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models
+from clickforest.pipeline.schema import Layout
 
 VALID_ROWS = 200_000
 """The most rows that a check during training scores."""
 
 _GENERAL = {
     "wide": {"name": "adagrad", "prior": 10.0},
-    "embeddings": {"name": "adagrad", "prior": 1.0, "decay": 1.0},
+    "embeddings": {"name": "adagrad", "rate": 0.15, "prior": 1.0, "decay": 1.0},
     "dense": {"name": "adam"},
 }
 _RATES = {
@@ -38,10 +39,20 @@ def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def sized(model: ModelOptions, schema: Layout) -> ModelOptions:
+    """With few fields, each must carry more. A model that has a width of its own keeps it."""
+    general = ModelOptions.model_fields["width"].default
+    if "width" in model.model_fields_set or model.width != general or schema.rows > 1_000_000:
+        return model
+    width = int(np.clip(2 ** math.floor(math.log2(256 / len(schema.fields))), general, 64))
+    return model.model_copy(update={"width": width})
+
+
 def settle(
     given: TrainOptions,
     model: ModelOptions,
     rows: Mapping[str, int],
+    schema: Layout,
     regression: bool,
     replicas: int = 1,
     gpu: bool = False,
@@ -49,16 +60,19 @@ def settle(
     entry, train = models()[model.name], rows["train"]
     published = entry.published.get("train", {}) if model.recipe == "published" else {}
     stated = given.model_dump(exclude_unset=True)
-    options = _merged(
-        _GENERAL, entry.train, published, {k: v for k, v in stated.items() if v is not None}
-    )
+    options = _merged(_GENERAL, entry.train)
+    # Every field's embedding adds its noise to the logit, so with more fields each is held tighter.
+    crowd = math.sqrt(max(len(schema.fields) / 4, 1))
+    options["embeddings"]["rate"] /= crowd
+    options["embeddings"]["decay"] *= crowd
+    options = _merged(options, published, {k: v for k, v in stated.items() if v is not None})
     for part, rates in _RATES.items():
         options[part]["rate"] = options[part].get("rate") or rates[options[part]["name"]]
     # About two hundred steps an epoch.
     size = options.get("batch_size") or int(np.clip(2 ** round(math.log2(train / 200)), 32, 4096))
     options["batch_size"] = size = -(-size // replicas) * replicas
     # A check scores validation rows and passes over the whole table.
-    check_cost = max(3 * min(rows["valid"], VALID_ROWS), rows.get("table", 0) / 4)
+    check_cost = max(3 * min(rows["valid"], VALID_ROWS), schema.rows / 4)
     checks = int(np.clip(train / check_cost, 2, 50))
     derived = {
         "loss": "squared" if regression else "log",

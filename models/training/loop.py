@@ -33,6 +33,7 @@ class Attempt:
     """One pass from the first weights to an early stop. Weights are the table, then the layers."""
 
     strength: float = 1.0
+    towers_held_back: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
     best: list[np.ndarray] = field(default_factory=list)
     average: list[np.ndarray] = field(default_factory=list)
@@ -123,7 +124,7 @@ class Loop:
         with progress.stage(title) as advance, ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next, batches)  # made while the step before it runs
             while step < last and not attempt.stalled(options.patience):
-                losses, stop = [], min(step + every, last)
+                losses, stop = [], step + every if step + 1.5 * every < last else last
                 if self.blocks:
                     self.blocks.begin()
                 for step in range(step + 1, stop + 1):  # noqa: B020

@@ -44,7 +44,7 @@ class Stream:
         self, blocks: np.ndarray, random: np.random.Generator
     ) -> tuple[Examples, np.ndarray]:
         examples = self.records.read("train", blocks)
-        if self.forget:
+        if self.forget and len(self.unknown):
             self._forget(examples.encoded.ids, random)
         order = random.permutation(examples.rows)
         if self.picture_slot is not None:
@@ -56,11 +56,12 @@ class Stream:
 
     def _forget(self, ids: np.ndarray, random: np.random.Generator) -> None:
         """Trains the unknown rows on ids like those that they will stand for: the rare ones."""
-        counts = self.records.counts[ids]
-        hidden = (random.random(ids.shape, np.float32) * (counts + self.forget) < self.forget) & (
-            counts > 0
-        )
-        np.copyto(ids, self.unknown, where=hidden)
+        most = self.forget / (self.forget + 1)  # the chance of an id seen once
+        drawn = random.choice(ids.size, random.binomial(ids.size, most), replace=False)
+        counts = self.records.counts[ids.flat[drawn]]
+        chance = np.where(counts > 0, (self.forget + 1) / (self.forget + counts), 0)
+        hidden = drawn[random.random(len(drawn)) < chance]
+        ids.flat[hidden] = self.unknown[hidden % ids.shape[1]]
 
     def batches(self, step: int = 0) -> Iterator[Examples]:
         """From the batch after `step` steps."""

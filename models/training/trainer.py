@@ -57,18 +57,20 @@ class Trainer:
         given: TrainOptions,
         number: int = 0,
         earlier: Earlier | None = None,
+        strength: float | None = None,
     ) -> Member:
-        """`number` is the network's place in an ensemble, and changes its seed."""
+        """`number` is the network's place in an ensemble, and changes its seed. A known `strength`
+        of the decay saves the search."""
         began, rows = time.monotonic(), self.records.rows["train"]
+        model = earlier.model if earlier else defaults.sized(model, self.records.schema)
         if earlier:  # slots hold gradients of a batch's mean, so they suit one batch size
             given = given.model_copy(update={"batch_size": earlier.facts["train"]["batch_size"]})
-        regression, replicas = (
-            self.records.label.task == "regression",
-            self.strategy.num_replicas_in_sync,
-        )
-        sizes = self.records.rows | {"table": self.records.schema.rows}
+            strength = earlier.facts["strength"]
+        regression = self.records.label.task == "regression"
+        replicas = self.strategy.num_replicas_in_sync
+        sizes = self.records.rows, self.records.schema
         options = defaults.settle(
-            given, model, sizes, regression, replicas, devices.has_bfloat16_gpu()
+            given, model, *sizes, regression, replicas, devices.has_bfloat16_gpu()
         )
         first = None
         if (name := models()[model.name].pretrain) and not earlier:
@@ -85,18 +87,20 @@ class Trainer:
             output,
         )
         self.gallery = loop.gallery
-        search = options.search and not earlier and loop.decays
+        search = options.search and strength is None and loop.decays
         # A small day's log must not wipe out what a larger one taught.
         memory = max(rows, earlier.facts["memory"]) if earlier else rows
-        base = earlier.facts["strength"] if earlier else 1.0
         tried: dict[float, float] = {}
         best, state = Attempt(), []
-        while (strength := _next_strength(tried)) is not None and (search or not tried):
-            attempt = Attempt(strength * base * rows / memory)
-            self._attempt(f"{model.name}-{number}-{len(tried)}", loop, attempt, first, earlier)
-            tried[strength] = attempt.loss
-            if attempt.loss < best.loss:
-                best, state = attempt, state_of(loop)
+        while (factor := _next_strength(tried)) is not None and (search or not tried):
+            undecided = search and loop.network.towers and not tried
+            for held in (False, True) if undecided else (best.towers_held_back,):
+                attempt = Attempt(factor * (strength or 1) * rows / memory, held)
+                name = f"{model.name}-{number}-{len(tried)}{'held' * held}"
+                self._attempt(name, loop, attempt, first, earlier)
+                tried[factor] = min(attempt.loss, tried.get(factor, np.inf))
+                if attempt.loss < best.loss:
+                    best, state = attempt, state_of(loop)
         network = loop.network
         set_weights([network.table, *network.layer_weights], best.best)
         facts = {
@@ -122,6 +126,8 @@ class Trainer:
     ) -> None:
         if not (self.checkpoints and self.checkpoints.restore(name, loop, attempt)):
             loop.reset()
+            for tower in loop.network.towers if attempt.towers_held_back else ():
+                tower.hold_back()
             if earlier:
                 earlier.carry_over(loop)
                 loop.check(attempt)
@@ -154,6 +160,7 @@ class Trainer:
                 save_arrays(draft / f"state-{number}.npz", member.state)
             described = {
                 "members": [member.facts for member in members],
+                "label": self.records.facts["label"],
                 "calibration": self.calibration(members),
             }
             manifest.write(draft, "network", {**facts, **described})

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from clickforest.models.options import ModelOptions
+from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import chunks
@@ -19,9 +20,12 @@ class Earlier:
     def __init__(self, folder: Path, number: int, model: ModelOptions) -> None:
         self.folder, self.number = folder, number
         members = manifest.read(folder, "network")["members"]
-        if number >= len(members) or members[number]["model"] != model.model_dump(mode="json"):
-            raise UserError(f"cannot warm-start: {folder} holds another model, or other options")
         self.facts: dict[str, Any] = members[number]
+        # Options that the job leaves open stay as they were, whatever their defaults are today.
+        stated = model.model_dump(mode="json", exclude_unset=True)
+        if any(self.facts["model"].get(key) != value for key, value in stated.items()):
+            raise UserError(f"cannot warm-start: {folder} holds another model, or other options")
+        self.model = parse_model(self.facts["model"])
 
     def carry_over(self, loop: Loop) -> None:
         """Every id scores as it did. A new one starts from the unknown row, with empty slots."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class DeepCTROptions(MLPOptions):
-    pairs: bool = False
+    pairs: bool = True
     """Add `fm`'s logit, over the ids and the pictures."""
 
 

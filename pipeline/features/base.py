@@ -59,6 +59,8 @@ class Output(NamedTuple):
 class Feature(Settings):
     kind: str
     name: SkipJsonSchema[str] = ""
+    missing: SkipJsonSchema[list[str]] = []
+    """The job's `data.missing`, which holds for rows that come from no file too."""
 
     form: ClassVar[str] = ""
     """What its column holds. Empty for a feature made from others, which has no column."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from clickforest.pipeline import words
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.native import buffers
+from clickforest.pipeline.native import buffers, distinct
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -33,7 +33,7 @@ class Overlap(Feature):
         layout.add_values(self, [f"{self.name}.{measure}" for measure in words.OVERLAPS])
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
-        a, b = (buffers(columns[name].cast(pa.large_string())) for name in self.of)
+        a, b = (_spans(columns[name]) for name in self.of)
         return Output(values=list(words.overlap_all(*a, *b, schema.folding).T))
 
     def steps(self, schema: "Schema") -> list[Step]:
@@ -53,6 +53,13 @@ class Overlap(Feature):
             length = tf.math.log1p(tf.cast(a.row_lengths(), tf.float32)) / 2
             every = tf.cast(shares[0] > 1 - 1e-4, tf.float32)
             graph.values.append(4 * tf.stack([*shares, every, length], 1) - 2)
+
+
+def _spans(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' bytes, and where each row's starts and ends."""
+    values, index = distinct(column)
+    data, offsets = buffers(values)
+    return data, np.column_stack([offsets[:-1], offsets[1:]])[index]
 
 
 def _matches(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:

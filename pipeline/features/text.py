@@ -8,7 +8,6 @@ import pyarrow as pa
 from pydantic import Field
 
 from clickforest.pipeline import cells, words
-from clickforest.pipeline.encoded import gather_spans
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
 from clickforest.pipeline.native import buffers, distinct, from_buffers
 
@@ -22,10 +21,7 @@ def _split(column: pa.Array, table: np.ndarray, trigrams: bool) -> tuple[np.ndar
     values, index = distinct(column)
     lengths, data, offsets = words.split_all(*buffers(values), table, trigrams)
     tokens = from_buffers(data, offsets)
-    if isinstance(index, slice):
-        return lengths, tokens
-    places = gather_spans((lengths.cumsum() - lengths)[index], lengths[index])
-    return lengths[index], pa.DictionaryArray.from_arrays(places, tokens, safe=False)
+    return (lengths, tokens) if isinstance(index, slice) else cells.spread(lengths, tokens, index)
 
 
 class Text(Feature, Vocabulary):

@@ -61,7 +61,7 @@ class Time(Feature):
 
     def moments(self, raw: pa.Array) -> np.ndarray:
         """Seconds since 1970, with no limit on their range."""
-        if pa.types.is_temporal(raw.type) and not pa.types.is_time(raw.type):
+        if pa.types.is_timestamp(raw.type) or pa.types.is_date(raw.type):
             micros = raw.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
             return cells.numbers(self.name, micros) / 1e6
         if not self.format:

@@ -3,11 +3,12 @@
 import itertools
 
 import numpy as np
+import pyarrow as pa
 
-from clickforest.pipeline import cells, files
-from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline import cells, files, rejects
+from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
-from clickforest.pipeline.features.lists import History
+from clickforest.pipeline.features.lists import History, lengths_of
 from clickforest.pipeline.features.vector import Vector
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.schema import one_array, timelines
@@ -16,21 +17,22 @@ _ROWS = 10_000
 
 
 def _lengths(log: Log, paths: list[str], features: list[History | Vector]) -> list[np.ndarray]:
-    found: list[list[np.ndarray]] = [[np.zeros(0, int)] for _ in features]
+    def measure(table: pa.Table) -> list[np.ndarray]:
+        return [
+            lengths_of(feature.clean(one_array(table[feature.name])))
+            if isinstance(feature, History)
+            else cells.items(feature.name, one_array(table[feature.name]), feature.separator)[0]
+            for feature in features
+        ]
+
+    found = [np.zeros((len(features), 0), int)]
     names = [feature.name for feature in features]
     for rows in itertools.chain.from_iterable(files.scan(p, log.data, names) for p in paths):
-        for feature, lengths in zip(features, found, strict=True):
-            raw = one_array(rows.table[feature.name].slice(0, _ROWS))
-            try:
-                if isinstance(feature, History):
-                    lengths.append(np.diff(feature.clean(raw).offsets))
-                else:
-                    lengths.append(cells.items(feature.name, raw, feature.separator)[0])
-            except BadValue:  # the parse stage reports it, with its place
-                lengths.append(np.zeros(len(raw), int))
-        if sum(map(len, found[0])) >= _ROWS:
+        rows.table = rows.table.slice(0, _ROWS)
+        found.append(np.array(rejects.sift(rows, measure, log.data.max_bad_rows)[0]))
+        if sum(part.shape[1] for part in found) >= _ROWS:
             break
-    return [np.concatenate(lengths)[:_ROWS] for lengths in found]
+    return list(np.hstack(found)[:, :_ROWS])
 
 
 def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
@@ -40,20 +42,21 @@ def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
         if (isinstance(feature, History) and not feature.timeline)
         or (isinstance(feature, Vector) and not feature.size)
     ]
-    settled: dict[str, Feature] = dict(log.features)
+    missing = {"missing": log.data.missing}
+    settled = {name: feature.model_copy(update=missing) for name, feature in log.features.items()}
     leaders: dict[str, np.ndarray] = {}
     for feature, lengths in zip(open_, _lengths(log, paths, open_) if open_ else [], strict=True):
         if isinstance(feature, Vector):
             if not lengths.any():
                 raise UserError(f"feature {quoted(feature.name)}: no vector found; give its `size`")
             size = int(np.bincount(lengths[lengths > 0]).argmax())
-            settled[feature.name] = feature.model_copy(update={"size": size})
+            settled[feature.name] = feature.model_copy(update={"size": size, **missing})
             continue
         timeline = next(
             (name for name, n in leaders.items() if _parallel(n, lengths)), feature.name
         )
         leaders.setdefault(timeline, lengths)
-        settled[feature.name] = feature.model_copy(update={"timeline": timeline})
+        settled[feature.name] = feature.model_copy(update={"timeline": timeline, **missing})
     for names in timelines(settled.values()):
         # Parallel histories keep the same events.
         limit = min(settled[name].model_dump()["max_length"] for name in names)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import files, images, manifest, records, rejects, storage
+from clickforest.pipeline import images, manifest, records, rejects, storage
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.label import Label
@@ -31,7 +31,7 @@ def prepare(
     previous: Schema | None = None,
 ) -> None:
     """Writes `target`. With a `previous` schema, its ids and statistics keep their meaning."""
-    paths = [(split, path) for split in SPLITS for path in files.expand(getattr(log.data, split))]
+    paths = log.data.files()
     features = inspect.settle(log, [path for split, path in paths if split == "train"])
     if previous:
         features = {name: _inherited(feature, previous) for name, feature in features.items()}
@@ -60,6 +60,7 @@ def prepare(
             "weight": log.weight,
             "file_options": log.data.file_options().model_dump(),
             "negative_rate": log.negative_rate,
+            "overlap": any(("train", path) in paths for split, path in paths if split != "train"),
             "rejected": len(bad),
             "max_bad_rows": log.data.max_bad_rows,
             "images": storage.stamps(_store_images(schema, parsed, draft)),

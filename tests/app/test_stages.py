@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import clickforest
-from clickforest import UserError
+from clickforest import UserError, publish
 from clickforest.folder import claimed
 
 STAGES = ("records", "network", "savedmodel", "forest")
@@ -81,3 +81,15 @@ def test_one_class_in_a_split_is_undefined_and_no_crash(job, log_file, tmp_path)
     for engine in summary["engines"].values():
         assert engine["test"]["auc"] is engine["valid"]["gauc"] is None
         assert 0 < engine["test"]["log_loss"] < 5
+
+
+def test_a_warm_start_keeps_the_meaning_of_the_label(job, log_file, tmp_path, monkeypatch):
+    frame = pd.read_csv(log_file)[:3000]
+    job = job | {"model": "lr", "train": job["train"] | {"warm_start": str(tmp_path)}}
+    words = frame.assign(click=frame.click.map({0: "left", 1: "bought"}))
+    clickforest.run(job | {"data": {"train": words}}, tmp_path)
+    mostly_bought = pd.concat([words[:500], *[words[words.click == "bought"]] * 2])
+    monkeypatch.setattr(publish, "_serving_loss", lambda *_: 0.0)  # better than any new forest
+    summary = clickforest.run(job | {"data": {"train": mostly_bought}}, tmp_path)
+    assert clickforest.load(tmp_path, "savedmodel").facts["label"]["positive"] == ["bought"]
+    assert [engine["version"] for engine in summary["engines"].values()] == [2, 1]

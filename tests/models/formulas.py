@@ -117,7 +117,9 @@ LOGITS = {
     "nfm": lambda row: row.linear() + row.deep(row.pairs.sum(0), bias=False),
     "afm": afm,
     "din": din,
-    "deepctr": lambda row: row.deep(row.v.sum(0), row.values),
+    "deepctr": lambda row: (
+        row.linear() + row.pairs.sum() + row.deep(row.v.sum(0), row.values, bias=False)
+    ),
     "deep_crossing": deep_crossing,
     "dcn_v2": dcn_v2,
     "final_mlp": final_mlp,
@@ -148,7 +150,7 @@ def parameters(n, f, values, k=4):
         "nfm": lr + n * k + deep(k) - 1,
         "afm": lr + n * k + k * 5 + 2 * 5 + k,
         "din": n * k + dense(4 * k, 5, 1) + 16 + deep(d + 2 * k),
-        "deepctr": n * k + deep(k + values),
+        "deepctr": lr + n * k + deep(k + values) - 1,
         "deep_crossing": n * k + dense(d, 12, d, 6, d, 1),
         "dcn_v2": n * k + 2 * (d * 5 + dense(5, d)) + dense(d, 12, 6) + dense(d + 6, 1),
         "final_mlp": n * k + 2 * dense(d, 7, d) + dense(d, 12, 6) + dense(d, 10) + fusion,

@@ -124,8 +124,9 @@ def options(**changes):
 
 def loop(records, model, given, strategy=None):
     """Ready for its first step."""
-    sizes = records.rows | {"table": records.schema.rows}
-    settled = defaults.settle(given, model, sizes, records.label.task == "regression")
+    settled = defaults.settle(
+        given, model, records.rows, records.schema, records.label.task == "regression"
+    )
     made = Loop(records, model, settled, 0, strategy or devices.strategy())
     made.reset()
     return made

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,6 @@ import pytest
 import clickforest
 from clickforest import UserError
 from clickforest.pipeline import manifest
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture

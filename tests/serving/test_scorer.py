@@ -155,3 +155,19 @@ def test_a_moved_forest_scores_the_same_without_the_heavy_libraries(trained, tmp
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "moved"])
     assert float(printed) == clickforest.load(trained).score(row)
+
+
+@pytest.mark.parametrize("engine", ["forest", "savedmodel"])
+def test_the_jobs_words_for_missing_hold_outside_files(trained_on_everything, engine):
+    scorer = clickforest.load(trained_on_everything, engine)
+    row = dict.fromkeys(scorer.inputs) | {"item": "?", "price": "?", "age": -99, "seen": "?"}
+    scores = [scorer.score(row), *scorer.score_many(pd.DataFrame([row])), *scorer.rank(row, [{}])]
+    assert scores == pytest.approx([scorer.score({})] * 3, abs=1e-7)
+
+
+def test_candidates_that_would_all_get_one_score_are_refused(scorer, frame):
+    context = frame.iloc[0]
+    assert scorer.rank(context, [{}])[0] == pytest.approx(scorer.score(context), abs=1e-6)
+    for wrong in ([{"Item": 1}], ["i1"], [{"item_id": 1}], pd.DataFrame({"item_id": [1]})):
+        with pytest.raises(UserError, match=r"'item'|a row is a dict"):
+            scorer.rank(context, wrong)

@@ -21,9 +21,9 @@ class Scripted:
         cell = np.unique(ids, axis=0, return_inverse=True)[1]
         self.truth = np.where((np.bincount(cell, label) / np.bincount(cell))[cell] > 0.5, 1.7, -1.7)
 
-    def train(self, model, given, number=0):
-        settled = defaults.settle(given, model, self.records.rows, False)
-        self.calls.append(SimpleNamespace(name=model.name, number=number, options=settled))
+    def train(self, model, given, number=0, strength=None):
+        settled = defaults.settle(given, model, self.records.rows, self.records.schema, False)
+        self.calls.append(SimpleNamespace(name=model.name, number=number, strength=strength))
         facts = {"model": model.model_dump(), "train": settled.model_dump(), "strength": 4.0}
         noise = np.random.default_rng(number).normal(size=len(self.truth))
         logits = self.truth + self.noise.get(model.name, 30) * noise
@@ -66,10 +66,7 @@ def test_the_best_comes_first_and_poor_models_stay_out(small, records):
 def test_the_first_search_sets_the_decay_of_the_rest(small, records):
     trainer = Scripted(records, {"ipnn": 1.0})
     best = auto.choose(trainer, job_of(small, width=6))[0]
-    assert {(c.options.embeddings.decay, c.options.search) for c in trainer.calls[1:]} == {
-        (2, False)
-    }
-    assert (best.facts["strength"], best.facts["train"]["embeddings"]["decay"]) == (4, 0.5)
+    assert [call.strength for call in trainer.calls] == [None] + [4] * (len(trainer.calls) - 1)
     assert best.facts["model"]["width"] == 6
 
 

@@ -11,6 +11,7 @@ from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults
 from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline import manifest
+from clickforest.pipeline.schema import Layout
 from clickforest.selection import tuning
 from clickforest.selection.space import Space
 from clickforest.selection.tuning import tune
@@ -94,7 +95,7 @@ def test_every_models_ranges_hold_its_defaults_and_only_valid_settings(small):
     given = clickforest.load_job(small, {"data": {"train": "unused.csv"}}).train
     for name in models():
         model = parse_model(name)
-        settled = defaults.settle(given, model, {"train": 1000, "valid": 100}, False)
+        settled = defaults.settle(given, model, {"train": 1000, "valid": 100}, Layout({}), False)
         space = Space(model, settled, 1.0, ["wide", "embeddings", "dense"])
         assert space.changes(space.centre)["model.width"] == model.width
         assert all(r.low <= space.centre[path] <= r.high for path, r in space.ranges.items())

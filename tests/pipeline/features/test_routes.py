@@ -16,8 +16,8 @@ letters = st.text(st.characters(codec="utf-8"), max_size=12)
 whole = st.integers(-30, 30) | st.integers(-(2**63), 2**64 - 1)
 spelled = st.integers(-3, 25).map("{}.0".format) | st.sampled_from(["True", "FALSE", "1e5", "-.0"])
 ids = st.sampled_from(everything.ODD) | letters | whole | spelled | st.integers(0, 25).map(float)
-ids |= st.booleans()
-numbers = st.sampled_from([0.1, 18, 65, "18", "0.1", "-7.25"]) | st.floats() | whole
+ids |= st.booleans() | st.just("?")
+numbers = st.sampled_from([0.1, 18, 65, -99, "-99", "18", "0.1", "-7.25"]) | st.floats() | whole
 texts = st.lists(st.sampled_from(everything.WORDS) | letters, max_size=5).map(" ".join)
 texts |= st.just("ab " * 400)
 events = st.lists(st.integers(0, 30), max_size=7)

@@ -187,3 +187,28 @@ def test_a_vector_of_the_wrong_size_is_refused():
     ]
     with pytest.raises(UserError, match="3 numbers, not 2"):
         encode(encoder, v=[[1, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("[np.int64(2), np.str_('a b')]", ["2", "a b"]),
+        ("('x', 'w')", ["x", "w"]),
+        ("{'x'}", ["x"]),
+        ('["a", "\\ud83d\\ude42", null]', ["a", "🙂"]),
+        ("[a]|x|[b]", ["[a]", "x", "[b]"]),
+        ("(no genres listed)", ["(no genres listed)"]),
+        ("(1995)", ["(1995)"]),
+    ],
+)
+def test_lists_as_python_prints_them(cell, expected):
+    for column in (pa.array([cell, None]), pa.array([cell, None]).dictionary_encode()):
+        assert parse_feature("h", "set").clean(column).to_pylist() == [expected, []]
+
+
+def test_a_timestamp_is_one_id_in_every_form():
+    moment = datetime.datetime(2024, 1, 2)
+    encoder = encoder_of({"x": "categorical"}, x=[moment.isoformat()])
+    for form in (moment, np.datetime64(moment, "ns")):
+        assert encode(encoder, x=[form]).ids[0, 0] == RESERVED
+    assert encoder.from_columns({"x": pa.array([moment])}).ids[0, 0] == RESERVED

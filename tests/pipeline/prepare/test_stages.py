@@ -136,7 +136,15 @@ def test_stock_tensorflow_reads_the_records(frame, tmp_path):
 
 @pytest.mark.parametrize(
     "labels",
-    [("-1", "1"), ("false", "TRUE"), ("0.0", "1.0"), ("no", "Yes"), ("skip", "buy"), ("1", "2")],
+    [
+        ("-1", "1"),
+        ("false", "TRUE"),
+        ("0.0", "1.0"),
+        ("no", "Yes"),
+        ("skip", "buy"),
+        ("1", "2"),
+        ("0.00", "1.00"),
+    ],
 )
 def test_labels_in_other_words(tmp_path, labels):
     path = written(tmp_path, "\n".join(lines(labels)))
@@ -219,3 +227,14 @@ def test_unrelated_histories_are_not_held_parallel(frame, tmp_path):
     ]
     with pytest.raises(UserError, match=r"row 4000: column 'c'.*parallel"):
         prepare(tmp_path, two.assign(c=[*two.a[:-1], ["x"] * 9]), features=features)
+
+
+def test_a_held_out_file_is_not_trained_on(frame, tmp_path):
+    for day in range(3):
+        frame[day * 100 : (day + 1) * 100].to_csv(tmp_path / f"day{day}.csv", index=False)
+    train, last = (
+        [str(tmp_path / "day*.csv"), str(tmp_path / "day0.csv")],
+        str(tmp_path / "day2.csv"),
+    )
+    records = prepare(tmp_path, train, {"valid": last, "test_fraction": 0})
+    assert records.rows == {"train": 200, "valid": 100, "test": 0}
