@@ -15,9 +15,9 @@ from clickforest.pipeline import feeds, graph, tfrecord
 _NO_TIME = -(2**63)
 
 
-def raw_batch(trained: Trained, table: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
     """A network's batch, from raw columns. Each distinct picture is decoded once."""
-    ids, values, lists = graph.Graph(trained.schema, table, inputs).encode()
+    ids, values, lists = graph.Graph(trained.schema, tables, inputs).encode()
     pictures = []
     for field, tower in zip(towers.of(trained.schema), trained.networks[0].towers, strict=True):
         data, shown = tf.unique(inputs[field.name])
@@ -57,14 +57,14 @@ def _parse_examples(trained: Trained, serialized: Tensor) -> dict[str, Tensor]:
 def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) -> None:
     """`warm_up` has a feed for each column."""
     schema, module = trained.schema, tf.Module()
-    module.table = graph.lookup_table(schema)
+    module.tables = graph.lookup_tables(schema)
     # Bare variables: tracking the layers would store Keras's own functions too.
     module.weights = [v.value for network in trained.networks for v in network.variables]
     names = feeds.input_names(schema)
     specs = {c: tf.TensorSpec(*graph.input_spec(f), names[c]) for c, f in schema.inputs.items()}
 
     def score(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        batch = raw_batch(trained, module.table, inputs)
+        batch = raw_batch(trained, module.tables, inputs)
         total = tf.add_n([network.call(batch) for network in trained.networks])
         logit = trained.calibration(total / len(trained.networks))
         return {"score": logit if trained.networks[0].regression else tf.sigmoid(logit)}

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from clickforest.pipeline import cells, tokens, words
-from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import KINDS, Feature
 from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.schema import Schema
@@ -25,22 +25,37 @@ def input_spec(feature: Any) -> tuple[list[int | None] | None, Any]:
     return None if feature.form == "ids" else [None], kinds.get(feature.form, tf.string)
 
 
-def _prefix(schema: Schema, block: str) -> str:
-    return f"{list(schema.blocks).index(block)}:"
+def _keys(ids: Tensor, firsts: np.ndarray | int) -> Tensor:
+    """63 bits for a token of a block. Among 20M ids, two share a key once in 40,000 exports."""
+    salts = (np.asarray(firsts, np.int64) * 0x9E3779B1).astype(np.int64)
+    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(ids, 2**63 - 1), salts)
 
 
-def lookup_table(schema: Schema) -> Any:
-    """One table for all vocabularies. It is stored with the variables, not in the graph, which
-    cannot pass 2 GB, and not as a text file, which cannot hold every token."""
-    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, -1)
+def lookup_tables(schema: Schema) -> Any:
+    """One table for all vocabularies, with every spelling of each id, so that a look-up is a hash
+    and a probe. It and the letters are stored as variables, as a graph cannot pass 2 GB."""
+    table, count = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int32, -1, -1, -2, 1024), 0
     for name in schema.vocabulary_sizes:
-        if any(f.block == name and f.feature.form == "image" for f in schema.fields.values()):
+        (first, size, _), form = schema.blocks[name], schema.fields[name].feature.form
+        if form == "image":
             continue
-        first, size, _ = schema.blocks[name]
-        keys = np.concatenate([[""], schema.tokens(name).to_numpy(zero_copy_only=False)])
-        rows = np.array([first + MISSING, *range(first + RESERVED, first + size)], np.int32)
-        table.insert(_prefix(schema, name) + tf.constant(keys, tf.string), rows)
-    return table
+        known, rows = schema.tokens(name), np.arange(first + RESERVED, first + size, dtype=np.int32)
+        ids = tf.constant(known.to_numpy(zero_copy_only=False), tf.string)
+        spellings = [(tf.constant([""]), np.array([first + MISSING], np.int32)), (ids, rows)]
+        if form != "text":
+            whole = tf.strings.regex_full_match(ids, tokens.WHOLE_NUMBER).numpy()
+            spellings.append((ids[whole] + ".0", rows[whole]))
+            for spelling, word in tokens.BOOLEANS.items():
+                found = rows[(ids == word).numpy()]
+                spellings.append((tf.fill([len(found)], spelling), found))
+        for some, their_rows in spellings:
+            table.insert(_keys(some, first), their_rows)
+            count += len(their_rows)
+        if table.size() != count:
+            raise UserError(f"two ids of {quoted(name)} share a hash; change its `min_count`")
+    tables = tf.Module()
+    tables.ids, tables.folding = table, tf.Variable(schema.folding, trainable=False)
+    return tables
 
 
 def _blanked(given: Tensor, feature: Feature) -> Tensor:
@@ -56,8 +71,8 @@ def _blanked(given: Tensor, feature: Feature) -> Tensor:
 class Graph:
     """The encoding of one batch. Each kind appends to `ids`, `values` and `lists`."""
 
-    def __init__(self, schema: Schema, table: Any, inputs: Mapping[str, Tensor]) -> None:
-        self.schema, self.table = schema, table
+    def __init__(self, schema: Schema, tables: Any, inputs: Mapping[str, Tensor]) -> None:
+        self.schema, self.tables = schema, tables
         self.inputs = {name: _blanked(inputs[name], f) for name, f in schema.inputs.items()}
         self.ids: list[Tensor] = []
         self.values: list[Tensor] = []
@@ -87,21 +102,14 @@ class Graph:
     def firsts(self, fields: Sequence[str]) -> np.ndarray:
         return np.array([self.schema.block(name).first for name in fields], np.int32)
 
-    def respell(self, ids: Tensor) -> Tensor:
-        ids = tf.strings.regex_replace(ids, *tokens.WHOLE_NUMBER)
-        for spelling, word in tokens.BOOLEANS.items():
-            ids = tf.where(ids == spelling, word, ids)
-        return ids
-
     def lookup(self, fields: Sequence[str], ids: Tensor) -> Tensor:
         """Table rows for tokens, whose last axis runs over `fields` unless there is only one."""
         first, size, hashed = np.array([self.schema.block(name) for name in fields], np.int32).T
-        prefixes = [_prefix(self.schema, self.schema.fields[name].block) for name in fields]
-        rows = self.table.lookup(tf.constant(prefixes) + ids)
-        rows = tf.maximum(tf.reshape(rows, tf.shape(ids)), -1)
+        keys = _keys(ids, first)
+        rows = tf.reshape(self.tables.ids.lookup(tf.reshape(keys, [-1])), tf.shape(keys))
         rows = tf.where(rows < 0, first + UNKNOWN, rows)
         if hashed.any():
-            buckets = _high_hash(ids) % np.maximum(size - RESERVED, 1).astype(np.int64)
+            buckets = _high_hash(_respelled(ids)) % np.maximum(size - RESERVED, 1).astype(np.int64)
             buckets = tf.where(ids == "", MISSING, tf.cast(buckets, tf.int32) + RESERVED) + first
             rows = tf.where(hashed.astype(bool), buckets, rows)
         return tf.ensure_shape(rows, ids.shape)
@@ -125,7 +133,7 @@ class Graph:
 
     def _text_tokens(self, column: str, trigrams: bool) -> tuple[Tensor, Tensor]:
         points = tf.strings.unicode_decode(self.inputs[column], "UTF-8")[:, : words.MAX_LETTERS]
-        known = tf.gather(self.schema.folding, tf.minimum(points.values, words.TABLE_SIZE - 1))
+        known = tf.gather(self.tables.folding, tf.minimum(points.values, words.TABLE_SIZE - 1))
         points = points.with_values(
             tf.where(points.values < words.TABLE_SIZE, known, points.values)
         )
@@ -139,6 +147,13 @@ class Graph:
             grams = tf.strings.ngrams(letters, 3, "", pad_values=" ", padding_width=1)
             found = found.with_values(grams).merge_dims(1, 2)
         return tf.cast(found.row_lengths(), tf.int32), found.values
+
+
+def _respelled(ids: Tensor) -> Tensor:
+    ids = tf.strings.regex_replace(ids, rf"^({tokens.WHOLE_NUMBER})\.0$", r"\1")
+    for spelling, word in tokens.BOOLEANS.items():
+        ids = tf.where(ids == spelling, word, ids)
+    return ids
 
 
 def _high_hash(ids: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from clickforest.pipeline.native import compiled, routine
 
 EXACT = 2**53
 HASH_FACTOR = 0x9E3779B97F4A7C15
-# What `respell` does, as RE2 rewrites for a TensorFlow graph.
-WHOLE_NUMBER = (r"^(-?[0-9]+)\.0$", r"\1")
+# What `respell` does, for a TensorFlow graph: ".0" may follow a whole number.
+WHOLE_NUMBER = "-?[0-9]+"
 BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 _WORDS = tuple(int.from_bytes(word.encode(), "big") for word in BOOLEANS)
@@ -69,11 +69,13 @@ def copy(source: np.ndarray, start: int, end: int, target: np.ndarray, at: int) 
 @compiled
 def respell_all(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """New bytes and offsets for a string array, and which of its values are refused."""
-    out = np.empty(offsets[-1] - offsets[0], np.uint8)
+    out = data[offsets[0] : offsets[-1]].copy()
     ends = np.zeros(len(offsets), np.int64)
     refused = np.zeros(len(offsets) - 1, np.bool_)
     for i in range(len(refused)):
-        end = respell(out, ends[i], copy(data, offsets[i], offsets[i + 1], out, ends[i]))
+        if ends[i] != offsets[i] - offsets[0]:  # an earlier token got shorter
+            copy(data, offsets[i], offsets[i + 1], out, ends[i])
+        end = respell(out, ends[i], ends[i] + offsets[i + 1] - offsets[i])
         refused[i] = end < 0
         ends[i + 1] = max(end, ends[i])
     return out, ends, refused

@@ -20,7 +20,7 @@ from clickforest.serving.tables import Rows
 
 Part = Sequence[Row] | dict[str, pa.Array]
 """Some rows: dicts, or raw columns."""
-_CHUNK = 16_384
+_CHUNK = 20_000  # not a power of two, whose strides would collide in the cache
 
 
 class Scorer:

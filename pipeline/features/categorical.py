@@ -42,4 +42,4 @@ class Categorical(IdFeature):
     @classmethod
     def graph(cls, features: Sequence["Categorical"], graph: "Graph") -> None:
         names = [feature.name for feature in features]
-        graph.ids.append(graph.lookup(names, graph.respell(graph.matrix(names))))
+        graph.ids.append(graph.lookup(names, graph.matrix(names)))

@@ -91,7 +91,7 @@ class IdList(IdFeature):
         for feature in features:
             lengths, items = graph.items(feature.name, feature.separator)
             age = tf.repeat(tf.cumsum(lengths), lengths) - tf.range(tf.size(items))
-            items = graph.respell(tf.boolean_mask(items, age <= feature.max_length))
+            items = tf.boolean_mask(items, age <= feature.max_length)
             lengths = tf.minimum(lengths, feature.max_length)
             graph.lists.append((lengths, graph.lookup([feature.name], items)))
 

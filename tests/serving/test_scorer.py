@@ -86,10 +86,10 @@ def test_unknown_ids_are_counted(scorer):
 
 
 def test_mistakes_name_the_row_and_field(scorer, frame):
-    bad = frame.astype({"price": object})
-    bad.loc[17_000, "price"] = "cheap"
+    bad = pd.concat([frame, frame], ignore_index=True).astype({"price": object})
+    bad.loc[27_000, "price"] = "cheap"
     mistakes = {
-        "row 17000, field 'price': 'cheap' is not a number": bad,
+        "row 27000, field 'price': 'cheap' is not a number": bad,
         "row 1, field 'user'": [{}, {"user": {"a": 1}}],
         "row 0, field 'item'.*UTF-8": [{"item": b"\xff"}],
         "no column 'price'; did you mean 'prize'": frame.rename(columns={"price": "prize"}),

@@ -54,7 +54,7 @@ def padded(lists):
 @pytest.fixture(scope="module")
 def routes(trained_on_everything):
     schema = Records(trained_on_everything / "records").schema
-    encoder, table = Encoder(schema), graph.lookup_table(schema)
+    encoder, table = Encoder(schema), graph.lookup_tables(schema)
     specs = {name: tf.TensorSpec(*graph.input_spec(f)) for name, f in schema.inputs.items()}
     traced = tf.function(lambda x: graph.Graph(schema, table, x).encode(), [specs], autograph=False)
 
