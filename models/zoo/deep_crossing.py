@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from clickforest.models import layers
 from clickforest.models.options import ModelOptions
@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 class DeepCrossingOptions(ModelOptions):
     hidden: list[PositiveInt] = Field([128, 64], min_length=1)
     """The inner width of each residual unit."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
+    init: NonNegativeFloat = 0.05
 
 
 @register(
     DeepCrossingOptions,
     train={"embeddings": {"rate": 0.3}},
-    published={"width": 256, "hidden": [512, 512, 256, 128, 64]},
+    published={"width": 256, "dropout": 0, "hidden": [512, 512, 256, 128, 64]},
 )
 def deep_crossing(fields: "Fields", options: DeepCrossingOptions) -> Logit:
     """Residual units over the stacked embeddings and values."""

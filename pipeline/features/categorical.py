@@ -7,18 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline import cells
-from clickforest.pipeline.features.base import Columns, IdFeature, Op, Output, Step
+from clickforest.pipeline.features.base import Columns, Feature, IdFeature, Op, Output, Step
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
     from clickforest.pipeline.schema import Layout, Schema
 
 
-class Categorical(IdFeature):
-    """One id per row."""
-
-    kind: Literal["categorical"] = "categorical"
-    form = "id"
+class OneId(Feature):
+    """A column with one token per row, which is looked up in the block of its name."""
 
     def plain(self, value: Any) -> Any:
         return cells.spell(value)
@@ -29,15 +26,22 @@ class Categorical(IdFeature):
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return column
 
-    def declare(self, layout: "Layout") -> None:
-        self._reserve(layout)
-        layout.add_field(self.name, self)
-
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         return Output(ids=[schema.lookup(self.name, columns[self.name])])
 
     def steps(self, schema: "Schema") -> list[Step]:
         return [Step(Op.ID, [self.name], self.name)]
+
+
+class Categorical(OneId, IdFeature):
+    """One id per row."""
+
+    kind: Literal["categorical"] = "categorical"
+    form = "id"
+
+    def declare(self, layout: "Layout") -> None:
+        self._reserve(layout)
+        layout.add_field(self.name, self)
 
     @classmethod
     def graph(cls, features: Sequence["Categorical"], graph: "Graph") -> None:

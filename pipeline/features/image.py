@@ -1,22 +1,20 @@
 """A picture, named by a path relative to the data file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-import pyarrow as pa
 from pydantic import Field
 
-from clickforest.pipeline import cells
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
+from clickforest.pipeline.features.base import Vocabulary
+from clickforest.pipeline.features.categorical import OneId
 from clickforest.pipeline.lexicon import MISSING, UNKNOWN
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.schema import Layout
 
 
-class Image(Feature):
+class Image(OneId):
     """A JPEG, PNG, GIF, BMP or WebP file. Records hold its name's id, and each picture once."""
 
     kind: Literal["image"] = "image"
@@ -30,27 +28,12 @@ class Image(Feature):
     size: int | None = Field(None, ge=16, le=1024)
     """The side in pixels to which pictures are resized; by default the tower's own."""
 
-    def plain(self, value: Any) -> Any:
-        return cells.spell(value)
-
-    def clean(self, raw: pa.Array) -> pa.Array:
-        return cells.ids(self.name, raw)
-
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {self.name: Vocabulary(min_count=1, max_size=2**31)}
-
-    def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
-        return column
 
     def declare(self, layout: "Layout") -> None:
         layout.reserve(self.name)
         layout.add_field(self.name, self)
-
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
-        return Output(ids=[schema.lookup(self.name, columns[self.name])])
-
-    def steps(self, schema: "Schema") -> list[Step]:
-        return [Step(Op.ID, [self.name], self.name)]
 
     @classmethod
     def graph(cls, features: Sequence["Image"], graph: "Graph") -> None:
