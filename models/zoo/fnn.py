@@ -10,7 +10,12 @@ if TYPE_CHECKING:
     from clickforest.models.fields import Fields
 
 
-@register(MLPOptions, pretrain="fm", published={"hidden": [200, 300, 100], "activation": "tanh"})
+@register(
+    MLPOptions,
+    pretrain="fm",
+    train={"wide": {"decay": 4}},
+    published={"hidden": [200, 300, 100], "activation": "tanh"},
+)
 def fnn(fields: "Fields", options: MLPOptions) -> Logit:
     """An MLP over the weights and vectors of an `fm` that is trained first.
 

@@ -19,8 +19,8 @@ class MLROptions(ModelOptions):
 @register(
     MLROptions,
     refuses=no_images,
-    train={"wide": {"rate": 0.15, "prior": 0.3, "l1": 0.001, "l21": 0.01}},
-    published={"train": {"wide": {"l1": 1, "l21": 1}}},
+    train={"wide": {"rate": 0.1, "prior": 0.3, "decay": 1, "l1": 0.001, "l21": 0.01}},
+    published={"train": {"wide": {"l1": 1, "l21": 1, "decay": 0}}},
 )
 def mlr(fields: "Fields", options: MLROptions) -> Logit:
     """A softmax gate over logistic experts."""
