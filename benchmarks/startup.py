@@ -12,8 +12,8 @@ COMMANDS = {
     "prepare": "prepare {0}/clicks.yaml --out {0}/fresh",
     "run": "run {0}/clicks.yaml --out {0}/fresh",
     "run, up to date": "run {0}/clicks.yaml --out {0}/run",
-    "predict": "predict {0}/run {0}/clicks.csv --out {0}/scores.csv",
-    "predict, savedmodel": "predict {0}/run {0}/clicks.csv --out {0}/scores.csv --engine savedmodel",
+    "predict": "predict {0}/run {0}/clicks.csv --out {0}/out.csv",
+    "predict, savedmodel": "predict {0}/run {0}/clicks.csv --out {0}/out.csv --engine savedmodel",
     "evaluate": "evaluate {0}/run {0}/clicks.csv",
     "explain": "explain {0}/run {0}/clicks.csv",
 }
