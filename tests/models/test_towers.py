@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import save_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import scale
 
 import clickforest
 from clickforest import UserError
-from clickforest.models.towers import Tower
+from clickforest.models.towers import Tower, decode
 from clickforest.pipeline.features.image import Image
 
 CONVOLUTIONS = {
@@ -67,13 +70,19 @@ def test_a_pretrained_tower_learns_and_travels_in_the_export(tmp_path, fine_tune
         "train": {"epochs": 10, "search": not fine_tune},
     }
     summary = clickforest.train(job, tmp_path / "run")
-    assert summary["engines"]["savedmodel"]["test"]["auc"] > 0.62
     [network] = clickforest.networks(tmp_path / "run")
+    # As good as logistic regression on what this small, random CNN sees.
+    tower, frame = network.towers[0], pd.read_csv(log)
+    names, shown = np.unique(frame.picture, return_inverse=True)
+    pixels = np.stack([decode((tmp_path / name).read_bytes(), 16) for name in names])
+    seen = scale(tower.cnn(pixels).numpy().astype(float))[shown]
+    oracle = roc_auc_score(
+        frame.click, LogisticRegression().fit(seen, frame.click).decision_function(seen)
+    )
+    assert summary["engines"]["savedmodel"]["valid"]["auc"] > max(oracle - 0.05, 0.56)
     assert np.allclose(network.towers[0].cnn.weights[0].numpy(), first) != fine_tune
     shutil.rmtree(tmp_path / "net")
-    scores = clickforest.predict(
-        tmp_path / "run", pd.read_csv(log)[:20], "savedmodel", images=str(tmp_path)
-    )
+    scores = clickforest.predict(tmp_path / "run", frame[:20], "savedmodel", images=str(tmp_path))
     assert np.ptp(scores) > 0.05
 
 
