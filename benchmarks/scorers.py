@@ -75,7 +75,7 @@ def against_keras(
     directory: Path, scorer: Any, rows: list[Any]
 ) -> dict[str, tuple[Contender, Contender]]:
     tf, schema = quiet.tensorflow(), scorer.schema
-    if any(
+    if schema.rows > 1_000_000 or any(
         f.kind not in ("categorical", "numeric") or getattr(f, "hash_buckets", 0)
         for f in schema.features.values()
     ):

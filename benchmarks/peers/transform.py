@@ -7,7 +7,7 @@ from typing import Any
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 import apache_beam as beam
-import grpc
+import grpc._server
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
