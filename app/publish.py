@@ -109,10 +109,10 @@ def forest(run: "Run", key: str) -> None:
     rows = scoring.held_out_rows(scorer_of(forests[0]), job)
     chosen, curve = budget.choose(forests, scorer_of, rows, job.forest.latency_us)
     facts: dict[str, Any] = {"curve": curve}
-    lags = chosen.loss > 1.0025 * judge.loss(
-        calibration.scores(teacher.logits(valid.encoded), judge.regression)
-    )
-    if job.forest.fuzzify or (job.forest.fuzzify is None and lags):
+    if (refine := job.forest.fuzzify) is None:
+        scores = calibration.scores(teacher.logits(valid.encoded), judge.regression)
+        refine = chosen.loss > 1.0025 * judge.loss(scores)
+    if refine:
         from clickforest.serving.forest.fuzzify import fuzzify
 
         refined = fuzzify(chosen, records.schema, lesson, judge, job.seed)

@@ -32,6 +32,8 @@ class Run:
 
     def __init__(self, job: Job, folder: Path) -> None:
         self.job, self.folder = job, folder
+        self.writer = True
+        """False on a training worker that is not the chief."""
 
     @classmethod
     @contextmanager
@@ -42,7 +44,7 @@ class Run:
         job, tables = frames.split_off(source, changes, folder)
         for split in SPLITS:  # a wrong path must not leave a folder behind
             files.expand([path for path in getattr(job.data, split) if path not in tables])
-        run, writer = cls(job, folder), True
+        run = cls(job, folder)
         if "TF_CONFIG" in os.environ:
             # Workers may share the folder. The first to come prepares; then only the chief writes.
             with claimed(folder, wait=True):
@@ -52,14 +54,10 @@ class Run:
             from clickforest.models.training import devices
 
             devices.agreed(devices.strategy(), 0)
-            writer = devices.worker(devices.strategy())[0] == 0
-        run.writer = writer
-        with claimed(folder) if writer else nullcontext():
+            run.writer = devices.worker(devices.strategy())[0] == 0
+        with claimed(folder) if run.writer else nullcontext():
             frames.store(job, tables)
             yield run
-
-    writer = True
-    """False on a training worker that is not the chief."""
 
     @cached_property
     def earlier(self) -> Path | None:

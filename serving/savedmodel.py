@@ -35,9 +35,11 @@ class SavedModelScorer(Scorer):
     def _score(self, part: Part, context: Row | None) -> np.ndarray:
         if isinstance(part, dict):
             count = len(next(iter(part.values())))
-            shared = {n: f for n, f in self.schema.inputs.items() if n not in part}
-            raw = {n: self._column(n, [(context or {}).get(n)]) for n in shared}
-            raw = {n: column.take(np.zeros(count, int)) for n, column in raw.items()} | part
+            raw = part | {
+                name: self._column(name, [(context or {}).get(name)]).take(np.zeros(count, int))
+                for name in self.inputs
+                if name not in part
+            }
             pictures = {name: raw[name].to_pylist() for name in self._images}
             raw |= {name: pa.nulls(count) for name in self._images}
             columns = self.encoder.clean(raw)
