@@ -7,25 +7,25 @@ if TYPE_CHECKING:
     from clickforest.analysis.embeddings import export_embeddings as export_embeddings
     from clickforest.analysis.evaluation import evaluate as evaluate
     from clickforest.analysis.explaining import explain as explain
-    from clickforest.api import forest as forest
-    from clickforest.api import networks as networks
-    from clickforest.api import prepare as prepare
-    from clickforest.api import run as run
-    from clickforest.api import train as train
     from clickforest.describe import describe as init  # noqa: F401
     from clickforest.job import Job as Job
     from clickforest.job import json_schema as json_schema
     from clickforest.job import load_job as load_job
     from clickforest.models.registry import register as register
     from clickforest.pipeline.errors import UserError as UserError
-    from clickforest.prediction import bench as bench
-    from clickforest.prediction import predict as predict
+    from clickforest.scoring.bench import bench as bench
+    from clickforest.scoring.prediction import predict as predict
     from clickforest.selection.comparison import compare as compare
     from clickforest.selection.tuning import tune as tune
     from clickforest.serving.loading import load as load
     from clickforest.serving.scorer import Scorer as Scorer
     from clickforest.serving.server import serve as serve
     from clickforest.simulation import simulate as simulate
+    from clickforest.stages.api import forest as forest
+    from clickforest.stages.api import networks as networks
+    from clickforest.stages.api import prepare as prepare
+    from clickforest.stages.api import run as run
+    from clickforest.stages.api import train as train
 
 # Imported on first use: a forest scorer must not pay for TensorFlow, nor `--help` for anything.
 _NAMES = {
@@ -34,12 +34,13 @@ _NAMES = {
     "analysis.explaining": ("explain",),
     "selection.comparison": ("compare",),
     "selection.tuning": ("tune",),
-    "api": ("run", "prepare", "train", "forest", "networks"),
+    "stages.api": ("run", "prepare", "train", "forest", "networks"),
     "describe": ("init",),
     "job": ("Job", "load_job", "json_schema"),
     "models.registry": ("register",),
     "pipeline.errors": ("UserError",),
-    "prediction": ("predict", "bench"),
+    "scoring.bench": ("bench",),
+    "scoring.prediction": ("predict",),
     "serving.loading": ("load",),
     "serving.scorer": ("Scorer",),
     "serving.server": ("serve",),

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import clickforest
-from clickforest.folder import key_of
-from clickforest.terminal import show
+from clickforest.cli.terminal import show
+from clickforest.stages.folder import key_of
 
 WORK = Path(__file__).parent / ".work" / "accuracy"
 

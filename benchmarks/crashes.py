@@ -28,7 +28,7 @@ from clickforest.serving import loading
 ROW = {"user": "u1", "item": "i2", "price": 9.5}
 # Children start from a process that has already imported the libraries, which saves seconds each.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["clickforest.api", "keras", "lightgbm"])
+PROCESSES.set_forkserver_preload(["clickforest.stages.api", "keras", "lightgbm"])
 
 
 def job_of(log: Path) -> dict[str, Any]:

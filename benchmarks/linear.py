@@ -85,7 +85,8 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         vowpal = Vowpal(Path(folder)) if "vowpalwabbit" in options.only else None
-        run(sys.executable, "-c", "import clickforest.training, apache_beam")  # leaves bytecode
+        # This leaves their bytecode.
+        run(sys.executable, "-c", "import clickforest.stages.training, apache_beam")
         if options.build_only:
             return
         if vowpal:

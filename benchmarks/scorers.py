@@ -16,9 +16,9 @@ import pandas as pd
 
 import clickforest
 from clickforest import scoring
+from clickforest.cli.terminal import show
 from clickforest.pipeline import feeds, quiet
 from clickforest.pipeline.lexicon import RESERVED
-from clickforest.terminal import show
 
 Contender = tuple[Callable[[Any], Any], Sequence[Any]]
 

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO
 from clickforest.pipeline import quiet
 from clickforest.pipeline.errors import UserError
 
+Folder = str | os.PathLike[str]
+
 
 def is_remote(path: str) -> bool:
     return "://" in path

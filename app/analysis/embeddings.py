@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from clickforest.analysis.sources import Folder
 from clickforest.pipeline import manifest, quiet, storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features.numeric import Numeric
 from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.records import Records
 from clickforest.pipeline.schema import Schema, mapped
+from clickforest.pipeline.storage import Folder
 from clickforest.serving import loading, versions
 
 _GROUP_ROWS = 65_536

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clickforest import scoring
 from clickforest.analysis.census import Census
-from clickforest.analysis.sources import Folder, Reading, Source, own_records, raw_columns
+from clickforest.analysis.reference import own_records
 from clickforest.pipeline import metrics, progress
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
-from clickforest.pipeline.prepare.parse import outcomes
+from clickforest.pipeline.prepare.parse import outcomes, raw_columns
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT
 from clickforest.pipeline.records import Examples
+from clickforest.pipeline.storage import Folder
+from clickforest.scoring.sources import Reading, Source, with_image_paths
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
 
@@ -97,7 +98,7 @@ def evaluate(
         )
         if isinstance(scorer, ForestScorer):
             return examples, scorer.score_encoded(encoded)
-        return examples, scorer.score_many(scoring.with_image_paths(scorer, table, folder))
+        return examples, scorer.score_many(with_image_paths(scorer, table, folder))
 
     census, sample, rows = Census(scorer.schema), _Sample(max_rows), 0
     with progress.stage("Evaluating") as advance:

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clickforest import scoring
-from clickforest.analysis import sources
 from clickforest.analysis.explanation import Explanation, Saliency
 from clickforest.analysis.mixing import Logits, Mixer, logits_of
-from clickforest.analysis.sources import Folder, Reading, Source
+from clickforest.analysis.reference import own_records, run_folder
 from clickforest.pipeline import calibration, images, manifest, quiet
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.records import Records
+from clickforest.pipeline.storage import Folder
+from clickforest.scoring.sources import Reading, Source, with_image_paths
 from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
@@ -46,7 +46,7 @@ def _read(reading: Reading, limit: int) -> _Given:
     scorer = reading.scorer
 
     def score(table: pa.Table, folder: str) -> tuple[pa.Table, np.ndarray, str]:
-        return table, scorer.score_many(scoring.with_image_paths(scorer, table, folder)), folder
+        return table, scorer.score_many(with_image_paths(scorer, table, folder)), folder
 
     pieces = list(reading.sifted(score, limit))
     if not pieces:
@@ -98,7 +98,7 @@ def _pictures(given: _Given, notes: list[str]) -> Pictures:
 
 def _inside(scorer: Scorer, notes: list[str]) -> "Inside | None":
     """The network, if it is the engine or has something to add, since loading it takes seconds."""
-    folder, schema = sources.run_folder(scorer) / "network", scorer.schema
+    folder, schema = run_folder(scorer) / "network", scorer.schema
     if scorer.engine == "forest":
         shows = "image" in scorer.inputs.values()
         if not shows and all(field.block == field.name for field in schema.lists):
@@ -193,7 +193,7 @@ def explain(
         raise UserError("the number of rows to explain must be at least 1")
     scorer = loading.load(Path(directory), engine)
     reading = Reading(scorer, source, images)
-    given, records = _read(reading, rows), sources.own_records(scorer)
+    given, records = _read(reading, rows), own_records(scorer)
     own, notes = scorer.encoder.from_dicts(given.cells), reading.notes()
     if isinstance(records, str):
         notes.append(f"the baseline is the mean of these rows, not of training rows: {records}")

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickforest.folder import key_of
 from clickforest.pipeline import manifest, progress, storage
+from clickforest.stages.folder import key_of
 
 if TYPE_CHECKING:
-    from clickforest.stages import Run
+    from clickforest.stages.run import Run
 
 
 def write_report(run: "Run", summary: Mapping[str, Any]) -> Path:

@@ -8,8 +8,8 @@ from clickforest.analysis.mixing import Mixer, logits_of
 from clickforest.pipeline import metrics
 from clickforest.pipeline.records import Examples
 from clickforest.pipeline.schema import Schema
-from clickforest.publish import Score
 from clickforest.report.heldout import Estimate, mean
+from clickforest.stages.publish import Score
 
 _FEWEST_ROWS, _MOST_ROWS = 100, 20_000
 _WORK = 4e8  # columns filled and tree levels walked, in all

@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from clickforest.analysis.views import METRICS
 from clickforest.pipeline import metrics
 from clickforest.pipeline.progress import printable
 from clickforest.pipeline.remap import remapped, row_map
-from clickforest.publish import Score
 from clickforest.report import charts, figures, verdict
 from clickforest.report.heldout import Scored
 from clickforest.report.importance import importances
 from clickforest.report.profile import profiles
 from clickforest.report.slices import slices
 from clickforest.serving import loading
+from clickforest.stages.publish import Score
 
 if TYPE_CHECKING:
-    from clickforest.stages import Run
+    from clickforest.stages.run import Run
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 5_000
 _WORK = 1e8  # columns filled and tree levels walked, for the whole sample
@@ -93,7 +92,7 @@ def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -
         regression=regression,
         split=split,
         older=older,
-        names=METRICS,
+        names=metrics.TITLES,
         measured=measured,
         scored=scored,
         telling=verdict.is_telling(scored),

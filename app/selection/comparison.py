@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from clickforest import frames
-from clickforest.job import Auto, Changes, Job, JobSource
-from clickforest.models.registry import check_features, parse_model
+from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
+from clickforest.models.registry import check_features
 from clickforest.pipeline import calibration, metrics, quiet
 from clickforest.pipeline.calibration import Calibration
 from clickforest.pipeline.records import Examples
@@ -18,7 +17,7 @@ from clickforest.pipeline.settings import Settings
 from clickforest.selection import bootstrap, contestants
 from clickforest.selection.bootstrap import Interval
 from clickforest.selection.candidates import promising, suited
-from clickforest.stages import Run
+from clickforest.stages.run import Run
 
 _BASELINES = ("constant", "lightgbm")
 
@@ -58,12 +57,8 @@ def _jobs(job: Job, given: Sequence[str | Mapping[str, Any]]) -> dict[str, Job]:
             continue
         options = {"name": entry} if isinstance(entry, str) else dict(entry)
         with Settings.within("models"):
-            if entry == job.model.name:
-                model = job.model
-            elif options.get("name") == "auto":
-                model = Auto.model_validate(options)
-            else:
-                model = parse_model(options)
+            model = job.model if entry == job.model.name else parse_choice(options)
+            if not isinstance(model, Auto):
                 check_features(model.name, job.features.values())
         stated = [f"{key}={value}" for key, value in options.items() if key != "name"]
         jobs[" ".join([model.name, *stated])] = job.model_copy(update={"model": model})

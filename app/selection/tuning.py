@@ -16,13 +16,12 @@ import optuna
 import yaml
 from optuna.trial import TrialState
 
-from clickforest import frames
-from clickforest.folder import key_of
-from clickforest.job import Auto, Changes, Job, JobSource, read_entries
+from clickforest.job import Auto, Changes, Job, JobSource, frames, read_entries
 from clickforest.pipeline import progress, quiet, storage
 from clickforest.pipeline.errors import UserError
 from clickforest.selection.space import Space
-from clickforest.stages import Run
+from clickforest.stages.folder import key_of
+from clickforest.stages.run import Run
 
 _RANDOM_TRIALS, _UNPRUNED_TRIALS, _UNPRUNED_CHECKS = 6, 3, 3
 

@@ -33,6 +33,10 @@ def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
     return files.cut(path, plan.log.data, plan.log.columns(), f"{plan.scratch}/text-{number}")
 
 
+def raw_columns(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: schema.one_array(table[name]) for name in table.column_names}
+
+
 def outcomes(
     raw: dict[str, pa.Array], label: Label, weight: str | None, group: str | None
 ) -> dict[str, pa.Array]:
@@ -54,7 +58,7 @@ def outcomes(
 
 
 def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
-    raw = {name: schema.one_array(table[name]) for name in table.column_names}
+    raw = raw_columns(table)
     columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
     if log.time:
         clock = log.features.get(log.time)

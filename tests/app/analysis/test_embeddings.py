@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,8 +30,3 @@ def test_each_key_has_the_vector_that_the_forest_uses(trained, tmp_path, monkeyp
 def test_another_ending_is_refused(trained, tmp_path):
     with pytest.raises(clickforest.UserError, match=r"must end in \.parquet"):
         export_embeddings(trained, tmp_path / "log.csv")
-
-
-def test_the_commands_load_nothing_heavy():
-    code = "import sys, clickforest.analysis.commands; sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import clickforest
 from clickforest import evaluate
-from clickforest.analysis import commands
 from clickforest.analysis.census import Spread
+from clickforest.cli import analysis as commands
 
 
 def fields(result):

@@ -11,11 +11,11 @@ from scipy.special import logit, softmax
 
 import clickforest
 from clickforest import explain, export_embeddings
-from clickforest.analysis import commands
 from clickforest.analysis.mixing import Mixer
-from clickforest.analysis.sources import Reading
+from clickforest.cli import analysis as commands
 from clickforest.pipeline import manifest
 from clickforest.pipeline.records import Records
+from clickforest.scoring.sources import Reading
 
 
 def wide(result):

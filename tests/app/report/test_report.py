@@ -12,7 +12,7 @@ import clickforest
 from clickforest import evaluate, explain
 from clickforest.pipeline import manifest
 from clickforest.report import page, write_report
-from clickforest.stages import Run
+from clickforest.stages.run import Run
 
 SECTIONS = [
     "verdict",

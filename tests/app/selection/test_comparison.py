@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +5,9 @@ import typer
 from typer.testing import CliRunner
 
 import clickforest
+from clickforest.cli import selection as commands
 from clickforest.pipeline.records import Records
-from clickforest.selection import commands, comparison, contestants
+from clickforest.selection import comparison, contestants
 from clickforest.selection.comparison import compare
 
 
@@ -96,8 +94,3 @@ def test_models_may_be_listed_in_any_way(words, monkeypatch):
     monkeypatch.setattr(commands, "_show", print)
     assert CliRunner().invoke(app, ["job.yaml", "--models", *words.split()]).exit_code == 0
     assert seen == [["fm", "din", "lr"]]
-
-
-def test_the_commands_import_nothing_heavy():
-    code = "import sys, clickforest.selection.commands; sys.exit('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

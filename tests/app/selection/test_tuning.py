@@ -15,7 +15,7 @@ from clickforest.pipeline.schema import Layout
 from clickforest.selection import tuning
 from clickforest.selection.space import Space
 from clickforest.selection.tuning import tune
-from clickforest.stages import Run
+from clickforest.stages.run import Run
 
 
 @pytest.fixture

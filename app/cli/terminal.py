@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from clickforest.pipeline.metrics import TITLES
 from clickforest.pipeline.progress import printable
 
 
@@ -34,11 +35,9 @@ def show_summary(summary: Mapping[str, Any], best: Mapping[str, Any] | None = No
     if not summary["engines"]:
         return
     split = "test" if all("test" in engine for engine in summary["engines"].values()) else "valid"
-    names = {"auc": "AUC", "gauc": "GAUC", "log_loss": "log loss"}
-    if summary["task"] == "regression":
-        names = {"rmse": "RMSE", "mae": "MAE"}
+    shown = ("rmse", "mae") if summary["task"] == "regression" else ("auc", "gauc", "log_loss")
     measured = [engine[split] for engine in summary["engines"].values()]
-    keys = [key for key in names if all(key in figures for figures in measured)]
+    keys = [key for key in shown if all(key in figures for figures in measured)]
     rows = [
         [name, *(figure(engine[split][key]) for key in keys), f"{engine['latency_us']:,.1f} µs"]
         for name, engine in summary["engines"].items()
@@ -48,4 +47,4 @@ def show_summary(summary: Mapping[str, Any], best: Mapping[str, Any] | None = No
     title = (
         f"{summary['model']} on {measured[0]['rows']:,} {'simulated ' if best else ''}{split} rows"
     )
-    show(["engine", *(names[key] for key in keys), "one row"], rows, title)
+    show(["engine", *(TITLES[key] for key in keys), "one row"], rows, title)

@@ -1,4 +1,4 @@
-"""Scores the rows of files."""
+"""`predict`: one score for each row of files or a table."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,57 +15,31 @@ from pyarrow import csv
 from clickforest.pipeline import files, progress, rejects, storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
-from clickforest.serving import loading
+from clickforest.pipeline.storage import Folder
+from clickforest.scoring.sources import Source, how_to_read, paths_of, scan, with_image_paths
+from clickforest.serving import loading, tables
 from clickforest.serving.scorer import Scorer
-
-if TYPE_CHECKING:
-    from clickforest.job import Job
 
 Scored = tuple[np.ndarray, list[rejects.Reject]]
 
 
-def _how_to_read(scorer: Scorer) -> tuple[files.FileOptions, list[str], list[str]]:
-    numbers = [name for name, form in scorer.inputs.items() if form == "number"]
-    return files.FileOptions(**scorer.facts["file_options"]), list(scorer.inputs), numbers
-
-
-def scan(scorer: Scorer, path: str, extra: Sequence[str] = (), **more: Any) -> Iterator[files.Rows]:
-    """A file's rows, read as the training files were, with the scorer's columns and `extra`."""
-    options, wanted, numbers = _how_to_read(scorer)
-    return files.scan(path, options, list(dict.fromkeys([*wanted, *extra])), numbers, **more)
-
-
-def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
-    """The SavedModel reads each image from its path. The forest knows it by its name as written."""
-    for name, form in scorer.inputs.items():
-        if form == "image" and scorer.engine == "savedmodel":
-            names = scorer.schema.inputs[name].clean(table[name].combine_chunks()).to_pylist()
-            paths = pa.array([os.path.join(folder, n) if n else None for n in names], pa.string())
-            table = table.set_column(table.column_names.index(name), name, paths)
-    return table
-
-
-def first_rows(
-    scorer: Scorer, path: str, count: int, images: str | None = None
-) -> list[dict[str, Any]]:
-    """Up to `count` good rows, as a caller would have them."""
-    found: list[dict[str, Any]] = []
-    for rows in scan(scorer, path, size=2 << 20):
-        rows.table = with_image_paths(
-            scorer, rows.table.slice(0, count), images or os.path.dirname(path)
-        )
-        _, kept, _ = rejects.sift(rows, scorer.score_many, scorer.facts["max_bad_rows"])
-        found += rows.table.take(kept).to_pylist()
-        if len(found) >= count:
-            break
-    return found[:count]
-
-
-def held_out_rows(scorer: Scorer, job: "Job") -> list[dict[str, Any]]:
-    """Rows on which to measure latency."""
-    count = 1000 if scorer.engine == "forest" else 100
-    paths = files.expand([*job.data.test, *job.data.valid, *job.data.train])
-    return next(filter(None, (first_rows(scorer, path, count, job.data.images) for path in paths)))
+def predict(
+    directory: Folder,
+    source: Source,
+    engine: str = "forest",
+    *,
+    beam: BeamSettings | None = None,
+    images: str | None = None,
+) -> np.ndarray:
+    """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
+    scorer = loading.load(Path(directory), engine)
+    if tables.is_table(source) and images:
+        table = pa.table(tables.columns_of(source, scorer.schema.inputs))
+        return scorer.score_many(with_image_paths(scorer, table, images))
+    if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
+        return scorer.score_many(source)
+    pieces = score_files(scorer, paths_of(source), beam or BeamSettings(), images)
+    return np.concatenate([np.zeros(0), *(scores for scores, _ in pieces)])
 
 
 def _scored(scorer: Scorer, rows: files.Rows, images: str | None) -> Scored:
@@ -93,7 +67,7 @@ def _cut(shared: tuple[Any, ...], path: str) -> list[files.Piece]:
 def _score_piece(shared: tuple[Any, ...], piece: files.Piece) -> tuple[str, list[rejects.Reject]]:
     folder, engine, scratch, images = shared
     scorer = _worker_scorer(folder, engine, scratch)
-    scores, bad = _scored(scorer, files.read(piece, *_how_to_read(scorer)), images)
+    scores, bad = _scored(scorer, files.read(piece, *how_to_read(scorer)), images)
     with storage.create(part := f"{scratch}/{uuid.uuid4().hex}") as file:
         file.write(scores.tobytes())
     return part, bad
@@ -107,7 +81,7 @@ def _with_beam(
         os.makedirs(scratch, mode=0o700)
     runner = Runner(beam, scratch)
     try:
-        cuts = runner.map("Opening files", _cut, (*_how_to_read(scorer)[:2], scratch), paths)
+        cuts = runner.map("Opening files", _cut, (*how_to_read(scorer)[:2], scratch), paths)
         shared = (str(scorer.folder.resolve()), scorer.engine, scratch, images)
         for part, bad in runner.map(
             "Scoring", _score_piece, shared, [p for some in cuts for p in some]

@@ -1,33 +1,67 @@
-"""The rows to analyse, from files or a DataFrame, and the records to hold them against."""
+"""The rows to score, from files or a table, read as the training files were."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from clickforest import scoring
-from clickforest.pipeline import files, manifest, rejects
+from clickforest.pipeline import files, rejects
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.schema import one_array
 from clickforest.serving import tables
 from clickforest.serving.scorer import Scorer
 
-Folder = str | os.PathLike[str]
 Source = Any
 """A DataFrame, an Arrow table, a path, a glob, or a list of paths and globs."""
 Result = TypeVar("Result")
 _TABLE_ROWS = 65_536
-_SCHEMA_FILES = ("schema/schema.json", "schema/data.npy", "schema/offsets.npy")
 
 
-def raw_columns(table: pa.Table) -> dict[str, pa.Array]:
-    return {name: one_array(table[name]) for name in table.column_names}
+def paths_of(source: Source) -> list[str]:
+    given = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(path, str | os.PathLike) for path in given):
+        raise UserError(f"rows come as a DataFrame or as paths, not {quoted(source)}")
+    return files.expand([os.fspath(path) for path in given])
+
+
+def how_to_read(scorer: Scorer) -> tuple[files.FileOptions, list[str], list[str]]:
+    numbers = [name for name, form in scorer.inputs.items() if form == "number"]
+    return files.FileOptions(**scorer.facts["file_options"]), list(scorer.inputs), numbers
+
+
+def scan(scorer: Scorer, path: str, extra: Sequence[str] = (), **more: Any) -> Iterator[files.Rows]:
+    """A file's rows, read as the training files were, with the scorer's columns and `extra`."""
+    options, wanted, numbers = how_to_read(scorer)
+    return files.scan(path, options, list(dict.fromkeys([*wanted, *extra])), numbers, **more)
+
+
+def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
+    """The SavedModel reads each image from its path. The forest knows it by its name as written."""
+    for name, form in scorer.inputs.items():
+        if form == "image" and scorer.engine == "savedmodel":
+            names = scorer.schema.inputs[name].clean(table[name].combine_chunks()).to_pylist()
+            paths = pa.array([os.path.join(folder, n) if n else None for n in names], pa.string())
+            table = table.set_column(table.column_names.index(name), name, paths)
+    return table
+
+
+def first_rows(
+    scorer: Scorer, path: str, count: int, images: str | None = None
+) -> list[dict[str, Any]]:
+    """Up to `count` good rows, as a caller would have them."""
+    found: list[dict[str, Any]] = []
+    for rows in scan(scorer, path, size=2 << 20):
+        rows.table = with_image_paths(
+            scorer, rows.table.slice(0, count), images or os.path.dirname(path)
+        )
+        _, kept, _ = rejects.sift(rows, scorer.score_many, scorer.facts["max_bad_rows"])
+        found += rows.table.take(kept).to_pylist()
+        if len(found) >= count:
+            break
+    return found[:count]
 
 
 class Reading:
@@ -55,11 +89,8 @@ class Reading:
             yield files.Rows("the table", whole.slice(start, _TABLE_ROWS), [], places, "row")
 
     def _of_files(self) -> Iterator[files.Rows]:
-        given = self.source if isinstance(self.source, list | tuple) else [self.source]
-        if not all(isinstance(path, str | os.PathLike) for path in given):
-            raise UserError(f"rows come as a DataFrame or as paths, not {quoted(self.source)}")
-        for path in files.expand([os.fspath(path) for path in given]):
-            yield from scoring.scan(self.scorer, path, self.extra, optional=self.optional)
+        for path in paths_of(self.source):
+            yield from scan(self.scorer, path, self.extra, optional=self.optional)
 
     def sifted(
         self, function: Callable[[pa.Table, str], Result], limit: int | None = None
@@ -98,21 +129,3 @@ def _unless_empty(
     function: Callable[[pa.Table, str], Result], folder: str, table: pa.Table
 ) -> Result | None:
     return function(table, folder) if table.num_rows else None
-
-
-def run_folder(scorer: Scorer) -> Path:
-    return scorer.folder.absolute().parent.parent
-
-
-def own_records(scorer: Scorer) -> Records | str:
-    """The records whose features and vocabularies the scorer has, or why there are none."""
-    folder = run_folder(scorer) / "records"
-    if not (folder / manifest.NAME).exists():
-        return f"{folder} is not there"
-    try:
-        records = Records(folder)
-    except UserError as error:
-        return str(error)
-    if any(records.facts["files"][name] != scorer.facts["files"][name] for name in _SCHEMA_FILES):
-        return f"{folder} holds other data than version {scorer.version} was trained on"
-    return records

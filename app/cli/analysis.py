@@ -1,14 +1,13 @@
-"""The `evaluate`, `explain` and `embeddings` commands. They import what they need when they run."""
+"""The commands that look into a trained model."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import clickforest
-from clickforest.arguments import Engine, Files, Images, Run
+from clickforest.cli.arguments import Engine, Files, Images, Run
 
 
 def evaluate(
@@ -19,7 +18,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
     """Measure a model on a later log, and show how each field has drifted."""
-    from clickforest.analysis import views
+    from clickforest.cli import views
 
     show = views.evaluation_json if as_json else views.evaluation
     show(clickforest.evaluate(directory, files, engine, images=images))
@@ -36,7 +35,7 @@ def explain(
     ] = None,
 ) -> None:
     """Show why rows got their scores."""
-    from clickforest.analysis import views
+    from clickforest.cli import views
 
     explanation = clickforest.explain(directory, files, engine, rows=rows, images=images)
     views.explanation(explanation)
@@ -51,6 +50,3 @@ def embeddings(
 ) -> None:
     """Export the embeddings, keyed by field and token."""
     print(f"Wrote {clickforest.export_embeddings(directory, out):,} rows to {out}", file=sys.stderr)
-
-
-COMMANDS: list[Callable[..., None]] = [evaluate, explain, embeddings]

@@ -5,23 +5,13 @@ import json
 from typing import TYPE_CHECKING
 
 from clickforest.analysis.census import drift_word
-from clickforest.pipeline import progress
-from clickforest.terminal import figure, show
+from clickforest.cli.terminal import figure, show
+from clickforest.pipeline import metrics, progress
 
 if TYPE_CHECKING:
     from clickforest.analysis.evaluation import Evaluation
     from clickforest.analysis.explanation import Explanation
 
-METRICS = {
-    "auc": "AUC",
-    "gauc": "GAUC",
-    "log_loss": "log loss",
-    "rig": "gain over a constant",
-    "predicted_over_observed": "predicted / observed",
-    "calibration_error": "calibration error",
-    "rmse": "RMSE",
-    "mae": "MAE",
-}
 _ROWS, _FIELDS, _BAR, _CELL = 20, 10, 16, 32
 
 
@@ -36,7 +26,7 @@ def _say(notes: list[str]) -> None:
 
 def evaluation(result: "Evaluation") -> None:
     rows = [["rows measured", f"{result.metrics['rows']:,}", f"{result.before['rows']:,}", ""]]
-    for key, name in METRICS.items():
+    for key, name in metrics.TITLES.items():
         if key in result.metrics:
             now, then = result.metrics[key], result.before.get(key)
             change = "" if now is None or then is None else f"{now - then:+.4f}"

@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from clickforest.job import Changes, Job, JobSource, read_entries, validate
+from clickforest.job.reading import Changes, JobSource, read_entries, validate
+from clickforest.job.sections import Job
 from clickforest.pipeline import storage
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.log import SPLITS

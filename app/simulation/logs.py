@@ -1,4 +1,4 @@
-"""Simulated logs whose true click probabilities are known.
+"""Draws the rows of each kind of log, and writes them.
 
 The world (each id's effects) is fixed, and the seed only draws the rows, so two seeds are like two
 days of one site.

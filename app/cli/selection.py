@@ -1,14 +1,13 @@
-"""`compare` and `tune` on the command line. They import their work only when they run."""
+"""The commands that choose a model and its settings."""
 
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clickforest.arguments import Job, Set
+from clickforest.cli.arguments import Job, Set
 
 if TYPE_CHECKING:
     from clickforest.selection.comparison import Comparison
@@ -33,7 +32,7 @@ def compare(
 
 
 def _show(result: "Comparison") -> None:
-    from clickforest.terminal import figure, show
+    from clickforest.cli.terminal import figure, show
 
     def span(interval: tuple[float, float] | None, verdict: str) -> str:
         if verdict == "best" or interval is None:
@@ -90,8 +89,8 @@ def tune(
     changes: Set = None,
 ) -> None:
     """Search the model's settings, and write the best job file. Run it again to go on."""
+    from clickforest.cli.terminal import show
     from clickforest.selection import tuning
-    from clickforest.terminal import show
 
     result = tuning.tune(job, out, minutes, trials, changes or ())
     tried = f"Trials: {result.trials:,}, of which {result.pruned:,} pruned."
@@ -104,6 +103,3 @@ def tune(
     else:
         print(f"{tried} None beat the job as it is, whose validation loss is {result.loss:.4f}.")
     print(f"Next: {shlex.join(['clickforest', 'run', str(result.job_file), '--out', str(out)])}")
-
-
-COMMANDS: list[Callable[..., None]] = [compare, tune]

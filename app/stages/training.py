@@ -16,7 +16,7 @@ from clickforest.pipeline import manifest, progress
 from clickforest.pipeline.errors import UserError
 
 if TYPE_CHECKING:
-    from clickforest.stages import Run
+    from clickforest.stages.run import Run
 
 
 def _tensorboard(folder: Path) -> Callable[[str, dict[str, Any]], None]:

@@ -19,7 +19,7 @@ from clickforest.pipeline import manifest
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.records import Records
 from clickforest.serving.encoder import Encoder
-from clickforest.stages import Run
+from clickforest.stages.run import Run
 from tests.models import logs
 
 FM = {"name": "fm", "width": 4, "init": 0.1}

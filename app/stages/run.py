@@ -10,9 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickforest import frames, publish
-from clickforest.folder import claimed, key_of
-from clickforest.job import Auto, Changes, Job, JobSource
+from clickforest.job import Auto, Changes, Job, JobSource, frames
 from clickforest.models.registry import models
 from clickforest.pipeline import files, manifest, progress, quiet, storage
 from clickforest.pipeline.errors import UserError
@@ -22,6 +20,8 @@ from clickforest.pipeline.prepare import prepare
 from clickforest.pipeline.records import Records
 from clickforest.pipeline.schema import Schema
 from clickforest.serving import versions
+from clickforest.stages import publish
+from clickforest.stages.folder import claimed, key_of
 
 if TYPE_CHECKING:
     from clickforest.models.trained import Teacher
@@ -144,7 +144,7 @@ class Run:
         if fresh and "TF_CONFIG" not in os.environ:
             return True
         quiet.tensorflow()
-        from clickforest import training
+        from clickforest.stages import training
 
         kept = training.train(self, target, fresh)
         if self.writer:

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clickforest import scoring
-from clickforest.pipeline import calibration, feeds, manifest, metrics, progress
+from clickforest.job import Job
+from clickforest.pipeline import calibration, feeds, files, manifest, metrics, progress
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.records import Records
 from clickforest.pipeline.remap import remapped, row_map
+from clickforest.scoring.sources import first_rows
 from clickforest.serving import latency, loading, versions
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.samples import sample_rows
+from clickforest.serving.scorer import Scorer
 
 if TYPE_CHECKING:
-    from clickforest.stages import Run
+    from clickforest.stages.run import Run
 
 Score = Callable[[Encoded], np.ndarray]
 MEASURED_ROWS = 1_000_000
@@ -31,6 +33,13 @@ def _measured(records: Records, score: Score, split: str) -> dict[str, float | N
     label, scores, weight, group = map(np.concatenate, zip(*parts, strict=True))
     groups = group if records.facts["group"] else None
     return metrics.summarize(label, scores, weight, groups, records.label.task == "regression")
+
+
+def _held_out_rows(scorer: Scorer, job: Job) -> list[dict[str, Any]]:
+    """Rows on which to measure latency."""
+    count = 1000 if scorer.engine == "forest" else 100
+    paths = files.expand([*job.data.test, *job.data.valid, *job.data.train])
+    return next(filter(None, (first_rows(scorer, path, count, job.data.images) for path in paths)))
 
 
 def _publish(
@@ -56,7 +65,7 @@ def _publish(
         write(draft)
         records.schema.save(draft / "schema")
         scorer = loading.checked(draft, facts)
-        timed = latency.measure(scorer, scoring.held_out_rows(scorer, run.job))
+        timed = latency.measure(scorer, _held_out_rows(scorer, run.job))
         facts["metrics"] = {**measured, "latency_us": timed["p50_us"], **own.get("metrics", {})}
         manifest.write(draft, "version", facts)
     progress.say(f"Published {target}")
@@ -106,7 +115,7 @@ def forest(run: "Run", key: str) -> None:
     def scorer_of(forest: fit.Forest) -> ForestScorer:
         return ForestScorer(run.folder, records.schema, records.facts, forest.stack, forest.trees)
 
-    rows = scoring.held_out_rows(scorer_of(forests[0]), job)
+    rows = _held_out_rows(scorer_of(forests[0]), job)
     chosen, curve = budget.choose(forests, scorer_of, rows, job.forest.latency_us)
     facts: dict[str, Any] = {"curve": curve}
     if (refine := job.forest.fuzzify) is None:

@@ -4,7 +4,6 @@ A job is a path, a dict or a `Job`. In a dict, `data.train`, `valid` and `test` 
 `changes` are what `--set` gives.
 """
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 from clickforest.job import Changes, JobSource
 from clickforest.pipeline import quiet
 from clickforest.pipeline.records import Records
-from clickforest.stages import Run
+from clickforest.pipeline.storage import Folder
+from clickforest.stages.run import Run
 
 if TYPE_CHECKING:
     from clickforest.models.network import Network
-
-Folder = str | os.PathLike[str]
 
 
 def prepare(job: JobSource, out: Folder, changes: Changes = ()) -> Records:

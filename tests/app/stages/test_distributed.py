@@ -11,10 +11,10 @@ from clickforest.models.trained import load_arrays
 from clickforest.models.training.stream import LEAST_BLOCKS
 from clickforest.pipeline import manifest
 from clickforest.pipeline.records import Records
-from clickforest.stages import Run
+from clickforest.stages.run import Run
 from tests.models import logs
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 
 
 def succeed(*command, cwd):
@@ -42,7 +42,7 @@ def cluster(tmp_path_factory):
     for name, job in (("small", small), ("uneven", uneven)):
         job["train"]["checkpoint_seconds"] = 0
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(job))
-    launcher = TESTS / "app" / "cluster.py"
+    launcher = Path(__file__).with_name("cluster.py")
     succeed("unshare", "-rn", sys.executable, launcher, "small", "uneven", cwd=folder)
     return folder
 

@@ -58,13 +58,3 @@ def test_bad_rows_stop_it_or_keep_their_place(trained, frame, tmp_path):
 def test_the_input_is_never_overwritten(trained, log_file):
     with pytest.raises(UserError, match="would be lost"):
         predict(trained, log_file, "--out", log_file)
-
-
-def test_bench_measures_each_engine_and_size(trained, log_file, tmp_path):
-    results = clickforest.bench(trained, log_file, (1, 50), tmp_path)
-    assert [(r["engine"], r["batch"]) for r in results] == [
-        (e, b) for e in ("forest", "savedmodel") for b in (1, 50)
-    ]
-    assert all(0 < result["p50_us"] <= result["p99_us"] for result in results)
-    assert pd.read_json(tmp_path / "bench.json").shape == (4, 5)
-    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")

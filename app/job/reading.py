@@ -1,4 +1,4 @@
-"""The job: its sections, and how it is read from a file, a dict and `--set`."""
+"""A job from a file or a dict, with its changes made and its paths made absolute."""
 
 import copy
 import glob
@@ -6,57 +6,15 @@ import os
 import runpy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import PositiveFloat, SerializeAsAny, field_validator, model_validator
-
-from clickforest import yamltext
-from clickforest.models.options import ModelOptions, TrainOptions
-from clickforest.models.registry import check_features, models, parse_model
+from clickforest.job import yamltext
+from clickforest.job.sections import Job
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError, nearest, quoted
-from clickforest.pipeline.features import KINDS
-from clickforest.pipeline.log import SPLITS, Log, Texts
-from clickforest.pipeline.runner import BeamSettings
+from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.settings import Settings
 from clickforest.serving import tables
-from clickforest.serving.forest.options import ForestOptions
-
-
-class Auto(ModelOptions):
-    """Chooses models on validation rows, and combines them where that helps."""
-
-    minutes: PositiveFloat = 5
-    """No further model is started after this long."""
-
-
-class Job(Log):
-    model: SerializeAsAny[ModelOptions] = "deepfm"  # type: ignore[assignment]
-    train: TrainOptions = TrainOptions()
-    forest: ForestOptions = ForestOptions()
-    beam: BeamSettings = BeamSettings()
-    plugins: Texts = []
-    """Python files that register models of your own. They are run when the job is read."""
-
-    model_config = Log.model_config | {"validate_default": True}
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _parse_model(cls, given: Any) -> ModelOptions:
-        entry = given if isinstance(given, Mapping) else {"name": given}
-        with Settings.within(""):
-            return Auto.model_validate(entry) if entry.get("name") == "auto" else parse_model(given)
-
-    @model_validator(mode="after")
-    def _check_model(self) -> Self:
-        if not isinstance(self.model, Auto):
-            check_features(self.model.name, self.features.values())
-        if self.task == "regression" and self.train.loss == "log":
-            raise ValueError(
-                "train.loss: `log` is for clicks; regression takes `squared` or `power`"
-            )
-        return self
-
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
 Changes = Mapping[str, Any] | Sequence[str]
@@ -151,28 +109,3 @@ def validate(entries: Mapping[str, Any], source: JobSource) -> Job:
 
 def load_job(source: JobSource, changes: Changes = ()) -> Job:
     return validate(read_entries(source, changes), source)
-
-
-def json_schema() -> dict[str, Any]:
-    """For editors. It spells out the kinds and the models, which `Job` looks up as it reads."""
-    schema = Job.model_json_schema()
-
-    def choices(key: str, options: Mapping[str, type[Settings]]) -> dict[str, Any]:
-        forms: list[dict[str, Any]] = [{"enum": list(options)}]
-        for name, settings in options.items():
-            form = settings.model_json_schema()
-            form["properties"][key] = {"const": name}
-            forms.append(form | {"required": [key, *form.get("required", [])]})
-        return {"anyOf": forms}
-
-    every_model = {name: model.options for name, model in models().items()} | {"auto": Auto}
-    schema["properties"]["model"] = choices("name", every_model)
-    schema["properties"]["features"] = {
-        "type": "object",
-        "additionalProperties": choices("kind", KINDS),
-    }
-    optimizer = schema["$defs"]["Optimizer"]
-    schema["$defs"]["Optimizer"] = {
-        "anyOf": [{"enum": optimizer["properties"]["name"]["enum"]}, optimizer]
-    }
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pyarrow import csv
 
-from clickforest import api
-from clickforest.folder import claimed
 from clickforest.pipeline import metrics, progress
-from clickforest.simulation import simulate
+from clickforest.simulation.logs import simulate
+from clickforest.stages import api
+from clickforest.stages.folder import claimed
 
 JOB = """\
 data:

@@ -1,49 +1,21 @@
-"""`predict` and `bench`: a finished run on the user's own rows."""
+"""`bench`: each engine's latency on the user's own rows."""
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from clickforest import scoring
-from clickforest.pipeline import files, storage
+from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.runner import BeamSettings
+from clickforest.pipeline.storage import Folder
+from clickforest.scoring.sources import Source, first_rows, paths_of
 from clickforest.serving import latency, loading, tables, versions
-
-Folder = str | os.PathLike[str]
-
-
-def _patterns(source: Any) -> list[str]:
-    return [os.fspath(path) for path in (source if isinstance(source, list | tuple) else [source])]
-
-
-def predict(
-    directory: Folder,
-    source: Any,
-    engine: str = "forest",
-    *,
-    beam: BeamSettings | None = None,
-    images: str | None = None,
-) -> np.ndarray:
-    """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
-    scorer = loading.load(Path(directory), engine)
-    if tables.is_table(source) and images:
-        table = pa.table(tables.columns_of(source, scorer.schema.inputs))
-        return scorer.score_many(scoring.with_image_paths(scorer, table, images))
-    if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
-        return scorer.score_many(source)
-    pieces = scoring.score_files(scorer, _patterns(source), beam or BeamSettings(), images)
-    return np.concatenate([np.zeros(0), *(scores for scores, _ in pieces)])
 
 
 def bench(
     directory: Folder,
-    source: Any,
+    source: Source,
     batches: Sequence[int] = (1, 100, 10_000),
     out: Folder | None = None,
 ) -> list[dict[str, Any]]:
@@ -57,13 +29,12 @@ def bench(
             for b in batches
             if b <= 100 or engine == "forest" or "image" not in scorer.inputs.values()
         ]
+        rows: Sequence[Mapping[str, Any]]
         if tables.is_table(source):
             columns = tables.columns_of(source[:count], scorer.schema.inputs)
             rows = tables.as_dicts(columns, scorer.schema.inputs)
         else:
-            rows = list(
-                scoring.first_rows(scorer, files.expand(_patterns(source))[0], max(*sizes, 200))
-            )
+            rows = first_rows(scorer, paths_of(source)[0], max(*sizes, 200))
         if not rows:
             raise UserError("there are no rows to time")
         for batch in sizes:

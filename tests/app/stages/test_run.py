@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import clickforest
-from clickforest import UserError, publish
-from clickforest.folder import claimed
+from clickforest import UserError
+from clickforest.stages import publish
+from clickforest.stages.folder import claimed
 
 STAGES = ("records", "network", "savedmodel", "forest")
 

@@ -1,0 +1,48 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+import clickforest
+from clickforest.cli import analysis, jobs, scoring, selection
+from clickforest.pipeline.errors import UserError
+
+app = typer.Typer(
+    help=clickforest.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(jobs.init, jobs.run, jobs.prepare, jobs.train, jobs.forest),
+    *(scoring.predict, scoring.serve, scoring.bench),
+    *(selection.compare, selection.tune),
+    *(analysis.evaluate, analysis.explain, analysis.embeddings),
+    *(jobs.simulate, jobs.demo, jobs.schema),
+):
+    app.command()(command)
+
+
+def _fail(message: str, status: int) -> None:
+    from clickforest.pipeline.progress import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
+    os._exit(status)  # without waiting for Beam's threads to finish their tasks
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except MemoryError:
+        _fail("out of memory; lower `width`, `max_size`, `hash_buckets` or `forest.max_rows`", 1)
+    except SystemExit as stop:
+        if stop.code == 130:
+            _fail("interrupted", 130)
+        raise

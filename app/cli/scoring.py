@@ -1,0 +1,68 @@
+"""The commands that score rows."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import clickforest
+from clickforest.cli.arguments import Engine, File, Files, Images, Run
+
+
+def predict(
+    directory: Run,
+    files: Files,
+    out: Annotated[
+        str, typer.Option(help="A CSV file with one score per row, in order.")
+    ] = "scores.csv",
+    engine: Engine = "forest",
+    images: Images = None,
+    beam: Annotated[list[str] | None, typer.Option(help="A Beam pipeline option.")] = None,
+    scratch: Annotated[str | None, typer.Option(help="A folder that Beam's workers share.")] = None,
+) -> None:
+    """Score the rows of files."""
+    from clickforest.pipeline.runner import BeamSettings
+    from clickforest.scoring import prediction
+
+    settings = BeamSettings(options=beam or [], scratch=scratch)
+    pieces = prediction.score_files(clickforest.load(directory, engine), files, settings, images)
+    print(f"Wrote {prediction.write_scores(pieces, out, files):,} scores to {out}", file=sys.stderr)
+
+
+def serve(
+    directory: Run,
+    port: int = 8501,
+    engine: Engine = "forest",
+    name: Annotated[str, typer.Option(help="The model's name in URLs.")] = "model",
+    host: str = "127.0.0.1",
+    workers: Annotated[int | None, typer.Option(min=1, help="By default, one per core.")] = None,
+) -> None:
+    """Serve the newest version over HTTP, and swap in new ones as they appear."""
+    clickforest.serve(directory, engine=engine, host=host, port=port, name=name, workers=workers)
+
+
+def bench(
+    directory: Run,
+    file: File,
+    batch: Annotated[
+        list[int] | None, typer.Option(min=1, help="By default 1, 100 and 10,000.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
+    ] = None,
+) -> None:
+    """Measure each engine's latency on your own rows."""
+    from clickforest.cli.terminal import show
+
+    results = clickforest.bench(directory, file, batch or (1, 100, 10_000), out or directory)
+    forms = {
+        "engine": "",
+        "batch": ",",
+        "p50_us": ",.1f",
+        "p99_us": ",.1f",
+        "rows_per_second": ",.0f",
+    }
+    rows = [[format(result[key], form) for key, form in forms.items()] for result in results]
+    show(["engine", "rows per call", "p50 µs", "p99 µs", "rows a second"], rows)
+    print(f"Wrote bench.json and bench.png to {out or directory}", file=sys.stderr)
