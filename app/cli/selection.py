@@ -41,12 +41,14 @@ def _show(result: "Comparison") -> None:
 
     clicks = result.task != "regression"
     loss = "log loss" if clicks else "squared error"
-    headers = ["model", loss, "against best", *(["AUC", "against best"] if clicks else [])]
+    ranking = ["AUC", "against best", f"relative to {result.baseline}"]
+    headers = ["model", loss, "against best", *(ranking if clicks else [])]
     rows = [
         [
             s.model,
             *(figure(s.loss), span(s.loss_gap, s.verdict)),
             *([figure(s.auc), span(s.auc_gap, s.verdict)] if clicks else []),
+            *([figure(s.relative_auc, "+z.2%")] if clicks else []),
             f"{s.parameters:,}",
             f"{s.training_seconds:,.1f} s",
             "" if s.latency_us is None else f"{s.latency_us:,.0f} µs",

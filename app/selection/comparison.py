@@ -28,6 +28,8 @@ class Standing:
     loss: float
     """Log loss, or in regression the mean squared error."""
     auc: float | None
+    relative_auc: float | None
+    """(AUC - 0.5) / (the baseline's AUC - 0.5) - 1."""
     loss_gap: Interval | None
     """The 95% interval of this model's loss minus the best one's."""
     auc_gap: Interval | None
@@ -43,6 +45,8 @@ class Standing:
 class Comparison:
     standings: list[Standing]
     """The lowest loss first."""
+    baseline: str
+    """`lr` or, where that cannot take the features, `lightgbm`."""
     task: str
     rows: int
     resampled: Literal["rows", "groups"]
@@ -76,11 +80,16 @@ def _ranked(field: Mapping[str, contestants.Contestant], valid: Examples, job: J
         losses[name] = metrics.mean(metrics.row_losses(label, scores[name], regression), weight)
     names = sorted(field, key=losses.__getitem__)
     gaps = bootstrap.gaps(valid, [scores[name] for name in names], regression)
+    aucs = {
+        name: None if regression else metrics.auc(label, scores[name], weight) for name in names
+    }
+    baseline = "lr" if "lr" in field else "lightgbm"
     standings = [
         Standing(
             name,
             losses[name],
-            None if regression else metrics.auc(label, scores[name], weight),
+            aucs[name],
+            metrics.relative_auc(aucs[name], aucs[baseline]),
             gap.loss,
             gap.auc,
             "best" if name == names[0] else "worse" if gap.loss and gap.loss[0] > 0 else "noise",
@@ -89,7 +98,7 @@ def _ranked(field: Mapping[str, contestants.Contestant], valid: Examples, job: J
         for name, gap in zip(names, gaps, strict=True)
     ]
     grouped = bootstrap.units(valid).max() + 1 < valid.rows
-    return Comparison(standings, job.task, valid.rows, "groups" if grouped else "rows")
+    return Comparison(standings, baseline, job.task, valid.rows, "groups" if grouped else "rows")
 
 
 def compare(

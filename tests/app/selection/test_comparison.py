@@ -16,7 +16,7 @@ def only_baselines(monkeypatch):
     monkeypatch.setattr(comparison, "suited", lambda *_: [])
 
 
-def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, monkeypatch):
+def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, monkeypatch, capsys):
     splits, read = set(), Records.read
     monkeypatch.setattr(Records, "read", lambda r, s, b: splits.add(s) or read(r, s, b))
     result = compare(small, ["deepfm"], changes={"data.test": frame[:50]})
@@ -29,7 +29,11 @@ def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, mo
     assert found["constant"].loss == pytest.approx(entropy)
     assert found["lr"].parameters < found["deepfm"].parameters < 1000  # the job's own sizes
     assert found["deepfm"].latency_us > 0
-    assert "within noise" in commands.verdicts(result)[1]
+    relative = (found["deepfm"].auc - 0.5) / (found["lr"].auc - 0.5) - 1
+    assert (found["deepfm"].relative_auc, found["lr"].relative_auc) == (pytest.approx(relative), 0)
+    commands._show(result)
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("within noise", "relative to lr", f"{relative:+.2%}"))
 
 
 @pytest.mark.parametrize(
