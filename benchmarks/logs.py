@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from isal import igzip
-from pyarrow import parquet
+from pyarrow import csv, parquet
 
 from benchmarks.environments import WORK
 from clickforest.simulation import simulate
@@ -65,6 +66,41 @@ def rewritten(source: Path, rows: int, files: int, packed: bool) -> Path:
                         out.write(text)
 
     return _kept(f"{source.stem}-in-{files}{ending}", make) / f"*{ending}"
+
+
+def converted(source: Path, ending: str) -> Path:
+    """The rows of a CSV file as .csv.gz, .jsonl or .parquet."""
+
+    def make(path: Path) -> None:
+        if ending == ".csv.gz":
+            path.write_bytes(igzip.compress(source.read_bytes()))
+            return
+        table = csv.read_csv(
+            source, convert_options=csv.ConvertOptions(column_types=dict.fromkeys(IDS, pa.string()))
+        )
+        if ending == ".parquet":
+            parquet.write_table(table, path, row_group_size=50_000)
+        else:
+            table.to_pandas().to_json(path, orient="records", lines=True)
+
+    return source if ending == ".csv" else _kept(source.stem + ending, make)
+
+
+def varied(kind: str, rows: int) -> Path:
+    """A simulated log, with a column `id`. That of `clicks` also has times and vectors."""
+
+    def make(path: Path) -> None:
+        frame, random = pd.read_csv(simulate(path, rows, kind=kind)), np.random.default_rng(0)
+        frame["id"] = "i" + pd.Series(random.integers(300, size=rows)).astype(str)
+        if kind == "clicks":
+            frame["seconds"] = np.sort(random.integers(1_700_000_000, 1_702_000_000, rows))
+            frame["iso"] = pd.to_datetime(frame.seconds, unit="s")
+            frame["spelled"] = frame.iso.dt.strftime("%d/%m/%Y %H:%M:%S")
+            vectors = random.normal(size=(rows, 8)).round(4).tolist()
+            frame["vector"] = ["|".join(map(str, vector)) for vector in vectors]
+        frame.to_csv(path, index=False)
+
+    return _kept(f"{kind}-{rows}.csv", make)
 
 
 def repeated(source: Path, times: int) -> Path:

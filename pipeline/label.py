@@ -1,7 +1,7 @@
 """The label column: which of its values mean a click."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
@@ -41,15 +41,15 @@ class Label(Settings):
         values = values.dictionary_encode()
         return values if isinstance(index, slice) else values.take(index)
 
-    def fit(self, seen: Mapping[str, tuple[int, str]]) -> Self:
-        """`seen` has each word's count and first place."""
+    def fit(self, counts: Mapping[str, int], place: Callable[[str], str]) -> Self:
+        """`place` tells where a word is first seen."""
         if self.task == "regression":
             return self
         positive, negative = (
             self.clean(pa.array(words, pa.string())).to_pylist()
             for words in (self.positive, self.negative)
         )
-        common = sorted(seen, key=lambda word: (-seen[word][0], word))
+        common = sorted(counts, key=lambda word: (-counts[word], word))
         if not positive and not negative:
             positive, negative = _guess(common[:2])
         rest = [word for word in common if word not in positive + negative]
@@ -57,7 +57,7 @@ class Label(Settings):
         for word in common:
             if word not in positive + negative:
                 raise UserError(
-                    f"{seen[word][1]}: the label {quoted(self.column)} has a third value, "
+                    f"{place(word)}: the label {quoted(self.column)} has a third value, "
                     f"{quoted(word)}, beside {quoted(positive[0])} and {quoted(negative[0])}; list "
                     "its values under `positive` and `negative`, or set `task: regression`"
                 )

@@ -10,7 +10,9 @@ import os
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -37,6 +39,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def in_threads(function: Callable[[Any], Result], tasks: Iterable[Any]) -> Iterator[Result]:
+    """`map` on every core. It looks only a few tasks ahead, so that memory stays bounded."""
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers := cores()) as pool:
+        for task in tasks:
+            running.append(pool.submit(function, task))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
 def is_small(paths: Sequence[str]) -> bool:
     """Whether one core reads these files in about the time that Beam takes to start."""
     if any(map(storage.is_remote, paths)):
@@ -45,17 +58,17 @@ def is_small(paths: Sequence[str]) -> bool:
     return 3 * packed + sum(map(os.path.getsize, paths)) < 16 << 20
 
 
-def _load(path: str) -> Any:
+def load(path: str) -> Any:
     with storage.open_file(path) as file:
         return pickle.loads(file.read())
 
 
-def _store(path: str, value: Any) -> None:
+def store(path: str, value: Any) -> None:
     with storage.create(path) as file:
         file.write(pickle.dumps(value, protocol=5))
 
 
-_load_shared = functools.lru_cache(maxsize=1)(_load)
+_load_shared = functools.lru_cache(maxsize=1)(load)
 _loading = threading.Lock()
 
 
@@ -72,11 +85,11 @@ def _work(numbered: tuple[int, Any], folder: str) -> None:
     with _loading:
         function, shared = _load_shared(f"{folder}/shared")
     try:
-        _store(f"{folder}/done/{number}.result", function(shared, task))
+        store(f"{folder}/done/{number}.result", function(shared, task))
     except (UserError, OSError) as error:
         if storage.is_remote(folder) and not isinstance(error, UserError):
             raise
-        _store(f"{folder}/failed/{number}.result", error)
+        store(f"{folder}/failed/{number}.result", error)
 
 
 @dataclass(frozen=True)
@@ -94,14 +107,14 @@ class Runner:
             with progress.stage(title, len(tasks)) as advance:
                 return [(function(shared, task), advance(1))[0] for task in tasks]
         folder = f"{self.scratch}/{uuid.uuid4().hex}"
-        _store(f"{folder}/shared", (function, shared))
+        store(f"{folder}/shared", (function, shared))
         with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
             if tasks:
                 self._run(folder, tasks)
         _load_shared.cache_clear()
         if failed := _numbers(folder, "failed"):
-            raise _load(f"{folder}/failed/{min(failed)}.result")
-        return [_load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
+            raise load(f"{folder}/failed/{min(failed)}.result")
+        return [load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
 
     def _run(self, folder: str, tasks: Sequence[Any]) -> None:
         beam = quiet.beam()

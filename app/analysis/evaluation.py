@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from clickforest.analysis.census import Census
 from clickforest.analysis.reference import own_records
-from clickforest.pipeline import metrics, progress
+from clickforest.pipeline import metrics
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.prepare.parse import outcomes, raw_columns
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT
 from clickforest.pipeline.records import Examples
 from clickforest.pipeline.storage import Folder
-from clickforest.scoring.sources import Reading, Source, with_image_paths
+from clickforest.scoring.sources import Reading, Source, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
 
@@ -77,6 +77,7 @@ def evaluate(
     engine: str = "forest",
     *,
     images: str | None = None,
+    skip_lines: int | None = None,
     max_rows: int = 1_000_000,
 ) -> Evaluation:
     """Scores a log that has the label. Every row counts towards drift, and a random `max_rows` of
@@ -85,7 +86,8 @@ def evaluate(
         raise UserError("max_rows must be at least 1")
     scorer = loading.load(Path(directory), engine)
     label, roles = Label(**scorer.facts["label"]), {r: scorer.facts[r] for r in ("weight", "group")}
-    reading = Reading(scorer, source, images, [label.column], list(filter(None, roles.values())))
+    optional = list(filter(None, roles.values()))
+    reading = Reading(scorer, source, images, skip_lines, [label.column], optional)
     absent: set[str] = set()
 
     def judge(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
@@ -98,14 +100,13 @@ def evaluate(
         )
         if isinstance(scorer, ForestScorer):
             return examples, scorer.score_encoded(encoded)
-        return examples, scorer.score_many(with_image_paths(scorer, table, folder))
+        return examples, scores_of(scorer, table, folder)
 
     census, sample, rows = Census(scorer.schema), _Sample(max_rows), 0
-    with progress.stage("Evaluating") as advance:
-        for (examples, scores), _ in reading.sifted(judge):
-            census.add(examples.encoded)
-            sample.add(examples.label, scores, examples.weight, examples.group)
-            advance(0, f"{(rows := rows + examples.rows):,} rows")
+    for examples, scores in filter(None, (p.result for p in reading.every("Evaluating", judge))):
+        census.add(examples.encoded)
+        sample.add(examples.label, scores, examples.weight, examples.group)
+        rows += examples.rows
     if not rows:
         raise UserError("there are no rows to evaluate")
 

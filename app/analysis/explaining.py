@@ -1,6 +1,5 @@
 """`explain`: each field's part in a row's score, and what the network attends to."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +17,7 @@ from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.records import Records
 from clickforest.pipeline.storage import Folder
-from clickforest.scoring.sources import Reading, Source, with_image_paths
+from clickforest.scoring.sources import Reading, Source, image_paths, scores_of
 from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
@@ -46,20 +45,20 @@ def _read(reading: Reading, limit: int) -> _Given:
     scorer = reading.scorer
 
     def score(table: pa.Table, folder: str) -> tuple[pa.Table, np.ndarray, str]:
-        return table, scorer.score_many(with_image_paths(scorer, table, folder)), folder
+        return table, scores_of(scorer, table, folder), folder
 
-    pieces = list(reading.sifted(score, limit))
-    if not pieces:
+    pieces = list(reading.first(score, limit))
+    if not (found := [piece.result for piece in pieces if piece.result]):
         raise UserError("there are no rows to explain")
-    paths: dict[str, list[str]] = {n: [] for n, form in scorer.inputs.items() if form == "image"}
-    for (table, _, folder), _ in pieces:
-        for name, found in paths.items():
-            names = scorer.schema.inputs[name].clean(table[name].combine_chunks()).to_pylist()
-            found += [entry and os.path.join(folder, entry) for entry in names]
+    paths = {
+        name: [path for table, _, at in found for path in image_paths(scorer, table, name, at)]
+        for name, form in scorer.inputs.items()
+        if form == "image"
+    }
     return _Given(
-        np.concatenate([places for _, places in pieces]),
-        [row for (table, _, _), _ in pieces for row in table.to_pylist()],
-        np.concatenate([scores for (_, scores, _), _ in pieces]),
+        np.flatnonzero(np.concatenate([piece.good for piece in pieces])),
+        [row for table, _, _ in found for row in table.to_pylist()],
+        np.concatenate([scores for _, scores, _ in found]),
         paths,
     )
 
@@ -184,6 +183,7 @@ def explain(
     *,
     rows: int = 10,
     images: str | None = None,
+    skip_lines: int | None = None,
 ) -> Explanation:
     """Explains the first `rows` rows of the source, by Shapley values against training rows.
 
@@ -192,7 +192,7 @@ def explain(
     if rows < 1:
         raise UserError("the number of rows to explain must be at least 1")
     scorer = loading.load(Path(directory), engine)
-    reading = Reading(scorer, source, images)
+    reading = Reading(scorer, source, images, skip_lines)
     given, records = _read(reading, rows), own_records(scorer)
     own, notes = scorer.encoder.from_dicts(given.cells), reading.notes()
     if isinstance(records, str):

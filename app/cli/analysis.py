@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import clickforest
-from clickforest.cli.arguments import Engine, Files, Images, Run
+from clickforest.cli.arguments import Engine, Files, Images, Run, SkipLines
 
 
 def evaluate(
@@ -15,13 +15,14 @@ def evaluate(
     files: Files,
     engine: Engine = "forest",
     images: Images = None,
+    skip_lines: SkipLines = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
     """Measure a model on a later log, and show how each field has drifted."""
     from clickforest.cli import views
 
     show = views.evaluation_json if as_json else views.evaluation
-    show(clickforest.evaluate(directory, files, engine, images=images))
+    show(clickforest.evaluate(directory, files, engine, images=images, skip_lines=skip_lines))
 
 
 def explain(
@@ -30,6 +31,7 @@ def explain(
     rows: Annotated[int, typer.Option(min=1, help="How many of the first rows to explain.")] = 5,
     engine: Engine = "forest",
     images: Images = None,
+    skip_lines: SkipLines = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder for CSV files and saliency maps.")
     ] = None,
@@ -37,7 +39,9 @@ def explain(
     """Show why rows got their scores."""
     from clickforest.cli import views
 
-    explanation = clickforest.explain(directory, files, engine, rows=rows, images=images)
+    explanation = clickforest.explain(
+        directory, files, engine, rows=rows, images=images, skip_lines=skip_lines
+    )
     views.explanation(explanation)
     if out is not None:
         print(f"Wrote {len(explanation.save(out)):,} files to {out}", file=sys.stderr)

@@ -14,4 +14,7 @@ Run = Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]
 File = Annotated[str, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.", metavar="FILE")]
 Files = Annotated[list[str], typer.Argument(help="Logs or globs.", metavar="FILE...")]
 Engine = Annotated[str, typer.Option(help="forest or savedmodel.")]
+SkipLines = Annotated[
+    int | None, typer.Option(min=0, help="Lines above the header or the first row.")
+]
 Images = Annotated[str | None, typer.Option(help="Where images' paths start.")]

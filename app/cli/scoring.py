@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import clickforest
-from clickforest.cli.arguments import Engine, File, Files, Images, Run
+from clickforest.cli.arguments import Engine, File, Files, Images, Run, SkipLines
 
 
 def predict(
@@ -18,16 +18,18 @@ def predict(
     ] = "scores.csv",
     engine: Engine = "forest",
     images: Images = None,
+    skip_lines: SkipLines = None,
     beam: Annotated[list[str] | None, typer.Option(help="A Beam pipeline option.")] = None,
     scratch: Annotated[str | None, typer.Option(help="A folder that Beam's workers share.")] = None,
 ) -> None:
     """Score the rows of files."""
     from clickforest.pipeline.runner import BeamSettings
-    from clickforest.scoring import prediction
+    from clickforest.scoring.prediction import write_scores
+    from clickforest.scoring.sources import Reading
 
-    settings = BeamSettings(options=beam or [], scratch=scratch)
-    pieces = prediction.score_files(clickforest.load(directory, engine), files, settings, images)
-    print(f"Wrote {prediction.write_scores(pieces, out, files):,} scores to {out}", file=sys.stderr)
+    reading = Reading(clickforest.load(directory, engine), files, images, skip_lines)
+    count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
+    print(f"Wrote {count:,} scores to {out}", file=sys.stderr)
 
 
 def serve(
@@ -51,11 +53,13 @@ def bench(
     out: Annotated[
         Path | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
     ] = None,
+    skip_lines: SkipLines = None,
 ) -> None:
     """Measure each engine's latency on your own rows."""
     from clickforest.cli.terminal import show
 
-    results = clickforest.bench(directory, file, batch or (1, 100, 10_000), out or directory)
+    batches = batch or (1, 100, 10_000)
+    results = clickforest.bench(directory, file, batches, out or directory, skip_lines=skip_lines)
     forms = {
         "engine": "",
         "batch": ",",

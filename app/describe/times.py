@@ -6,6 +6,7 @@ import numpy as np
 
 from clickforest.describe.columns import Column
 from clickforest.describe.guess import Guess
+from clickforest.pipeline.files import dates
 
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$"
 _NAMES = {"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "epoch"}
@@ -13,7 +14,6 @@ _NOT_THE_EVENT = {"birth", "signup", "registered", "registration", "joined", "fi
 _NOT_THE_EVENT |= {"user", "item", "account", "release", "expiry", "start", "end"}
 _SECONDS = (5e8, 2.5e9)
 """From 1985 to 2049."""
-_DIGITS = {14: ["%Y%m%d%H%M%S"], 12: ["%Y%m%d%H%M"], 10: ["%Y%m%d%H"], 8: ["%Y%m%d", "%y%m%d%H"]}
 _DATES = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
 _DATES += ["%d/%m/%y", "%m/%d/%y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y"]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
@@ -29,7 +29,7 @@ def as_time(column: Column) -> Guess | None:
     if not column.all_like(r"^\w{1,4}[-/. ]\w{1,3}[-/., ]+\d{2}"):
         return None
     patterns = [date + clock for date in _DATES for clock in _CLOCKS]
-    fitting = [pattern for pattern in patterns if _fits(column, pattern)]
+    fitting = [pattern for pattern in patterns if dates.fits(column.examples, pattern)]
     if len(fitting) > 1:
         choices = " or ".join(f'"{pattern}"' for pattern in fitting)
         return Guess(None, f"day and month cannot be told apart; use kind time, format {choices}")
@@ -53,30 +53,22 @@ def split_column(times: list[tuple[Column, Guess]]) -> Column | None:
 def _from_numbers(column: Column, numbers: np.ndarray) -> Guess | None:
     named = bool(column.words) and (column.words[-1] in _NAMES or column.words[-1].endswith("time"))
     named |= "timestamp" in column.words or column.words[-2:] in (["time", "ms"], ["ts", "ms"])
-    if named and column.all_like(r"^\d+$"):
-        for pattern in _DIGITS.get(len(column.examples[0]), ()):
-            if _fits(column, pattern):
-                return Guess("time", _NOTE, {"format": pattern})
+    # A counter also rises, but by even steps.
+    steps = np.diff(column.by_row(numbers))
+    ticking = len(steps) > 20 and steps.min() >= 0 and steps.std() > 0
+    if not named and (not ticking or "id" in column.words):
+        return None
+    # pandas writes 20240102.0 once the column has a blank.
+    if form := dates.digit_format([text.strip().removesuffix(".0") for text in column.examples]):
+        return Guess("time", _NOTE, {"format": form})
     for options, per_second in (({}, 1), ({"unit": "ms"}, 1000)):
-        seconds = numbers / per_second
-        if _SECONDS[0] < seconds.min() and seconds.max() < _SECONDS[1]:
-            # A counter also rises, but by even steps.
-            steps = np.diff(column.by_row(seconds))
-            ticking = len(steps) > 20 and steps.min() >= 0 and steps.std() > 0
-            if named or (ticking and "id" not in column.words):
-                return Guess("time", _NOTE, options)
+        if _SECONDS[0] < numbers.min() / per_second and numbers.max() / per_second < _SECONDS[1]:
+            return Guess("time", _NOTE, options)
     return None
 
 
 def _is_iso(text: str) -> bool:
     try:
         return bool(datetime.fromisoformat(text.strip().removesuffix(" UTC")))
-    except ValueError:
-        return False
-
-
-def _fits(column: Column, pattern: str) -> bool:
-    try:
-        return all(1900 <= datetime.strptime(text, pattern).year < 2070 for text in column.examples)
     except ValueError:
         return False

@@ -9,7 +9,7 @@ from typing import Any
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.storage import Folder
-from clickforest.scoring.sources import Source, first_rows, paths_of
+from clickforest.scoring.sources import Source, first_rows
 from clickforest.serving import latency, loading, tables, versions
 
 
@@ -18,6 +18,8 @@ def bench(
     source: Source,
     batches: Sequence[int] = (1, 100, 10_000),
     out: Folder | None = None,
+    *,
+    skip_lines: int | None = None,
 ) -> list[dict[str, Any]]:
     """Each engine's latency at each batch size. `out` gets bench.json and bench.png."""
     results = []
@@ -34,7 +36,7 @@ def bench(
             columns = tables.columns_of(source[:count], scorer.schema.inputs)
             rows = tables.as_dicts(columns, scorer.schema.inputs)
         else:
-            rows = first_rows(scorer, paths_of(source)[0], max(*sizes, 200))
+            rows = first_rows(scorer, source, max(*sizes, 200), skip_lines=skip_lines)
         if not rows:
             raise UserError("there are no rows to time")
         for batch in sizes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clickforest.job import Job
-from clickforest.pipeline import calibration, feeds, files, manifest, metrics, progress
+from clickforest.pipeline import calibration, feeds, manifest, metrics, progress
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.records import Records
@@ -38,8 +38,9 @@ def _measured(records: Records, score: Score, split: str) -> dict[str, float | N
 def _held_out_rows(scorer: Scorer, job: Job) -> list[dict[str, Any]]:
     """Rows on which to measure latency."""
     count = 1000 if scorer.engine == "forest" else 100
-    paths = files.expand([*job.data.test, *job.data.valid, *job.data.train])
-    return next(filter(None, (first_rows(scorer, path, count, job.data.images) for path in paths)))
+    data = job.data
+    paths = [*data.test, *data.valid, *data.train]
+    return first_rows(scorer, paths, count, data.images, data.skip_lines)
 
 
 def _publish(

@@ -2,17 +2,21 @@
 
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.paths import expand
-from clickforest.pipeline.files.reader import column_names, cut, read, scan
-from clickforest.pipeline.files.rows import Piece, Rejected, Rows
+from clickforest.pipeline.files.reader import cut, parts, read, scan
+from clickforest.pipeline.files.rows import Part, Piece, Rejected, Rows, coded
+from clickforest.pipeline.files.skipping import for_another_file
 
 __all__ = [
     "FileOptions",
+    "Part",
     "Piece",
     "Rejected",
     "Rows",
-    "column_names",
+    "coded",
     "cut",
     "expand",
+    "for_another_file",
+    "parts",
     "read",
     "scan",
 ]

@@ -14,7 +14,9 @@ from clickforest.pipeline.files.rows import Rejected, Request, Rows
 from clickforest.pipeline.files.text import TextFormat
 from clickforest.pipeline.files.values import as_numbers
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
+_TEXT = pa.large_string()
+_BLOCK_BYTES = 1 << 20
+"""Arrow passes over a block once for each column, so a block should fit in the cache."""
 _QUOTE_ADVICE = "if quotes are ordinary characters in this file, set `data.quotes: none`"
 
 
@@ -41,9 +43,11 @@ class Delimited(TextFormat):
         numbers = [name for name in request.positions if name in request.numbers]
         try:
             direct = [] if request.options.decimal == "," else numbers
-            table, misfits = self._arrow(plain, request, direct)
-        except pa.ArrowInvalid:
-            table, misfits = self._arrow(plain, request, [])
+            # Arrow loses the LF of a quoted CRLF that lies across two blocks.
+            block = len(plain) if b'"' in plain and b"\r" in plain else _BLOCK_BYTES
+            table, misfits = self._arrow(plain, request, direct, block)
+        except pa.ArrowInvalid:  # a cell that is no plain number, or a row longer than a block
+            table, misfits = self._arrow(plain, request, [], len(plain))
         if b'"' in data:
             lines = self.count_lines(data) + (not data.endswith(self.newline))
             multiline = lines != len(table) + len(misfits)
@@ -66,7 +70,7 @@ class Delimited(TextFormat):
         return as_numbers(rows, numbers, request.options.decimal, self.dialect.separator)
 
     def _arrow(
-        self, data: bytes, request: Request, numbers: list[str]
+        self, data: bytes, request: Request, numbers: list[str], block: int
     ) -> tuple[pa.Table, list[csv.InvalidRow]]:
         misfits: list[csv.InvalidRow] = []
 
@@ -83,7 +87,7 @@ class Delimited(TextFormat):
             pa.BufferReader(data),
             csv.ReadOptions(
                 use_threads=False,
-                block_size=len(data) + 1,
+                block_size=block + 2,
                 column_names=[str(at) for at in range(len(self.names))],
             ),
             csv.ParseOptions(
@@ -101,9 +105,8 @@ class Delimited(TextFormat):
             ),
         )
         table = table.select([str(at) for at in request.positions.values()])
-        return table.rename_columns(
-            list(request.positions)
-        ) if request.positions else table, misfits
+        table = table.rename_columns(list(request.positions)) if request.positions else table
+        return table.combine_chunks(), misfits
 
     def _check_quotes(self, data: bytes, first_line: int, multiline: bool) -> None:
         """Stops at quotes that Arrow would misread without a word."""

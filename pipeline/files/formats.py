@@ -37,9 +37,7 @@ def recognise(
             raise UserError(f"{path} is {what}")
 
     head, newline = _head(path, options)
-    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    for _ in range(min(options.skip_lines or 0, len(head))):
-        start = head.find(newline, start) + 1 or len(head)
+    start = _after_skipped(head, newline, options)
     line = 1 + head.count(newline, 0, start)
     text = decode(path, head[start:], line, newline)
     if not text.strip():
@@ -53,6 +51,19 @@ def recognise(
     start += len(text[: header.end].encode())
     line = 1 + head.count(newline, 0, start)
     return Delimited(path, header.names, options.encoding, newline, start, line, header.dialect)
+
+
+def first_lines(path: str, options: FileOptions) -> bytes:
+    """Those that `skip_lines` skips."""
+    head, newline = _head(path, options)
+    return head[: _after_skipped(head, newline, options)].removeprefix(codecs.BOM_UTF8)
+
+
+def _after_skipped(head: bytes, newline: bytes, options: FileOptions) -> int:
+    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    for _ in range(min(options.skip_lines or 0, len(head))):
+        start = head.find(newline, start) + 1 or len(head)
+    return start
 
 
 def _head(path: str, options: FileOptions) -> tuple[bytes, bytes]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import Piece, Request, Rows
+from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
 from clickforest.pipeline.files.values import without_missing
 
 _LARGEST_GROUP = 4
@@ -60,14 +60,14 @@ class Parquet:
                 table = file.read_row_groups(groups, self._stored(request), use_threads=False)
         return self._rows(table, piece.first_line, request)
 
-    def scan(self, request: Request, size: int) -> Iterator[Rows]:
+    def parts(self, request: Request, size: int) -> Iterator[Part]:
         with _opened(self.path) as file:
             line = 1
             for groups, rows, weight in self._runs(file, request, size):
                 for first, table in self._tables(
                     file, groups, request, min(rows, rows * size // weight), line
                 ):
-                    yield self._rows(table, first, request)
+                    yield partial(self._rows, table, first, request)
                 line += rows
 
     def _stored(self, request: Request) -> list[str]:

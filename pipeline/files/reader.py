@@ -2,18 +2,14 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from clickforest.pipeline.files.formats import recognise
 from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.files.options import FileOptions
-from clickforest.pipeline.files.rows import Piece, Request, Rows
+from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
 
-PIECE_BYTES = 16 << 20
-
-
-def column_names(path: str, options: FileOptions, wanted: Sequence[str] = ()) -> list[str]:
-    """The names as the file has them. `wanted` helps to find the header under a title."""
-    return list(recognise(path, options, wanted).names)
+PIECE_BYTES, PART_BYTES = 16 << 20, 4 << 20
 
 
 def cut(
@@ -37,15 +33,20 @@ def read(
     return piece.format.read(piece, Request(positions, numbers, options))
 
 
-def scan(
+def parts(
     path: str,
     options: FileOptions,
     wanted: Sequence[str],
     numbers: Collection[str] = (),
     optional: Sequence[str] = (),
     *,
-    size: int = PIECE_BYTES,
-) -> Iterator[Rows]:
-    """The rows of a file in order, with those of the `optional` columns that it has."""
+    size: int = PART_BYTES,
+) -> Iterator[Part]:
+    """The file from start to end, with those of the `optional` columns that it has."""
     file = recognise(path, options, wanted, optional)
-    return file.scan(Request(locate(path, file.names, wanted, optional), numbers, options), size)
+    return file.parts(Request(locate(path, file.names, wanted, optional), numbers, options), size)
+
+
+def scan(*arguments: Any, **options: Any) -> Iterator[Rows]:
+    """The rows of `parts`."""
+    return (part() for part in parts(*arguments, **options))

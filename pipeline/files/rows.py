@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from clickforest.pipeline.files.options import FileOptions
 
+_FIRST_ROWS = 1000
+
 
 @dataclass(frozen=True)
 class Rejected:
@@ -41,6 +43,23 @@ class Rows:
 
     def place(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.line(row)}"
+
+
+def coded(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """With dictionaries for those of the named text columns whose values repeat, so that each
+    value is worked on once."""
+    for name in names:
+        if (column := table[name]).type in (pa.string(), pa.large_string()):
+            first = column[:_FIRST_ROWS]
+            if len(first.unique()) < 0.9 * len(first):
+                column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                place = table.schema.get_field_index(name)
+                table = table.set_column(place, name, column.dictionary_encode())
+    return table
+
+
+Part = Callable[[], Rows]
+"""Rows that are fetched but not yet parsed, so that any thread can do that."""
 
 
 @dataclass(frozen=True)
@@ -84,4 +103,4 @@ class Format(Protocol):
 
     def read(self, piece: Piece, request: Request) -> Rows: ...
 
-    def scan(self, request: Request, size: int) -> Iterator[Rows]: ...
+    def parts(self, request: Request, size: int) -> Iterator[Part]: ...

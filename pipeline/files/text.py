@@ -1,15 +1,21 @@
 """What the two text formats share: cutting a file into blocks of whole rows."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from clickforest.pipeline import limits, storage
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import Piece, Request, Rows
+from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
+
+_BLOCK_BYTES = 1 << 19
+"""A file is searched for its rows in blocks that fit in the cache."""
 
 
 def too_long(path: str, line: int) -> UserError:
@@ -68,16 +74,21 @@ class TextFormat(ABC):
 
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
         in_place = content.is_utf8(self.encoding) and not content.is_gzip(self.path)
-        start = self.start
-        for block, line in self.blocks(size):
+        start, blocks = self.start, self.blocks(min(size, _BLOCK_BYTES))
+        for first in blocks:
+            stored, length = f"{stem}-{start:013}.txt", 0
+            with nullcontext() if in_place else storage.create(stored) as file:
+                for block, _ in itertools.chain([first], blocks):
+                    if file:
+                        file.write(block)
+                    length += len(block)
+                    if length + len(block) > size:
+                        break
             if in_place:
-                yield Piece(self, line, self.path, start, start + len(block))
+                yield Piece(self, first[1], self.path, start, start + length)
             else:
-                stored = f"{stem}-{start:013}.txt"
-                with storage.create(stored) as file:
-                    file.write(block)
-                yield Piece(self, line, stored, 0, len(block))
-            start += len(block)
+                yield Piece(self, first[1], stored, 0, length)
+            start += length
 
     def read(self, piece: Piece, request: Request) -> Rows:
         with content.opened(piece.stored) as file:
@@ -87,9 +98,9 @@ class TextFormat(ABC):
             raise UserError(f"{self.path} changed while it was being read")
         return self._checked_parse(data, piece.first_line, request)
 
-    def scan(self, request: Request, size: int) -> Iterator[Rows]:
+    def parts(self, request: Request, size: int) -> Iterator[Part]:
         for block, line in self.blocks(size):
-            yield self._checked_parse(block.tobytes(), line, request)
+            yield partial(self._checked_parse, block.tobytes(), line, request)
 
     def _checked_parse(self, data: bytes, first_line: int, request: Request) -> Rows:
         if not data.isascii():

@@ -79,8 +79,11 @@ def _partial_counts(plan: Plan, task: Count) -> Iterator[pa.Table]:
 
 
 def _merged(tables: Sequence[pa.Table]) -> pa.Table:
-    groups = pa.concat_tables(tables).group_by("token", use_threads=False)
-    return groups.aggregate([("count", "sum")]).rename_columns(_COUNTS.names)
+    # Arrow's `group_by` is five times as slow on large strings.
+    table = pa.concat_tables(tables)
+    coded = table["token"].combine_chunks().dictionary_encode()
+    counts = np.bincount(coded.indices.to_numpy(), table["count"].to_numpy())
+    return pa.table([coded.dictionary, counts.astype(np.int64)], schema=_COUNTS)
 
 
 def most_frequent(tables: Sequence[pa.Table], limits: Vocabulary) -> pa.Table:

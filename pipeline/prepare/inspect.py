@@ -9,7 +9,9 @@ from clickforest.pipeline import cells, files, rejects
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.lists import History, lengths_of
+from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.features.vector import Vector
+from clickforest.pipeline.files import dates
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.schema import one_array, timelines
 
@@ -35,7 +37,23 @@ def _lengths(log: Log, paths: list[str], features: list[History | Vector]) -> li
     return list(np.hstack(found)[:, :_ROWS])
 
 
+def _refuse_digit_dates(log: Log, path: str) -> None:
+    """Read as seconds, they would all fall within a few days of 1970."""
+    times = [f for f in log.features.values() if isinstance(f, Time) and not f.format]
+    names = [time.name for time in times if "unit" not in time.model_fields_set]
+    for rows in itertools.islice(files.scan(path, log.data, names), 1) if names else ():
+        for name in names:
+            given = rows.table[name][:_ROWS].drop_null().to_pylist()
+            texts = sorted({str(cell).strip().removesuffix(".0") for cell in given} - {"", "nan"})
+            if form := dates.digit_format(texts):
+                raise UserError(
+                    f"feature {quoted(name)}: {texts[0]} in {path} may be a date or seconds since "
+                    f'1970; give it `format: "{form}"`, or `unit: s`'
+                )
+
+
 def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
+    _refuse_digit_dates(log, paths[0])
     open_ = [
         feature
         for feature in log.features.values()

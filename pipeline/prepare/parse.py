@@ -21,11 +21,12 @@ _MOST_LABELS = 100
 class Parsed(NamedTuple):
     rows: int
     rejects: list[rejects.Reject]
-    labels: dict[str, tuple[int, str]]
-    """Each word's count and first place."""
+    labels: dict[str, tuple[int, int]]
+    """Each word's count and first row."""
     sizes: dict[str, int]
     """At least each column's number of distinct tokens."""
     images: dict[str, dict[str, str]]
+    bounds: np.ndarray
 
 
 def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
@@ -58,7 +59,7 @@ def outcomes(
 
 
 def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
-    raw = raw_columns(table)
+    raw = raw_columns(files.coded(table, table.column_names))
     columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
     if log.time:
         clock = log.features.get(log.time)
@@ -68,9 +69,12 @@ def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
     return columns
 
 
+def read(log: Log, piece: files.Piece) -> files.Rows:
+    return files.read(piece, log.data, log.columns(), log.number_columns())
+
+
 def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     (number, piece), log = numbered, plan.log
-    rows = files.read(piece, log.data, log.columns(), log.number_columns())
 
     def clean(table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, dict[str, str]]]:
         columns = _clean(log, plan.label, table)
@@ -78,20 +82,19 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
         named = [name for name, feature in log.features.items() if feature.form == "image"]
         return columns, {n: images.check_column(n, columns[n], folder, plan.scratch) for n in named}
 
-    (columns, pictures), kept, bad = rejects.sift(rows, clean, log.data.max_bad_rows)
+    (columns, pictures), kept, bad = rejects.sift(read(log, piece), clean, log.data.max_bad_rows)
     labels = {}
     if log.task == "click":
         words = columns[LABEL]
         found, first, counts = np.unique(words.indices, return_index=True, return_counts=True)
         for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
             word = words.dictionary[found[i]].as_py()
-            labels[word] = (int(counts[i]), rows.place(kept[first[i]]))
+            labels[word] = (int(counts[i]), int(kept[first[i]]))
     for name, column in columns.items():
         if pa.types.is_large_string(column.type):
             columns[name] = pc.dictionary_encode(column)
-    plan.write(number, columns)
     sizes = {name: _size(column) for name, column in columns.items()}
-    return Parsed(len(kept), bad, labels, sizes, pictures)
+    return Parsed(len(kept), bad, labels, sizes, pictures, plan.write(number, columns))
 
 
 def _size(column: pa.Array) -> int:

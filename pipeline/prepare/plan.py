@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from clickforest.pipeline import storage
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.schema import one_array
+from clickforest.pipeline.native import compiled
 
 # Spill columns that are not features. No column of a file has a name like these.
 LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
@@ -25,6 +26,8 @@ class Spill(NamedTuple):
     first_row: int
     """Counted over the files of that split, so that nothing depends on how they were cut."""
     rows: int
+    bounds: np.ndarray
+    """Where each column lies in its file."""
 
 
 def uniform(spill: Spill, purpose: int) -> np.ndarray:
@@ -33,11 +36,18 @@ def uniform(spill: Spill, purpose: int) -> np.ndarray:
     A hash of a row's content would put equal rows in one split, and in a log with few distinct
     rows that separates clicks from non-clicks.
     """
-    x = np.arange(spill.first_row, spill.first_row + spill.rows, dtype=np.uint64)
-    x = (x + np.uint64(1 + (purpose << 48))) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ x >> np.uint64(shift)) * np.uint64(factor)
-    return ((x ^ x >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+    return _split_mix(spill.first_row + 1 + (purpose << 48), spill.rows)
+
+
+@compiled
+def _split_mix(first: int, count: int) -> np.ndarray:
+    numbers = np.empty(count)
+    for i in range(count):
+        x = np.uint64(first + i) * np.uint64(0x9E3779B97F4A7C15)
+        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        numbers[i] = np.int64((x ^ x >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return numbers
 
 
 @dataclass
@@ -52,16 +62,32 @@ class Plan:
     def _path(self, number: int) -> str:
         return f"{self.scratch}/{number}.arrow"
 
-    def write(self, number: int, columns: dict[str, pa.Array]) -> None:
-        batch = pa.record_batch(list(columns.values()), names=[_key(name) for name in columns])
-        with storage.create(self._path(number)) as file, pa.ipc.new_file(file, batch.schema) as out:
-            out.write_batch(batch)
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        names = [name for name, feature in self.log.features.items() if feature.form]
+        names += [LABEL, WEIGHT, GROUP, *([TIME] if self.log.time else [])]
+        return {name: place for place, name in enumerate(names)}
+
+    def write(self, number: int, columns: dict[str, pa.Array]) -> np.ndarray:
+        """Each column is a stream of its own, since most tasks read one. Gives their bounds."""
+        bounds = [0]
+        with storage.create(self._path(number)) as file:
+            for name in self._places:
+                batch, sink = pa.record_batch([columns[name]], [""]), pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, batch.schema) as stream:
+                    stream.write_batch(batch)
+                file.write(data := sink.getvalue().to_pybytes())
+                bounds.append(bounds[-1] + len(data))
+        return np.array(bounds)
 
     def read(self, spill: Spill, names: Sequence[str]) -> dict[str, pa.Array]:
-        path = self._path(spill.number)
-        with storage.open_file(path) if storage.is_remote(path) else pa.memory_map(path) as file:
-            table = pa.ipc.open_file(file).read_all()
-        return {name: one_array(table[_key(name)]) for name in names}
+        columns = {}
+        with storage.open_file(self._path(spill.number)) as file:
+            for name in names:
+                start, stop = spill.bounds[self._places[name] :][:2].tolist()
+                file.seek(start)
+                columns[name] = pa.ipc.open_stream(file.read(stop - start)).read_next_batch()[0]
+        return columns
 
     def splits(self, spill: Spill) -> np.ndarray:
         """Each row's place in SPLITS."""
@@ -69,7 +95,3 @@ class Plan:
             return np.full(spill.rows, SPLITS.index(spill.source), np.int8)
         order = self.read(spill, [TIME])[TIME].to_numpy() if self.log.time else uniform(spill, 0)
         return (order >= self.cuts[0]).astype(np.int8) + (order >= self.cuts[1])
-
-
-def _key(name: str) -> str:
-    return name.encode().hex()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -84,18 +85,21 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
     parsed = runner.map("Reading rows", parse.parse, plan, list(enumerate(p for _, p in pieces)))
     rejects.check([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
     rows = dict.fromkeys(SPLITS, 0)
-    labels: dict[str, tuple[int, str]] = {}
+    counts = Counter[str]()
     for number, ((split, _), piece) in enumerate(zip(pieces, parsed, strict=True)):
         if piece.rows:
-            plan.spills.append(Spill(number, split, rows[split], piece.rows))
+            plan.spills.append(Spill(number, split, rows[split], piece.rows, piece.bounds))
         rows[split] += piece.rows
-        for word, (count, place) in piece.labels.items():
-            before, place = labels.get(word, (0, place))
-            labels[word] = (before + count, place)
+        counts.update({word: count for word, (count, _) in piece.labels.items()})
     for split, path in paths:
         if not rows[split]:
             raise UserError(f"{path} has no rows")
-    plan.label = plan.label.fit(labels)
+
+    def place(word: str) -> str:
+        number = next(n for n, piece in enumerate(parsed) if word in piece.labels)
+        return parse.read(plan.log, pieces[number][1]).place(parsed[number].labels[word][1])
+
+    plan.label = plan.label.fit(counts, place)
     return parsed
 
 

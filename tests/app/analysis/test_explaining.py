@@ -143,8 +143,8 @@ def test_bad_rows_keep_their_places(trained, later, tmp_path):
     scorer = clickforest.load(trained)
     scorer.facts["max_bad_rows"] = 2
     reading = Reading(scorer, tmp_path / "bad.csv")
-    ((_, places),) = reading.sifted(lambda table, _: scorer.score_many(table), 5)
-    assert places.tolist() == [0, 2, 4] and "2 bad rows" in reading.notes()[0]
+    (piece,) = reading.first(lambda table, _: scorer.score_many(table), 5)
+    assert np.flatnonzero(piece.good).tolist() == [0, 2, 4] and "2 bad rows" in reading.notes()[0]
     with pytest.raises(clickforest.UserError, match="line 3"):
         explain(trained, tmp_path / "bad.csv")
     assert len(explain(trained, tmp_path / "bad.csv", rows=1).scores) == 1

@@ -185,6 +185,12 @@ def test_time_formats(log, pattern):
     assert ("time" in job) == pattern.startswith("%y")
 
 
+@pytest.mark.parametrize("pattern", ["%Y%m%d", "%Y%m%d%H"])
+def test_rising_dates_of_digits_get_their_format_under_any_name(log, pattern):
+    job = job_of(log[["click"]].assign(x=log.shown_at.dt.strftime(pattern).astype(int)))
+    assert job["features"] == {"x": {"kind": "time", "format": pattern}}
+
+
 def test_a_date_that_reads_two_ways_is_not_guessed(log):
     text = describe(log[["click", "item"]].assign(d=["01/02/2024", "03/02/2024"] * 750), "click")
     assert "# d: day and month cannot be told apart" in text

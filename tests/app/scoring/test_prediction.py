@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import numpy as np
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 import clickforest
 from clickforest import UserError
 from clickforest.cli import app
+from clickforest.pipeline import files
 from clickforest.pipeline.runner import BeamSettings
 from tests.serving.test_loading import resealed
 
@@ -58,3 +60,20 @@ def test_bad_rows_stop_it_or_keep_their_place(trained, frame, tmp_path):
 def test_the_input_is_never_overwritten(trained, log_file):
     with pytest.raises(UserError, match="would be lost"):
         predict(trained, log_file, "--out", log_file)
+
+
+def test_lines_that_training_skipped_cost_no_row(trained, frame, tmp_path):
+    folder = shutil.copytree(trained / "forest" / "1", tmp_path / "1")
+    resealed(folder, file_options={"columns": list(frame), "skip_lines": 2})
+    frame.to_csv(rows := tmp_path / "rows.csv", index=False, header=False)
+    with pytest.raises(UserError, match="line 1 looks like a row"):
+        clickforest.predict(folder, rows)
+    predict(folder, rows, "--skip-lines", 0, "--out", tmp_path / "scores.csv")
+    expected = clickforest.predict(trained, frame)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv").score, expected)
+
+
+def test_parts_that_threads_score_stay_in_order(trained, log_file, monkeypatch):
+    monkeypatch.setattr(files, "parts", functools.partial(files.parts, size=10_000))
+    expected = clickforest.predict(trained, pd.read_csv(log_file))
+    np.testing.assert_array_equal(clickforest.predict(trained, [log_file] * 2), [*expected] * 2)

@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.files import FileOptions, column_names, scan
+from clickforest.pipeline.files import FileOptions, delimited, scan
+from clickforest.pipeline.files.formats import recognise
 
 CLEAN = "click,user,price\n1,007,2.5\n0,NA,\n1,10000169349117863715,-30\n"
 BODY = CLEAN.partition("\n")[2]
@@ -155,7 +156,7 @@ def test_too_few_names(load):
 @pytest.mark.parametrize("form", ["title", "padded title", "decimal commas", "separator hint"])
 def test_the_header_is_found_with_no_name_to_look_for(tmp_path, form):
     (tmp_path / "log").write_text(FORMS[form])
-    assert column_names(str(tmp_path / "log"), FileOptions()) == NAMES
+    assert list(recognise(str(tmp_path / "log"), FileOptions(), ()).names) == NAMES
 
 
 def test_optional_columns_come_only_if_the_file_has_them(tmp_path):
@@ -163,3 +164,22 @@ def test_optional_columns_come_only_if_the_file_has_them(tmp_path):
     (rows,) = scan(str(tmp_path / "log"), FileOptions(), ["user"], optional=["weight", "Click"])
     assert rows.table.column_names == ["user", "Click"]
     assert rows.place(1) == f"{tmp_path}/log, line 3"
+
+
+@pytest.mark.parametrize("cell", ["x", '"x\ny"', '"x\r\ny"', 'x"y'])
+def test_rows_and_lines_across_the_parsers_blocks(load, monkeypatch, cell):
+    lines = [f"{cell},{i}" if i % 7 else "short" for i in range(1, 200)]
+    text = "\n".join(["user,price", *lines, "x" * 300 + ",1"])
+    whole = load(text, ["user", "price"]), load(text[:-303], ["user", "price"])
+    for size in range(40, 60):
+        monkeypatch.setattr(delimited, "_BLOCK_BYTES", size)
+        assert (load(text, ["user", "price"]), load(text[:-303], ["user", "price"])) == whole
+    assert (len(whole[0].rows), len(whole[0].rejected)) == (172, 28)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_piece_gathers_many_blocks(load, monkeypatch, packed):
+    monkeypatch.setattr("clickforest.pipeline.files.text._BLOCK_BYTES", 30)
+    data = "\n".join(["user", *map(str, range(500))]).encode()
+    found = load(gzip.compress(data) if packed else data, ["user"], size=200)
+    assert (found.rows, found.lines) == ([(str(i),) for i in range(500)], list(range(2, 502)))

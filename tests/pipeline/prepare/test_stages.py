@@ -238,3 +238,14 @@ def test_a_held_out_file_is_not_trained_on(frame, tmp_path):
     )
     records = prepare(tmp_path, train, {"valid": last, "test_fraction": 0})
     assert records.rows == {"train": 200, "valid": 100, "test": 0}
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H", "%y%m%d%H"])
+def test_a_date_of_digits_is_not_taken_for_seconds(tmp_path, form):
+    days = pd.date_range("2024-01-01", periods=200, freq="D")  # from a Monday
+    frame = pd.DataFrame({"click": [0, 1] * 100, "day": days.strftime(form).astype(int)})
+    with pytest.raises(UserError, match=f'`format: "{form}"`, or `unit: s`'):
+        prepare(tmp_path, frame, features={"day": "time"})
+    for options, whole_week in (({"format": form}, True), ({"unit": "s"}, False)):
+        records = prepare(tmp_path, frame, features={"day": {"kind": "time", **options}})
+        assert (len(set(records.sample("train").encoded.ids[:, 1])) == 7) == whole_week

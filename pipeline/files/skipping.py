@@ -1,0 +1,31 @@
+"""`skip_lines` describes the training files, and must cost another file none of its rows."""
+
+from collections.abc import Sequence
+
+from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files.delimited import Delimited
+from clickforest.pipeline.files.formats import first_lines, recognise
+from clickforest.pipeline.files.names import locate
+from clickforest.pipeline.files.options import FileOptions
+from clickforest.pipeline.files.rows import Request
+from clickforest.pipeline.files.text import TextFormat
+
+
+def for_another_file(path: str, options: FileOptions, wanted: Sequence[str]) -> FileOptions:
+    if not options.skip_lines:
+        return options
+    try:
+        file = recognise(path, options, wanted)
+        request = Request(locate(path, file.names, wanted), (), options)
+    except UserError:  # its header, or all of it, lies in those lines
+        return options.model_copy(update={"skip_lines": None})
+    has_header = isinstance(file, Delimited) and not options.columns
+    if isinstance(file, TextFormat) and not has_header:
+        skipped = file.parse(first_lines(path, options), 1, request)
+        if skipped.table.num_rows:
+            raise UserError(
+                f"{skipped.place(0)} looks like a row, but training had `skip_lines: "
+                f"{options.skip_lines}`; say how many lines to skip here with --skip-lines, "
+                "0 for none"
+            )
+    return options
