@@ -1,6 +1,6 @@
 """A model's layers, joined to the one embedding table and to the image towers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from clickforest.models import towers
 from clickforest.models.fields import Fields, Tensor, attended
+from clickforest.models.lists import ListField
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models
 from clickforest.pipeline.encoded import Encoded
@@ -18,7 +19,8 @@ from clickforest.pipeline.schema import Schema
 
 Batch = Mapping[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
-`pictures`, each image field's distinct pictures and the one that each row shows, or -1."""
+`pictures`, each image field's distinct pictures and the one that each row shows, or -1.
+In training, items may go on past the lengths' sum: that padding belongs to no row."""
 
 
 def batch_of(encoded: Encoded) -> dict[str, Any]:
@@ -56,6 +58,10 @@ class Network(keras.Model):
         self.weight_init = fields.weight_init
         shape = (schema.rows, self.weight_columns + self.width)
         self.table = self.add_weight(shape, "zeros", "float32", autocast=False, name="table")
+        self.last_rows = np.full(len(schema.singles), 2**31 - 1, np.int32)
+        """Caps each single field's ids. A picture is known by its pixels, so all share one row."""
+        for field in towers.of(schema):
+            self.last_rows[field.slot] = schema.block(field.name).first + UNKNOWN
         self.built = True
 
     @property
@@ -63,37 +69,24 @@ class Network(keras.Model):
         """All weights but the table's."""
         return [*self.head.weights, *(w for tower in self.towers for w in tower.weights)]
 
-    def table_rows(self, batch: Batch) -> Tensor:
-        """Every id of a batch: the single fields row by row, then each list."""
-        ids = batch["ids"]
-        if self.towers:
-            # A picture is known by its pixels, so all of them share one row.
-            last = np.full(len(self.schema.singles), 2**31 - 1, np.int32)
-            for field in towers.of(self.schema):
-                last[field.slot] = self.schema.block(field.name).first + UNKNOWN
-            ids = tf.minimum(ids, last)
-        return tf.concat([tf.reshape(ids, [-1]), *(items for _, items in batch["lists"])], 0)
-
     def look_up(
-        self, weights: Tensor, vectors: Tensor, index: Tensor, batch: Batch, training: bool = False
+        self, table: Sequence[Tensor], batch: Batch, training: bool = False
     ) -> dict[str, Tensor]:
-        """The head's inputs. `index` leads from `table_rows` into `weights` and `vectors`."""
-        count = tf.shape(batch["ids"])[0]
-        sizes = [tf.size(batch["ids"]), *(tf.size(items) for _, items in batch["lists"])]
-        singles, *items = tf.split(index, sizes)
-        singles = tf.reshape(singles, [count, len(self.schema.singles)])
-        rows = [_owners(lengths) for lengths, _ in batch["lists"]]
+        """The head's inputs. The batch's ids lead into `table`: one tensor, or its two halves."""
 
-        def per_field(table: Tensor) -> Tensor:
-            pooled = [_means(table, *pair, count) for pair in zip(items, rows, strict=True)]
-            parts = [tf.gather(table, singles), *(vector[:, None] for vector in pooled)]
-            return tf.concat(parts, 1)
+        def halves(found: list[Tensor]) -> list[Tensor]:
+            widths = [self.weight_columns, self.width]
+            return found if len(found) == 2 else tf.split(found[0], widths, -1)
 
-        inputs = {"values": tf.convert_to_tensor(batch["values"])}
-        if self.weight_columns:
-            inputs["weights"] = per_field(weights)
-        if self.width:
-            inputs["vectors"] = per_field(vectors)
+        lists = [ListField(lengths, items, table, training) for lengths, items in batch["lists"]]
+        weights, vectors = halves(
+            [
+                tf.concat([tf.gather(part, batch["ids"]), *(f.means[i] for f in lists)], 1)
+                for i, part in enumerate(table)
+            ]
+        )
+        values = tf.convert_to_tensor(batch["values"])
+        inputs = {"weights": weights, "vectors": vectors, "values": values}
         for field, tower, (pictures, shown) in zip(
             towers.of(self.schema), self.towers, batch["pictures"], strict=True
         ):
@@ -102,18 +95,15 @@ class Network(keras.Model):
             place = tf.one_hot(field.slot, len(self.schema.fields))
             inputs["vectors"] += seen[:, None] * place[:, None]
         for i, names in enumerate(attended(self.schema) if "items0" in self.takes else []):
-            slots = [self.schema.fields[name].slot for name in names]
-            owners, ends = rows[slots[0]], tf.cumsum(batch["lists"][slots[0]][0])
-            events = tf.gather(vectors, tf.stack([items[slot] for slot in slots], 1))
-            inputs[f"items{i}"] = tf.reshape(events, [-1, len(slots) * self.width])
-            inputs[f"rows{i}"] = owners
-            inputs[f"age{i}"] = tf.gather(ends, owners) - 1 - tf.range(tf.size(owners))
+            parallel = [lists[self.schema.fields[name].slot] for name in names]
+            inputs[f"items{i}"] = tf.concat([halves(f.found)[1] for f in parallel], 1)
+            inputs[f"rows{i}"], inputs[f"age{i}"] = parallel[0].owners, parallel[0].ages()
         return {name: inputs[name] for name in sorted(self.takes)}
 
     def head_inputs(self, batch: Batch) -> dict[str, Tensor]:
-        found = tf.gather(self.table.value, ids := self.table_rows(batch))
-        weights, vectors = tf.split(found, [self.weight_columns, self.width], 1)
-        return self.look_up(weights, vectors, tf.range(tf.size(ids)), batch)
+        if self.towers:
+            batch = {**batch, "ids": tf.minimum(batch["ids"], self.last_rows)}
+        return self.look_up([self.table.value], batch)
 
     def finish(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         logit = tf.cast(self.head(dict(inputs), training=training), tf.float32)
@@ -130,16 +120,3 @@ class Network(keras.Model):
             "lists": [(run, run) for _ in self.schema.lists],
             "pictures": [(tower.spec, run) for tower in self.towers],
         }
-
-
-def _means(table: Tensor, items: Tensor, owners: Tensor, count: Tensor) -> Tensor:
-    """With no items at all, this op's gradient is uninitialised memory, so it gets a spare one."""
-    items, owners = tf.concat([items, [0]], 0), tf.concat([owners, [count]], 0)
-    return tf.sparse.segment_mean(table, items, owners, num_segments=count + 1)[:-1]
-
-
-def _owners(lengths: Tensor) -> Tensor:
-    """[2, 0, 1] -> [0, 0, 2], in far fewer ops than tf.repeat."""
-    total = tf.reduce_sum(lengths)
-    ended = tf.math.unsorted_segment_sum(tf.ones_like(lengths), tf.cumsum(lengths), total + 1)
-    return tf.cumsum(ended[:-1])

@@ -81,8 +81,8 @@ class TrainOptions(Settings):
     """An earlier run's folder, which may be this run's own."""
     bmuf: BMUF | None = None
     mixed_precision: bool | None = None
-    """By default, on a GPU."""
+    """By default, where the device multiplies in bfloat16 and the batches are large."""
     xla: bool | None = None
-    """By default, on a GPU when the run is long enough to repay compiling."""
+    """By default, from 10,000 training rows on: shorter runs do not repay compiling."""
     checkpoint_seconds: NonNegativeFloat = 60
     tensorboard: bool = False

@@ -6,6 +6,7 @@ from typing import Any
 _MODULES = {
     "basic": ("Bias", "join", "ops"),
     "perceptron": ("mlp", "mlp_logit"),
+    "dropout": ("Dropout",),
     "dice": ("Dice",),
     "pairs": ("PairwiseSum", "InnerProducts", "OuterProducts", "PairAttention"),
     "attention": ("HistoryAttention",),

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from clickforest.models.layers.dice import Dice
 from clickforest.models.layers.perceptron import activation
 
 AGES = 16  # older events share the last one
@@ -48,9 +49,14 @@ class HistoryAttention(keras.layers.Layer):
 
     def call(self, timeline: Sequence[Any], training: bool = False) -> tuple[Any, Any]:
         items, candidates, rows, age = timeline
+        candidates = tf.pad(candidates, [[0, 1], [0, 0]])  # a row for the padding
         count, x = tf.shape(candidates)[0], self._first_layer(items, candidates, rows)
         for layer in self.stack[1:]:
-            x = layer(x, training=training)
+            x = (
+                layer(x, rows < count - 1, training=training)
+                if isinstance(layer, Dice)
+                else layer(x)
+            )
         weights = tf.cast(x[:, 0], tf.float32)  # long sums need more digits than bfloat16 has
         if self.recency:
             # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
@@ -60,4 +66,5 @@ class HistoryAttention(keras.layers.Layer):
             weights = tf.exp(weights - tf.gather(top, rows))
             weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
         weighted = tf.cast(items, tf.float32) * weights[:, None]
-        return tf.cast(tf.math.unsorted_segment_sum(weighted, rows, count), items.dtype), weights
+        sums = tf.math.unsorted_segment_sum(weighted, rows, count)[:-1]
+        return tf.cast(sums, items.dtype), weights

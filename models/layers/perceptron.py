@@ -6,6 +6,7 @@ from typing import Any
 from keras import layers
 
 from clickforest.models.layers.dice import MOMENTUM, Dice
+from clickforest.models.layers.dropout import Dropout
 from clickforest.models.options import MLPOptions
 
 
@@ -22,7 +23,7 @@ def mlp(x: Any, options: MLPOptions, hidden: Sequence[int] | None = None) -> Any
             x = layers.BatchNormalization(momentum=MOMENTUM, epsilon=1e-5, synchronized=True)(x)
         x = activation(options.activation)(x)
         if options.dropout:
-            x = layers.Dropout(options.dropout)(x)
+            x = Dropout(options.dropout)(x)
     return x
 
 

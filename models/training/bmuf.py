@@ -48,15 +48,15 @@ class BlockUpdate:
         table, step = self.stepper.table, self.stepper.step
         touched = tf.where(tf.identity(table.touched) > 0)[:, 0]
         rows = tf.unique(replicas.all_gather(tf.cast(touched, tf.int32), 0))[0]
-        state = table.read(rows)
-        own = [*table.catch_up(state, step, table.strength), state[:, self.columns : -1]]
+        _, state, weights = table.rows_at(rows, step)
+        own = [*weights, state[:, self.columns : -1]]
         slots = [slot for some in self.stepper.slots for slot in some]
         mean, *layers = replicas.all_reduce(
             "mean", [tf.concat(own, 1), *map(tf.identity, [*self.stepper.weights, *slots])]
         )
         for slot in reversed(slots):
             assign(slot, layers.pop())
-        before = tf.concat(table.catch_up(tf.gather(self.before[0], rows), step, table.strength), 1)
+        before = tf.concat(table.catch_up(tf.gather(self.before[0], rows), step), 1)
         change = (
             self.momentum * tf.gather(self.change[0], rows)[:, :-1]
             + mean[:, : self.columns]

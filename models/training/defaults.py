@@ -55,7 +55,7 @@ def settle(
     schema: Layout,
     regression: bool,
     replicas: int = 1,
-    gpu: bool = False,
+    bfloat16: str | None = None,
 ) -> TrainOptions:
     entry, train = models()[model.name], rows["train"]
     published = entry.published.get("train", {}) if model.recipe == "published" else {}
@@ -74,12 +74,15 @@ def settle(
     # A check scores validation rows and passes over the whole table.
     check_cost = max(3 * min(rows["valid"], VALID_ROWS), schema.rows / 4)
     checks = int(np.clip(train / check_cost, 2, 50))
+    # On a CPU, only these repay converting their inputs.
+    pictures = any(field.feature.form == "image" for field in schema.singles)
+    large_products = size >= 2048 and hasattr(model, "hidden") and not pictures
     derived = {
         "loss": "squared" if regression else "log",
         "epochs": float(np.clip(20_000_000 / train, 2, 30)),
         "checks_per_epoch": checks,
         "search": train <= 1_000_000 and "decay" not in stated.get("embeddings", {}),
-        "mixed_precision": gpu,
-        "xla": gpu and train >= 1_000_000,
+        "mixed_precision": bfloat16 == "GPU" or (bfloat16 == "CPU" and large_products),
+        "xla": train >= 10_000,
     }
     return TrainOptions.model_validate(derived | options)

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import keras
+import llvmlite.binding
 import tensorflow as tf
 
 from clickforest.pipeline.errors import UserError
@@ -30,10 +31,16 @@ def strategy() -> Any:
     return tf.distribute.OneDeviceStrategy(devices[0].name)
 
 
-def has_bfloat16_gpu() -> bool:
-    """Whether there are GPUs that compute in bfloat16, as NVIDIA's do from Ampere on."""
-    gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
-    return min((gpu.get("compute_capability", (0, 0)) for gpu in gpus), default=(0, 0)) >= (8, 0)
+def bfloat16() -> Literal["GPU", "CPU"] | None:
+    """The device that training runs on, if it multiplies in bfloat16.
+
+    NVIDIA's GPUs do from Ampere on, and CPUs with AVX-512 from Cooper Lake and Zen 4 on.
+    """
+    if gpus := tf.config.list_physical_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in details)
+        return "GPU" if oldest >= (8, 0) else None
+    return "CPU" if llvmlite.binding.get_host_cpu_features().get("avx512bf16") else None
 
 
 @contextlib.contextmanager

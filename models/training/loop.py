@@ -18,12 +18,13 @@ from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate
+from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
 from clickforest.models.training.table import chunks, read_into, scatter
 from clickforest.pipeline import calibration, metrics, progress
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Examples, Records
+from clickforest.pipeline.records import Records
 
 _LEAST_GAIN = 1e-4  # of the loss; a smaller one is kept, but does not renew the patience
 
@@ -90,7 +91,10 @@ class Loop:
         fields = zip(towers.of(records.schema), self.network.towers, strict=True)
         slot = next((field.slot for field, tower in fields if not tower.frozen), None)
         self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
-        self.local_replicas = strategy.num_replicas_in_sync // worker[1]
+        replicas = strategy.num_replicas_in_sync // worker[1]
+        self.feeder = Feeder(self.network, self.gallery, replicas, records.facts["mean_weight"])
+        if self.stepper.compiles:
+            self.feeder.fix_shapes(self.stream.batches())
 
     @property
     def decays(self) -> bool:
@@ -103,16 +107,6 @@ class Loop:
         for variable, value in zip(self.stepper.variables(), self.first_values, strict=True):
             variable.assign(value)
 
-    def batches(self, examples: Examples) -> list[dict[str, Any]]:
-        """One for each replica of this machine."""
-        size = examples.rows // self.local_replicas
-        parts = [examples.take(slice(i, i + size)) for i in range(0, examples.rows, size)]
-        unit = np.float32(self.records.facts["mean_weight"])
-        return [
-            self.gallery.batch(part.encoded) | {"label": part.label, "weight": part.weight / unit}
-            for part in parts
-        ]
-
     def run(self, attempt: Attempt, title: str, on_check: Callable[[Attempt], None]) -> None:
         """Goes on from the stepper's state until the attempt stalls or its epochs are over."""
         options, per_step = self.options, self.stepper.epochs_per_step
@@ -120,7 +114,7 @@ class Loop:
         last = math.ceil((options.epochs or 1) / per_step)
         self.table.strength.assign(attempt.strength)
         step = int(self.stepper.step.numpy())
-        batches = map(self.batches, self.stream.batches(step))
+        batches = map(self.feeder, self.stream.batches(step))
         with progress.stage(title) as advance, ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next, batches)  # made while the step before it runs
             while step < last and not attempt.stalled(options.patience):

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from clickforest.models.network import Batch, Network
 from clickforest.models.options import TrainOptions
+from clickforest.models.training import xla
 from clickforest.models.training.losses import row_losses
 from clickforest.models.training.rules import Rule, Tensor
-from clickforest.models.training.table import Table, assign
+from clickforest.models.training.table import Rows, Table, assign
 
 
 class Stepper:
@@ -29,7 +30,7 @@ class Stepper:
             Rule(rule, self.batch_size)
             for rule in (options.wide, options.embeddings, options.dense)
         )
-        self.table = Table(network, wide, embeddings, self.epochs_per_step, bool(options.xla))
+        self.table = Table(network, wide, embeddings, self.epochs_per_step)
         self.weights = [w.value for w in network.layer_weights if w.trainable]
         self.slots = [
             [tf.Variable(tf.zeros(w.shape), trainable=False) for _ in range(self.rule.slots)]
@@ -38,13 +39,11 @@ class Stepper:
         self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
         seeds = [v for v in self._layer_variables() if v.name == "seed_generator_state"]
         self.seeds = [(v.value, int(v.numpy()[0])) for v in seeds]
-        self.finish = network.finish
-        # Histories give a new shape in every batch, and normalising layers talk across replicas.
+        # Normalising layers talk across replicas, and each batch has its own number of pictures.
         talks = self.strategy.num_replicas_in_sync > 1 and network.head.non_trainable_weights
-        if options.xla and "items0" not in network.takes and not talks:
-            self.finish = tf.function(network.finish, jit_compile=True)
-        column = tf.TensorSpec([None])
-        self.spec = network.batch_spec() | {"label": column, "weight": column}
+        self.compiles = bool(options.xla and not talks and not network.towers)
+        column, rows = tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32)
+        self.spec = network.batch_spec() | {"rows": rows, "label": column, "weight": column}
         self.traced: Any = None
 
     def _layer_variables(self) -> list[Any]:
@@ -75,39 +74,52 @@ class Stepper:
         return self.strategy.reduce("mean" if self.alone else "sum", losses, None)
 
     def _one_replica(self, batch: Batch) -> Tensor:
-        network, table = self.network, self.table
         replicas = tf.distribute.get_replica_context()
         for variable, seed in self.seeds if replicas.num_replicas_in_sync > 1 else ():
             # Copies of one generator would drop the same units on every replica.
             own = seed + tf.cast(replicas.replica_id_in_sync_group, variable.dtype)
             assign(variable, tf.stack([own, variable[1]]))
-        step = self.step + 1
-        age = step + self.earlier_steps
-        unique, index = table.distinct(network.table_rows(batch))
-        state = table.read(unique)
-        weights, vectors = rows = table.caught_up(state, step, table.strength)
+        compiled = xla.compiled if self.compiles else lambda function: function
+        if self.alone:
+            return compiled(self._step_alone)(batch)
+        loss, row_gradients, gradients = compiled(self._gradients)(batch, self._rows(batch["rows"]))
+        gradients = replicas.all_reduce("sum", gradients) if gradients else []
+        own = tf.identity(batch["rows"])  # what is gathered needs a device, and inputs have none
+        touched, index = tf.unique(replicas.all_gather(own, 0))
+        row_gradients = [
+            tf.math.unsorted_segment_sum(replicas.all_gather(g, 0), index, tf.size(touched))
+            if g.shape[1]
+            else tf.zeros([tf.size(touched), 0])
+            for g in row_gradients
+        ]
+        self._update(self._rows(touched), row_gradients, gradients)
+        return loss
+
+    def _step_alone(self, batch: Batch) -> Tensor:
+        rows = self._rows(batch["rows"])
+        loss, row_gradients, gradients = self._gradients(batch, rows)
+        self._update(rows, row_gradients, gradients)
+        return loss
+
+    def _rows(self, numbers: Tensor) -> Rows:
+        return self.table.rows_at(numbers, self.step + 1)
+
+    def _gradients(self, batch: Batch, rows: Rows) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The loss, and its gradients for the rows' weights and for the layers'."""
+        network = self.network
         with tf.GradientTape() as tape:
-            tape.watch(rows)
-            inputs = network.look_up(weights, vectors, index, batch, training=True)
-            output = self.finish(inputs, training=True)
+            tape.watch(rows.weights)
+            output = network.finish(network.look_up(rows.weights, batch, True), training=True)
             losses = row_losses(output + self.offset, batch["label"], self.options, network)
             loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
             loss += sum(network.head.losses) * tf.cast(tf.size(losses) / self.own_rows, tf.float32)
-        found = tape.gradient(loss, [rows, self.weights], unconnected_gradients="zero")
-        row_gradients, gradients = tf.nest.map_structure(tf.convert_to_tensor, found)
-        if not self.alone:
-            gradients = replicas.all_reduce("sum", gradients) if gradients else []
-            unique, index = table.distinct(replicas.all_gather(unique, 0))
-            row_gradients = [
-                tf.math.unsorted_segment_sum(replicas.all_gather(g, 0), index, tf.size(unique))
-                if g.shape[1]
-                else tf.zeros([tf.size(unique), 0])
-                for g in row_gradients
-            ]
-            state = table.read(unique)
-            rows = table.caught_up(state, step, table.strength)
-        counts = None if table.counts is None else tf.gather(table.counts, unique)[:, None]
-        table.write(unique, table.updated(state, rows, row_gradients, step, age, counts))
+        found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
+        return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
+
+    def _update(self, rows: Rows, row_gradients: list[Tensor], gradients: list[Tensor]) -> None:
+        step = self.step + 1
+        age = step + self.earlier_steps
+        self.table.update(rows, row_gradients, step, age)
         for weight, gradient, slots in zip(self.weights, gradients, self.slots, strict=True):
             # Biases and scales are few, and are not penalised.
             share = self.epochs_per_step * (len(weight.shape) > 1)
@@ -117,4 +129,3 @@ class Stepper:
             for variable, value in zip([weight, *slots], [new, *new_slots], strict=True):
                 assign(variable, value)
         assign(self.step, step)
-        return loss

@@ -1,7 +1,7 @@
 """The embedding table during training. A step reads and writes only the rows that it touches."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -52,6 +52,15 @@ def read_into(array: np.ndarray, variable: Any) -> np.ndarray:
     return array
 
 
+class Rows(NamedTuple):
+    """Some of the table's rows, during a step."""
+
+    numbers: Tensor
+    state: Tensor
+    weights: list[Tensor]
+    """The linear weights and the embeddings, after the decay that they owed."""
+
+
 class Table:
     """A row holds an id's weights, its optimizer's slots and the step that last touched it.
 
@@ -60,13 +69,14 @@ class Table:
     """
 
     def __init__(
-        self, network: Network, wide: Rule, embeddings: Rule, epochs_per_step: float, xla: bool
+        self, network: Network, wide: Rule, embeddings: Rule, epochs_per_step: float
     ) -> None:
         self.rules, self.widths = (wide, embeddings), (network.weight_columns, network.width)
         self.rows, self.epochs_per_step = network.schema.rows, epochs_per_step
         self.inits = (network.weight_init, network.options.init)
-        self.sizes = self.layout(self.widths, self.rules)
-        self.xla = xla
+        parts = zip(self.widths, self.rules, strict=True)
+        slots = [width for width, rule in parts for _ in range(rule.slots)]
+        self.sizes = [*self.widths, *slots, 1]
         self.strength = tf.Variable(1.0, trainable=False)
         """Multiplies the decay."""
         size = self.rows * 4 / 2**20
@@ -81,13 +91,6 @@ class Table:
         """How often each row occurs in training, where a penalty needs it."""
         self.touched: Any = None
         """1 for each row that was written, where BMUF needs it."""
-        self.caught_up = tf.function(self.catch_up, jit_compile=True) if xla else self.catch_up
-        self.updated = tf.function(self._updated, jit_compile=True) if xla else self._updated
-
-    @staticmethod
-    def layout(widths: Sequence[int], rules: Sequence[Rule]) -> list[int]:
-        slots = [w for w, rule in zip(widths, rules, strict=True) for _ in range(rule.slots)]
-        return [*widths, *slots, 1]
 
     def reset(self, seed: int) -> None:
         random = np.random.default_rng(seed)
@@ -102,55 +105,38 @@ class Table:
         for copy in copies(self.state):
             copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
 
-    def distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The distinct ids, and each id's place among them."""
-        unique, index = tf.unique(ids)
-        if self.xla:
-            size = tf.size(unique)
-            grain = tf.cast(
-                2 ** (tf.math.log(tf.cast(size + 256, "float32")) // np.log(2) - 3), "int32"
-            )
-            unique = tf.pad(unique, [[0, -size % grain]], constant_values=self.rows)
-        return unique, index
+    def rows_at(self, numbers: Tensor, step: Tensor) -> Rows:
+        state = tf.gather(self.state, numbers)
+        return Rows(numbers, state, self.catch_up(state, step))
 
-    def read(self, unique: Tensor) -> Tensor:
-        return tf.gather(self.state, unique)
-
-    def write(self, unique: Tensor, state: Tensor) -> None:
-        scatter(self.state, unique, state)
+    def write(self, numbers: Tensor, state: Tensor) -> None:
+        scatter(self.state, numbers, state)
         if self.touched is not None:
-            scatter(self.touched, unique, tf.ones_like(unique, tf.float32))
+            scatter(self.touched, numbers, tf.ones_like(numbers, tf.float32))
 
     def weights(self, rows: slice, step: int) -> list[Tensor]:
-        return self.catch_up(read_rows(self.state, rows), step, self.strength)
+        return self.catch_up(read_rows(self.state, rows), step)
 
-    def catch_up(self, state: Tensor, step: Tensor, strength: Tensor) -> list[Tensor]:
+    def catch_up(self, state: Tensor, step: Tensor) -> list[Tensor]:
         """The linear weights and the embeddings of some rows, as of `step`."""
-        missed = (step - state[:, -1:]) * self.epochs_per_step * strength
+        missed = (step - state[:, -1:]) * self.epochs_per_step * self.strength
         starts = (0, self.widths[0])
         return [
             rule.decayed(state[:, start : start + width], missed)
             for rule, start, width in zip(self.rules, starts, self.widths, strict=True)
         ]
 
-    def _updated(
-        self,
-        state: Tensor,
-        weights: list[Tensor],
-        gradients: list[Tensor],
-        step: Tensor,
-        age: Tensor,
-        counts: Tensor,
-    ) -> Tensor:
-        *slots, last = tf.split(state, self.sizes, 1)[2:]
+    def update(self, rows: Rows, gradients: list[Tensor], step: Tensor, age: Tensor) -> None:
+        """`age` also counts the steps of the runs that this one started from."""
+        *slots, last = tf.split(rows.state, self.sizes, 1)[2:]
         new_weights, new_slots = [], []
-        for rule, w, g in zip(self.rules, weights, gradients, strict=True):
+        for rule, w, g in zip(self.rules, rows.weights, gradients, strict=True):
             own, slots = slots[: rule.slots], slots[rule.slots :]
             if w.shape[1]:
-                by_count = rule.options.l2_by_count
-                w, own = rule(
-                    w, g, own, age, 1 / counts if by_count else (step - last) * self.epochs_per_step
-                )
+                share = (step - last) * self.epochs_per_step
+                if rule.options.l2_by_count:
+                    share = 1 / tf.gather(self.counts, rows.numbers)[:, None]
+                w, own = rule(w, g, own, age, share)
             new_weights.append(w)
             new_slots += own
-        return tf.concat([*new_weights, *new_slots, tf.ones_like(last) * step], 1)
+        self.write(rows.numbers, tf.concat([*new_weights, *new_slots, 0 * last + step], 1))

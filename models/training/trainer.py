@@ -69,9 +69,7 @@ class Trainer:
         regression = self.records.label.task == "regression"
         replicas = self.strategy.num_replicas_in_sync
         sizes = self.records.rows, self.records.schema
-        options = defaults.settle(
-            given, model, *sizes, regression, replicas, devices.has_bfloat16_gpu()
-        )
+        options = defaults.settle(given, model, *sizes, regression, replicas, devices.bfloat16())
         first = None
         if (name := models()[model.name].pretrain) and not earlier:
             shared = model.model_dump(include={"width", "init"})

@@ -135,7 +135,7 @@ def loop(records, model, given, strategy=None):
 def steps(loop, count):
     """Takes the next steps, and gives their losses."""
     stream = loop.stream.batches(int(loop.stepper.step.numpy()))
-    return [float(loop.stepper(loop.batches(next(stream)))) for _ in range(count)]
+    return [float(loop.stepper(loop.feeder(next(stream)))) for _ in range(count)]
 
 
 def assert_close(ours, theirs, tolerance=1e-5):

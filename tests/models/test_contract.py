@@ -97,7 +97,7 @@ def test_a_batch_with_only_empty_lists_is_finite(name, fitted):
     some, before = loop.valid.take(slice(128)), state_of(loop)
     empty = some.encoded._replace(spans=some.encoded.spans * 0)
     assert np.isfinite(loop.predict(empty)).all()
-    assert np.isfinite(loop.stepper(loop.batches(some._replace(encoded=empty))))
+    assert np.isfinite(loop.stepper(loop.feeder(some._replace(encoded=empty))))
     assert all(np.isfinite(array).all() for array in state_of(loop))
     for variable, value in zip((loop.table.state, *loop.stepper.variables()), before, strict=True):
         variable.assign(value)

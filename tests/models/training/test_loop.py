@@ -44,7 +44,7 @@ def test_a_step_gives_the_weighted_loss_of_its_batch(loss, formula, pair_records
     vectors = loop.table.state.numpy()[batch.encoded.ids, :4]
     p = expit(vectors.prod(1).sum(1) + loop.network.shift)
     expected = np.mean(batch.weight * formula(p, batch.label))
-    assert float(loop.stepper(loop.batches(batch))) == pytest.approx(expected, 1e-5)
+    assert float(loop.stepper(loop.feeder(batch))) == pytest.approx(expected, 1e-5)
 
 
 def test_training_stops_early_and_keeps_the_best_weights(tmp_path):
@@ -74,7 +74,7 @@ class Stop(Exception):
 def test_a_stopped_search_resumes_and_ends_as_an_unbroken_one(records, tmp_path):
     model = logs.model("deepfm", dropout=0.3, batch_norm=True)
     parts = {"embeddings": {"name": "adam", "rate": 0.01, "decay": 1}, "forget": 50, "average": 0.6}
-    given, seen = logs.options(checks_per_epoch=4, search=True, **parts), []
+    given, seen = logs.options(checks_per_epoch=4, search=True, xla=True, **parts), []
 
     def train(stop_at=None):
         def on_check(name, check):

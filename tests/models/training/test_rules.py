@@ -51,7 +51,7 @@ def follow(records, rule, penalty=lambda w: 0, shrink=1.0, **embeddings):
     a, b, repeated = np.zeros_like(w), np.zeros_like(w), False
     for t, batch in zip(range(1, 11), loop.stream.batches(), strict=False):
         before = loop.table.state.numpy()
-        loop.stepper(loop.batches(batch))
+        loop.stepper(loop.feeder(batch))
         w *= shrink
         user, item = batch.encoded.ids.T
         error = expit((w[user] * w[item]).sum(1) + loop.network.shift) - batch.label
@@ -110,7 +110,7 @@ def test_layers_follow_the_rule_too(records):
         pooled = [sum(some.mean() for some in row if len(some)) for row in lists]
         logit = table[batch.encoded.ids].sum(1) + pooled + x @ w + loop.network.shift
         w, a, b = adam(w, (expit(logit) - batch.label) @ x / BATCH, a, b, t)
-        loop.stepper(loop.batches(batch))
+        loop.stepper(loop.feeder(batch))
         logs.assert_close([v.numpy().item() for v in loop.stepper.weights], w, 1e-4)
 
 
@@ -138,8 +138,15 @@ def test_penalties_store_exact_zeros_for_ids_that_say_nothing(name, wide, noisy_
     assert users.mean() < 0.2
 
 
-@pytest.mark.parametrize("model", [{"name": "deepfm", "activation": "dice"}, {"name": "din"}])
-def test_xla_equals_the_plain_step(model, records):
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"name": "deepfm", "batch_norm": True, "dropout": 0.3},
+        {"name": "din"},
+        {"name": "din", "activation": "dice", "softmax": False},
+    ],
+)
+def test_xla_and_its_padding_change_no_step(model, records):
     states = []
     for xla in (False, True):
         parts = {"wide": {"name": "ftrl", "l1": 0.1}, "embeddings": {"decay": 5, "l2": 1}}

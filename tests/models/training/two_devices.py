@@ -27,6 +27,7 @@ def on_each_replica(loop):
     ("name", "model", "train"),
     [
         ("deepfm", {}, {"xla": True}),
+        ("din", {}, {"xla": True}),
         ("din", {"activation": "dice", "batch_norm": True}, {}),
         ("afm", {"attention_l2": 0.1}, {"embeddings": {"l2": 99, "l2_by_count": True}}),
         ("mf", {}, {}),
@@ -53,7 +54,7 @@ def test_two_replicas_train_a_tower_as_one_does(tmp_path):
     # Statistics are over each replica's distinct pictures, so both must see all of them.
     batch = records.sample("train").take(slice(200))
     for loop in loops * 3:
-        loop.stepper(loop.batches(batch))
+        loop.stepper(loop.feeder(batch))
     logs.assert_close(*map(state_of, loops), 1e-4)
     one, two = (
         [slots[0].numpy().sum() for slots in loop.stepper.slots if slots[0].shape.rank == 4]
@@ -69,7 +70,7 @@ def test_a_replica_may_have_no_events(records):
     batch = next(loops[0].stream.batches())
     batch.encoded.spans[:32] = 0
     for loop in loops:
-        loop.stepper(loop.batches(batch))
+        loop.stepper(loop.feeder(batch))
     logs.assert_close(*map(state_of, loops))
 
 
@@ -96,15 +97,16 @@ def test_replicas_drop_different_units(records):
     given = logs.options(bmuf={"block": 9})
     for dropout in (0, 0.5):
         loop = logs.loop(records, logs.model("nfm", dropout=dropout), given)
-        loop.stepper(loop.batches(next(loop.stream.batches()))[:1] * 2)
+        loop.stepper(loop.feeder(next(loop.stream.batches()))[:1] * 2)
         first, second = on_each_replica(loop)
         assert np.array_equal(first[0], second[0]) == (dropout == 0)
 
 
-def test_bmuf_follows_its_formula(records):
+@pytest.mark.parametrize("xla", [False, True])
+def test_bmuf_follows_its_formula(xla, records):
     sgd = {"name": "sgd", "rate": 0.3}
     parts, model = dict.fromkeys(PARTS, sgd), logs.model("deepfm")
-    given = logs.options(**parts, epochs=9 * 8 / 4000, batch_size=8, bmuf={"block": 3})
+    given = logs.options(**parts, epochs=9 * 8 / 4000, batch_size=8, bmuf={"block": 3}, xla=xla)
     two = logs.loop(records, model, given)
     two.run(Attempt(), "", lambda _: None)
 
@@ -118,7 +120,7 @@ def test_bmuf_follows_its_formula(records):
             for variable, value in zip(variables, weights, strict=True):
                 variable.assign(value)
             for batch in block:
-                alone.stepper(alone.batches(batch.take(rows)))
+                alone.stepper(alone.feeder(batch.take(rows)))
             ends.append([variable.numpy() for variable in variables])
         touched = np.maximum(ends[0][0], ends[1][0])[:, -1:] > weights[0][:, -1:]
         assert 0 < touched.mean() < 1
@@ -131,7 +133,7 @@ def test_bmuf_follows_its_formula(records):
         table, *layers = (
             v.values[replica].numpy() for v in (two.table.state, *two.stepper.weights)
         )
-        logs.assert_close([table[:, :-1], *layers], [weights[0][:, :-1], *weights[1:]])
+        logs.assert_close([table[:-1, :-1], *layers], [weights[0][:-1, :-1], *weights[1:]])
 
 
 def test_bmuf_learns_and_resumes_exactly(records, tmp_path):

@@ -1,0 +1,90 @@
+"""Turns examples into the batches that a step takes."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from clickforest.models.gallery import Gallery
+from clickforest.models.network import Network
+from clickforest.pipeline.native import routine
+from clickforest.pipeline.records import Examples
+
+_SAMPLES, _GROWTH = 8, 1.25
+
+
+@routine
+def _renumber(ids: np.ndarray, places: np.ndarray, rows: np.ndarray) -> int:
+    """Lists the distinct ids in `rows`, replaces each id by its place there, and counts them.
+
+    `places` has an entry for each table row, and is all zeros before and after.
+    """
+    count = 0
+    for i in range(len(ids)):
+        row = rows[count] = ids[i]
+        place = places[row]
+        count += place == 0
+        places[row] = place = place if place else count
+        ids[i] = place - 1
+    for i in range(count):
+        places[rows[i]] = 0
+    return count
+
+
+class Feeder:
+    """A batch gains `label`, `weight` and `rows`: the table rows that it touches, each once.
+    Its ids and items then lead into `rows`."""
+
+    def __init__(self, network: Network, gallery: Gallery, replicas: int, mean_weight: float):
+        self.network, self.gallery, self.replicas = network, gallery, replicas
+        self.mean_weight = np.float32(mean_weight)
+        self.places = np.zeros(network.schema.rows, np.int32)
+        self.room: np.ndarray | None = None
+        """For the rows, and for each list's items."""
+
+    def fix_shapes(self, stream: Iterable[Examples]) -> None:
+        """Pads all later batches, as XLA compiles anew for each shape.
+
+        A batch's shape depends on itself and on the stream's start alone. So a resumed run has
+        the shapes, and with them the rounding, of an unbroken one.
+        """
+        sizes = [
+            [len(batch["rows"]), *(len(items) for _, items in batch["lists"])]
+            for examples in itertools.islice(stream, _SAMPLES)
+            for batch in self(examples)
+        ]
+        self.room = 1.03 * np.mean(sizes, 0) + 4 * np.std(sizes, 0) + 32
+
+    def __call__(self, examples: Examples) -> list[dict[str, Any]]:
+        """One batch for each replica of this machine."""
+        size = examples.rows // self.replicas
+        parts = [examples.take(slice(i, i + size)) for i in range(0, examples.rows, size)]
+        return tf.nest.map_structure(tf.constant, [self._batch(part) for part in parts])
+
+    def _batch(self, examples: Examples) -> dict[str, Any]:
+        batch = self.gallery.batch(examples.encoded)
+        singles = np.minimum(batch["ids"], self.network.last_rows)
+        parts = [singles.ravel(), *(items for _, items in batch["lists"])]
+        ids = np.concatenate(parts)
+        rows = np.empty_like(ids)
+        rows = rows[: _renumber(ids, self.places, rows)]
+        flat, *lists = np.split(ids, np.cumsum([len(part) for part in parts[:-1]]))
+        if self.room is not None:
+            excess = max(1, *(np.array([len(rows), *map(len, lists)]) / self.room))
+            room = np.ceil(self.room * _GROWTH ** math.ceil(math.log(excess, _GROWTH)))
+            spare = [self.network.schema.rows, *(0 for _ in lists)]
+            rows, *lists = map(_padded, [rows, *lists], room.astype(int), spare)
+        return batch | {
+            "rows": rows,
+            "ids": flat.reshape(singles.shape),
+            "lists": [(old[0], new) for old, new in zip(batch["lists"], lists, strict=True)],
+            "label": examples.label,
+            "weight": examples.weight / self.mean_weight,
+        }
+
+
+def _padded(array: np.ndarray, size: int, fill: int) -> np.ndarray:
+    return np.concatenate([array, np.full(size - len(array), fill, array.dtype)])
