@@ -90,6 +90,7 @@ class Tower(keras.layers.Layer):
         return tf.cast(self.cnn(pixels), tf.float32) if self.frozen else pixels
 
     def call(self, prepared: Any, training: bool = False) -> Any:
-        x = prepared if self.frozen else self.cnn(prepared, training=training)
+        """Takes pictures, or what the CNN has made of them."""
+        x = prepared if len(prepared.shape) == 2 else self.cnn(prepared, training=training)
         x = self.standardise(x, training=training)
         return self.project(x * tf.cast(self.gain, x.dtype))
