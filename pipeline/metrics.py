@@ -15,38 +15,50 @@ TITLES = {
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -np.asarray(logits, np.float64)))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
+
+
+class Ranking:
+    """Rows sorted once, whose exact AUC can then be taken under any weights."""
+
+    def __init__(self, label: np.ndarray, score: np.ndarray) -> None:
+        order = np.argsort(score)
+        clicked = label[order] > 0
+        self.clicks, self.others = order[clicked], order[~clicked]
+        among, sought = score[self.others], score[self.clicks]
+        self._ties = among.searchsorted(sought, "left"), among.searchsorted(sought, "right")
+
+    def beaten(self, weight: np.ndarray) -> tuple[np.ndarray, float]:
+        """For each click, the weight of the other rows that score lower, with ties counting half;
+        and that of all other rows."""
+        below = np.zeros(len(self.others) + 1)
+        np.cumsum(weight[self.others], dtype=float, out=below[1:])
+        return (below[self._ties[0]] + below[self._ties[1]]) / 2, below[-1]
+
+    def auc(self, weight: np.ndarray) -> float | None:
+        (beaten, others), clicks = self.beaten(weight), weight[self.clicks].astype(float)
+        pairs = clicks.sum() * others
+        return float((clicks * beaten).sum() / pairs) if pairs else None
+
+
+def auc(label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) -> float | None:
+    return Ranking(label, score).auc(np.ones(len(label)) if weight is None else weight)
 
 
 def gauc(
     label: np.ndarray, score: np.ndarray, weight: np.ndarray, group: np.ndarray
 ) -> float | None:
     """Exact AUC within each group that has both classes, averaged by impressions."""
-    order = np.lexsort((score, group))
-    label, score, weight, group = (
-        label[order],
-        score[order],
-        weight[order].astype(float),
-        group[order],
-    )
-    new_group = np.append(True, group[1:] != group[:-1])
-    ties = np.flatnonzero(new_group | np.append(True, score[1:] != score[:-1]))
-    clicks, others = (np.add.reduceat(weight * side, ties) for side in (label, 1 - label))
-    starts = np.flatnonzero(new_group[ties])
-    below = others.cumsum() - others
-    below -= np.repeat(below[starts], np.diff(starts, append=len(ties)))
-    won, p, n = (
-        np.add.reduceat(x, starts) for x in (clicks * (below + others / 2), clicks, others)
-    )
-    both = (p > 0) & (n > 0)
-    return (
-        float(np.average(won[both] / (p * n)[both], weights=(p + n)[both])) if both.any() else None
-    )
-
-
-def auc(label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) -> float | None:
-    weight = np.ones(len(label)) if weight is None else weight
-    return gauc(label, score, weight, np.zeros(len(label), np.int8))
+    group, rank = (np.unique(column, return_inverse=True)[1] for column in (group, score))
+    ranking, won = Ranking(label, group * len(rank) + rank), np.zeros(len(rank))
+    p, n = (np.bincount(group, weight * side) for side in (label > 0, label <= 0))
+    # In this order a click also beats the rows of all earlier groups.
+    won[ranking.clicks] = ranking.beaten(weight)[0] - (n.cumsum() - n)[group[ranking.clicks]]
+    if not (both := (p > 0) & (n > 0)).any():
+        return None
+    each = np.bincount(group, won * weight)[both] / (p * n)[both]
+    return float(np.average(each, weights=(p + n)[both]))
 
 
 def relative_auc(value: float | None, baseline: float | None) -> float | None:

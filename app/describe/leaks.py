@@ -4,6 +4,7 @@ import numpy as np
 
 from clickforest.describe.columns import Column
 from clickforest.describe.label import Label
+from clickforest.pipeline import metrics
 
 _NEARLY_ALL = 0.98
 _FEWEST_ROWS = 10
@@ -49,16 +50,10 @@ class LeakCheck:
             return 0.0
         if not self._binary:
             return float(1 - np.mean((means[groups[half:]] - truth) ** 2) / truth.var())
-        levels = np.unique(means, return_inverse=True)[1][groups[half:]]
-        ranks = _midpoints(np.bincount(levels))[levels]
-        return float(0.5 + ranks[truth].mean() - ranks[~truth].mean())
+        return metrics.auc(truth, means[groups[half:]]) or 0.0
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:
     """Between 0 and 1, and equal for equal numbers."""
     _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return _midpoints(counts)[places]
-
-
-def _midpoints(counts: np.ndarray) -> np.ndarray:
-    return (np.cumsum(counts) - counts / 2) / counts.sum()
+    return ((np.cumsum(counts) - counts / 2) / counts.sum())[places]

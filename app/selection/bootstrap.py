@@ -37,16 +37,13 @@ def units(valid: Examples) -> np.ndarray:
 def gaps(valid: Examples, scores: Sequence[np.ndarray], regression: bool) -> list[Gap]:
     unit, random = units(valid), np.random.default_rng(0)
     count = unit.max() + 1
-    losses = [metrics.row_losses(valid.label, score, regression) for score in scores]
-    orders = [np.argsort(score) for score in scores]  # AUC sorts, which is quick on sorted rows
-    ranked = [(valid.label[o], score[o]) for o, score in zip(orders, scores, strict=True)]
+    losses = np.array([metrics.row_losses(valid.label, score, regression) for score in scores])
+    rankings = [] if regression else [metrics.Ranking(valid.label, score) for score in scores]
     drawn = np.full((2, len(scores), RESAMPLES), np.nan)
     for draw in range(RESAMPLES):
         times = np.bincount(random.integers(count, size=count), minlength=count)
         weight = valid.weight * times[unit]
-        for i, order in enumerate(orders):
-            drawn[0, i, draw] = metrics.mean(losses[i], weight)
-            if not regression:
-                drawn[1, i, draw] = metrics.auc(*ranked[i], weight[order])
+        drawn[0, :, draw] = losses @ weight / (weight.sum() or 1)
+        drawn[1, : len(rankings), draw] = [ranking.auc(weight) for ranking in rankings]
     drawn = drawn - drawn[:, :1]
     return [Gap(_interval(loss), _interval(auc)) for loss, auc in zip(*drawn, strict=True)]
