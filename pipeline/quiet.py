@@ -1,10 +1,13 @@
-"""Keeps TensorFlow's and Beam's start-up chatter out of the terminal."""
+"""Imports TensorFlow and Beam, with their start-up chatter kept out of the terminal."""
 
 import logging
 import os
 import sys
 import tempfile
 from typing import Any
+
+hidden_from_keras: list[str] = []
+"""Optional libraries that Keras is not to find. Only who owns the process may name any."""
 
 
 def tensorflow() -> Any:
@@ -13,6 +16,8 @@ def tensorflow() -> Any:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         os.environ["KERAS_BACKEND"] = "tensorflow"
         kept = os.dup(2)
+        hidden = [name for name in hidden_from_keras if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
         with tempfile.TemporaryFile() as chatter:
             os.dup2(chatter.fileno(), 2)
             try:
@@ -22,6 +27,8 @@ def tensorflow() -> Any:
             finally:
                 os.dup2(kept, 2)
                 os.close(kept)
+                for name in hidden:
+                    del sys.modules[name]
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).setLevel(logging.ERROR)
     import tensorflow

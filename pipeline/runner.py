@@ -39,10 +39,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Any], Result], tasks: Iterable[Any]) -> Iterator[Result]:
-    """`map` on every core. It looks only a few tasks ahead, so that memory stays bounded."""
+def in_threads(
+    function: Callable[[Any], Result], tasks: Iterable[Any], workers: int
+) -> Iterator[Result]:
+    """`map` that looks only a few tasks ahead, so that memory stays bounded."""
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers := cores()) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         for task in tasks:
             running.append(pool.submit(function, task))
             if len(running) > 2 * workers:
@@ -51,11 +53,11 @@ def in_threads(function: Callable[[Any], Result], tasks: Iterable[Any]) -> Itera
 
 
 def is_small(paths: Sequence[str]) -> bool:
-    """Whether one core reads these files in about the time that Beam takes to start."""
+    """Whether plain threads get through these files in about the time that Beam takes to start."""
     if any(map(storage.is_remote, paths)):
         return False
     packed = sum(os.path.getsize(path) for path in paths if path.endswith((".gz", ".parquet")))
-    return 3 * packed + sum(map(os.path.getsize, paths)) < 16 << 20
+    return 3 * packed + sum(map(os.path.getsize, paths)) < 64 << 20
 
 
 def load(path: str) -> Any:
@@ -99,13 +101,18 @@ class Runner:
     inline: bool = False
     """For input so small that starting Beam would take longer than the work."""
 
+    @property
+    def workers(self) -> int:
+        return self.settings.workers or cores()
+
     def map(
         self, title: str, function: Callable[[Any, Any], Result], shared: Any, tasks: Sequence[Any]
     ) -> list[Result]:
         """`function(shared, task)` for each task, in order."""
         if not self.settings.options and (self.inline or len(tasks) <= 1):
             with progress.stage(title, len(tasks)) as advance:
-                return [(function(shared, task), advance(1))[0] for task in tasks]
+                done = in_threads(functools.partial(function, shared), tasks, self.workers)
+                return [(result, advance(1))[0] for result in done]
         folder = f"{self.scratch}/{uuid.uuid4().hex}"
         store(f"{folder}/shared", (function, shared))
         with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
@@ -120,7 +127,7 @@ class Runner:
         beam = quiet.beam()
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-        workers = min(self.settings.workers or cores(), len(tasks))
+        workers = min(self.workers, len(tasks))
         # Arrow and Numba release the GIL, so threads do as well as processes and start at once.
         # `in_memory` gives each worker a thread; the other modes open ports on all interfaces.
         local = [f"--direct_num_workers={workers}", "--direct_running_mode=in_memory"]

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 
@@ -7,6 +8,7 @@ import typer
 
 import clickforest
 from clickforest.cli import analysis, jobs, scoring, selection
+from clickforest.pipeline import quiet
 from clickforest.pipeline.errors import UserError
 
 app = typer.Typer(
@@ -34,6 +36,11 @@ def _fail(message: str, status: int) -> None:
 
 
 def main() -> None:
+    # Imports make a million objects that live to the end. Searching them for cycles, as they
+    # appear and again at the exit, would cost a command that uses TensorFlow over a second.
+    gc.set_threshold(100_000, 10, 10)
+    # Keras would spend half a second on these, for audio, galleries and its estimator wrappers.
+    quiet.hidden_from_keras += ["scipy.signal", "matplotlib.pyplot", "sklearn"]
     try:
         app()
     except UserError as error:
@@ -46,3 +53,5 @@ def main() -> None:
         if stop.code == 130:
             _fail("interrupted", 130)
         raise
+    finally:
+        gc.freeze()

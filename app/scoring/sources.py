@@ -13,7 +13,7 @@ import pyarrow as pa
 from clickforest.pipeline import files, progress, rejects
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
-from clickforest.pipeline.runner import in_threads
+from clickforest.pipeline.runner import cores, in_threads
 from clickforest.serving import tables
 from clickforest.serving.scorer import Scorer
 
@@ -136,7 +136,7 @@ class Reading:
         """In order. Each core works on a part of its own, so the scorer needs no threads."""
         self.scorer.threads, done = 1, 0
         with progress.stage(title) as advance:
-            for piece in in_threads(partial(self.sift, function), self._parts()):
+            for piece in in_threads(partial(self.sift, function), self._parts(), cores()):
                 yield self.counted(piece)
                 advance(0, f"{(done := done + len(piece.good)):,} rows")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from clickforest.pipeline.files.options import FileOptions
 
-_FIRST_ROWS = 1000
+_FIRST_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def coded(table: pa.Table, names: Sequence[str]) -> pa.Table:
     for name in names:
         if (column := table[name]).type in (pa.string(), pa.large_string()):
             first = column[:_FIRST_ROWS]
-            if len(first.unique()) < 0.9 * len(first):
+            if len(first.unique()) < 0.97 * len(first):
                 column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
                 place = table.schema.get_field_index(name)
                 table = table.set_column(place, name, column.dictionary_encode())

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from clickforest.pipeline import cells, files, images, rejects, schema
 from clickforest.pipeline.features.time import Time
@@ -24,7 +23,7 @@ class Parsed(NamedTuple):
     labels: dict[str, tuple[int, int]]
     """Each word's count and first row."""
     sizes: dict[str, int]
-    """At least each column's number of distinct tokens."""
+    """About the most distinct tokens that each column may have."""
     images: dict[str, dict[str, str]]
     bounds: np.ndarray
 
@@ -90,9 +89,7 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
         for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
             word = words.dictionary[found[i]].as_py()
             labels[word] = (int(counts[i]), int(kept[first[i]]))
-    for name, column in columns.items():
-        if pa.types.is_large_string(column.type):
-            columns[name] = pc.dictionary_encode(column)
+    columns = raw_columns(files.coded(pa.table(columns), list(columns)))
     sizes = {name: _size(column) for name, column in columns.items()}
     return Parsed(len(kept), bad, labels, sizes, pictures, plan.write(number, columns))
 
@@ -100,4 +97,4 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
 def _size(column: pa.Array) -> int:
     if pa.types.is_large_list(column.type):
         return len(column.values) // 4
-    return len(column.dictionary) if pa.types.is_dictionary(column.type) else 0
+    return len(column.dictionary if pa.types.is_dictionary(column.type) else column)
