@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from clickforest.pipeline import limits, printed
 from clickforest.pipeline.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
-from clickforest.pipeline.native import buffers, distinct, from_buffers
+from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
 from clickforest.pipeline.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
@@ -53,7 +53,7 @@ def texts(name: str, raw: pa.Array) -> pa.Array:
         spelled = pa.array(map(spell, moments.dictionary.to_pylist()), pa.large_string())
         values = spelled.take(moments.indices)
     try:
-        return _respread(values.cast(pa.large_string()), index)
+        return _respread(as_type(values, pa.large_string()), index)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return from_python(name, raw.to_pylist(), as_text=True)
 
@@ -81,7 +81,7 @@ def numbers(name: str, raw: pa.Array) -> np.ndarray:
         valid = pc.match_substring_regex(values, _NUMBER).fill_null(True)
         refuse(name, raw, ~valid.to_numpy(zero_copy_only=False)[index], "is not a number")
         values = pc.if_else(valid, values, None)
-    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[index]
+    return as_type(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)[index]
 
 
 def items(name: str, raw: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.pipeline import native
+
 
 def gather_spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The positions start, start + 1, ... of each span, one span after another."""
@@ -49,6 +51,10 @@ class Encoded(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Encoded":
         return Encoded(self.ids[rows], self.values[rows], self.spans[rows], self.items)
+
+    def frozen(self) -> "Encoded":
+        """As compiled code takes it."""
+        return Encoded(*map(native.frozen, self))
 
     def lists(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each list field's lengths and items."""

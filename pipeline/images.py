@@ -62,12 +62,14 @@ def _fault(path: str, run: str) -> str:
 
 def check_column(name: str, column: pa.Array, folder: str, run: str) -> dict[str, str]:
     """Each name's path. A file is checked once per worker for each value of `run`."""
-    values, index = distinct(column)
-    names = np.array(values.to_pylist(), object)[index]
-    paths = {entry: os.path.join(folder, entry) for entry in set(names) if entry}
-    if faults := {entry: fault for entry, path in paths.items() if (fault := _fault(path, run))}:
-        rows = [row for row, entry in enumerate(names) if entry in faults]
-        raise BadValue(name, rows, [faults[names[row]] for row in rows])
+    values, index = distinct(column.dictionary_encode())
+    places = np.flatnonzero(np.bincount(index := np.asarray(index)))
+    names = dict(zip(places.tolist(), values.take(places).to_pylist(), strict=True))
+    paths = {entry: os.path.join(folder, entry) for entry in names.values() if entry}
+    faults = {i: _fault(paths[entry], run) for i, entry in names.items() if entry}
+    if bad := [i for i, fault in faults.items() if fault]:
+        rows = np.flatnonzero(np.isin(index, bad))
+        raise BadValue(name, rows.tolist(), [faults[i] for i in index[rows]])
     return paths
 
 

@@ -1,7 +1,7 @@
 """Every vocabulary of a job in one hash table of plain arrays, which workers can map and share."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +10,22 @@ from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.native import (
     as_int,
     buffers,
-    compiled,
     distinct,
     from_buffers,
     frozen,
+    inlined,
+    prefetch,
     routine,
 )
 from clickforest.pipeline.tokens import HASH_FACTOR, fingerprint
 
 # The first two rows of every block. Padding has no row: lists are ragged.
 MISSING, UNKNOWN, RESERVED = 0, 1, 2
+
+# A look-up waits for memory three times, so they are queued, and then wait together.
+QUEUE = 128
+QUESTION = np.dtype([(name, "u8") for name in ("key", "start", "end", "first", "size", "place")])
+_ROW = np.uint64(0xFFFFFFFF)
 
 
 class Block(NamedTuple):
@@ -76,10 +82,12 @@ class Lexicon(NamedTuple):
     def rows(self, block: Block, tokens: pa.Array) -> np.ndarray:
         """The table row of each token."""
         values, index = distinct(tokens)
-        return _find_all(self, *block, *buffers(values))[index]
+        rows = np.empty(len(values), np.int32)
+        _find_all(self, tuple(block), *buffers(values), rows, np.empty(QUEUE, QUESTION))
+        return rows[index]
 
 
-@routine
+@inlined
 def _mixed(hashed: np.uint64, first: int) -> np.uint64:
     mixed = (hashed ^ hashed >> np.uint64(32) ^ np.uint64(first)) * np.uint64(HASH_FACTOR)
     return mixed ^ mixed >> np.uint64(32)
@@ -98,39 +106,82 @@ def _insert(
         slots[at] = key >> np.uint64(32) << np.uint64(32) | np.uint64(row)
 
 
-@routine
-def find(
-    lexicon: Lexicon, first: int, size: int, hashed: bool, text: np.ndarray, start: int, end: int
+@inlined
+def ask(
+    lexicon: Lexicon,
+    block: tuple[int, int, bool],
+    text: np.ndarray,
+    start: int,
+    end: int,
+    out: np.ndarray,
+    place: int,
+    queue: np.ndarray,
+    waiting: int,
 ) -> int:
-    """The table row of the token text[start:end] in the block (first, size, hashed)."""
-    if start == end:
-        return first + MISSING
+    """Has out[place] set to the table row of the token text[start:end], at the latest by `answer`.
+
+    Gives the new number of questions that wait in the queue.
+    """
+    first, size, hashed = block
     key = fingerprint(text, start, end)
+    if start == end:
+        out[place] = first + MISSING
+        return waiting
     if hashed:
-        return first + RESERVED + as_int(key >> np.uint64(32)) % (size - RESERVED)
+        out[place] = first + RESERVED + as_int(key >> np.uint64(32)) % (size - RESERVED)
+        return waiting
+    question = queue[np.uint64(waiting)]
+    question.key, question.start, question.end = _mixed(key, first), start, end
+    question.first, question.size, question.place = first, size, place
+    prefetch(lexicon.slots, question.key & np.uint64(len(lexicon.slots) - 1))
+    return waiting + 1 if waiting + 1 < QUEUE else answer(lexicon, text, out, queue, waiting + 1)
+
+
+@inlined
+def _find(lexicon: Lexicon, text: np.ndarray, question: Any) -> np.uint64:
     data, offsets, slots = lexicon
-    key = _mixed(key, first)
-    mask = np.uint64(len(slots) - 1)
-    at = key & mask
+    one, mask, length = np.uint64(1), np.uint64(len(slots) - 1), question.end - question.start
+    at = question.key & mask
     while slots[at]:
-        row = as_int(slots[at] & np.uint64(0xFFFFFFFF))
-        if (slots[at] ^ key) >> np.uint64(32) == 0 and first <= row < first + size:
-            stored = offsets[row]
-            if offsets[row + 1] - stored == end - start:
-                i = 0
-                while i < end - start and data[np.uint64(stored + i)] == text[np.uint64(start + i)]:
-                    i += 1
-                if i == end - start:
+        row = slots[at] & _ROW
+        if slots[at] ^ question.key <= _ROW and row - question.first < question.size:
+            stored = np.uint64(offsets[row])
+            if np.uint64(offsets[row + one]) - stored == length:
+                i = np.uint64(0)
+                while i < length and data[stored + i] == text[question.start + i]:
+                    i += one
+                if i == length:
                     return row
-        at = (at + np.uint64(1)) & mask
-    return first + UNKNOWN
+        at = (at + one) & mask
+    return question.first + np.uint64(UNKNOWN)
 
 
-@compiled
+@routine
+def answer(
+    lexicon: Lexicon, text: np.ndarray, out: np.ndarray, queue: np.ndarray, waiting: int
+) -> int:
+    """Answers the questions that wait, and gives how many are left: none."""
+    data, offsets, slots = lexicon
+    mask, last = np.uint64(len(slots) - 1), np.uint64(len(offsets) - 1)
+    for i in range(waiting):
+        prefetch(offsets, slots[queue[i].key & mask] & _ROW)
+    for i in range(waiting):
+        prefetch(data, offsets[min(slots[queue[i].key & mask] & _ROW, last)])
+    for i in range(waiting):
+        out[queue[i].place] = _find(lexicon, text, queue[i])
+    return 0
+
+
+@routine
 def _find_all(
-    lexicon: Lexicon, first: int, size: int, hashed: bool, text: np.ndarray, bounds: np.ndarray
-) -> np.ndarray:
-    rows = np.empty(len(bounds) - 1, np.int32)
-    for i in range(len(rows)):
-        rows[i] = find(lexicon, first, size, hashed, text, bounds[i], bounds[i + 1])
-    return rows
+    lexicon: Lexicon,
+    block: tuple[int, int, bool],
+    text: np.ndarray,
+    bounds: np.ndarray,
+    out: np.ndarray,
+    queue: np.ndarray,
+) -> None:
+    waiting = as_int(0)
+    for i in range(len(out)):
+        waiting = ask(lexicon, block, text, bounds[i], bounds[i + 1], out, i, queue, waiting)
+    answer(lexicon, text, out, queue, waiting)

@@ -6,7 +6,7 @@ types to compiled code. The bytes always come from msgspec in this process, neve
 
 import numpy as np
 
-from clickforest.pipeline.native import as_int, routine
+from clickforest.pipeline.native import as_int, inlined
 from clickforest.pipeline.tokens import EXACT, copy, respell
 
 BLANK, TEXT, LIST, NUMBER, BOOLEAN, OTHER = range(6)
@@ -14,7 +14,7 @@ _TRUE, _FALSE = (np.frombuffer(word, np.uint8) for word in (b"true", b"false"))
 _POWERS = 10.0 ** np.arange(23)  # all exact
 
 
-@routine
+@inlined
 def _unsigned(data: np.ndarray, at: int, size: int) -> int:
     value = 0
     for i in range(size):
@@ -22,7 +22,7 @@ def _unsigned(data: np.ndarray, at: int, size: int) -> int:
     return value
 
 
-@routine
+@inlined
 def header(data: np.ndarray, at: int) -> tuple[int, int, int]:
     """A value's kind, where its content starts, and its length in bytes or in items."""
     tag = as_int(data[np.uint64(at)])
@@ -42,7 +42,7 @@ def header(data: np.ndarray, at: int) -> tuple[int, int, int]:
     return BOOLEAN if tag in (0xC2, 0xC3) else OTHER, at + 1, 0
 
 
-@routine
+@inlined
 def _integer(data: np.ndarray, at: int, length: int) -> int:
     """For a uint64 past the range of int64, and for a float, the bits."""
     tag = as_int(data[at])
@@ -52,7 +52,7 @@ def _integer(data: np.ndarray, at: int, length: int) -> int:
     return _unsigned(data, at + 1, length) << spare >> spare
 
 
-@routine
+@inlined
 def _decimal(data: np.ndarray, start: int, end: int) -> float:
     """Up to 15 digits and a point, which one division rounds correctly; else infinity."""
     negative = data[start] == ord("-")
@@ -68,7 +68,7 @@ def _decimal(data: np.ndarray, start: int, end: int) -> float:
     return np.inf if digits == 0 else -number if negative else number
 
 
-@routine
+@inlined
 def as_number(data: np.ndarray, at: int) -> tuple[int, float]:
     """The next value's position, or -1 to give up, and this one as a number."""
     kind, start, length = header(data, at)
@@ -85,31 +85,32 @@ def as_number(data: np.ndarray, at: int) -> tuple[int, float]:
     return start if kind == BLANK else -1, np.nan
 
 
-@routine
-def as_id(data: np.ndarray, at: int, out: np.ndarray) -> tuple[int, int]:
-    """The next value's position, or -1 to give up, and the size of this one's token in `out`."""
+@inlined
+def as_id(data: np.ndarray, at: int, out: np.ndarray, to: int) -> tuple[int, int]:
+    """Writes a token to out[to:]. The next value's position, or -1 to give up, and its end."""
     kind, start, length = header(data, at)
     if kind == TEXT:
-        size = respell(out, 0, copy(data, start, start + length, out, 0))
-        return (start + length, size) if size >= 0 else (-1, 0)
+        end = respell(out, to, copy(data, start, start + length, out, to))
+        return (start + length, end) if end >= 0 else (-1, to)
     if kind == BOOLEAN:
-        return start, copy(_TRUE, 0, 4, out, 0) if data[at] & 1 else copy(_FALSE, 0, 5, out, 0)
+        word = _TRUE if data[at] & 1 else _FALSE
+        return start, copy(word, as_int(0), len(word), out, to)
     if kind != NUMBER:
-        return start if kind == BLANK else -1, 0
+        return start if kind == BLANK else -1, to
     whole = _integer(data, at, length)
     if data[at] == 0xCB:
         number = np.int64(whole).view(np.float64)
         if np.isnan(number):
-            return start + length, 0
+            return start + length, to
         if abs(number) >= EXACT or number != np.floor(number):
-            return -1, 0
+            return -1, to
         whole = int(number)
     negative = whole < 0 and data[at] != 0xCF
     rest = np.uint64(-whole if negative else whole)
     size, probe = 1 + negative, rest
     while probe >= np.uint64(10):
         size, probe = size + 1, probe // np.uint64(10)
-    out[0] = ord("-")
+    out[to] = ord("-")
     for i in range(size - 1, negative - 1, -1):
-        out[i], rest = np.uint64(48) + rest % np.uint64(10), rest // np.uint64(10)
-    return start + length, size
+        out[to + i], rest = np.uint64(48) + rest % np.uint64(10), rest // np.uint64(10)
+    return start + length, to + size

@@ -1,17 +1,55 @@
 """How compiled code is declared, and how it sees Arrow's strings."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 import pyarrow as pa
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+CACHE_LINE = 64
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+compiled = numba.njit(cache=True, _nrt=True, **_OPTIONS)
 # For routines that allocate nothing. Counting references to their array arguments would cost
 # more than their work.
-routine = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+routine = numba.njit(cache=True, _nrt=False, **_OPTIONS)
+# For small ones that only compiled code calls.
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
 # In compiled code `int` keeps its argument's type, and uint64 + int64 would give a float.
 as_int: Any = np.int64
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts to bring array[index] into the cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        place = builder.bitcast(place, cgutils.voidptr_t)
+        to_read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *to_read_and_keep)
+
+    return numba.void(array, numba.uint64), emit
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emits a call of one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def bound(function: Any, *arguments: Any, then: tuple[Any, ...] = ()) -> Callable[..., Any]:
+    """`function` with its first arguments given, and without Numba's look at each one's type.
+
+    Its other arguments must have the very types of those in `then`.
+    """
+    types = tuple(map(numba.typeof, arguments + then))
+    return functools.partial(function.compile(types), *arguments)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -21,15 +59,27 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A read-only copy that starts on a cache line, which makes wide loads twice as fast."""
+    memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    copy[...] = array
+    return frozen(copy)
+
+
+def as_type(array: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
+    """Arrow's own cast takes microseconds to see that it has nothing to do."""
+    return array if array.type == kind else array.cast(kind, safe)
+
+
 def buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The bytes and offsets of a string array; a null reads as the empty string."""
-    strings = strings.cast(pa.large_string())
-    if strings.null_count:
-        strings = strings.fill_null("")
-    _, offsets, data = strings.buffers()
     if not len(strings):
         return frozen(np.zeros(0, np.uint8)), frozen(np.zeros(1, np.int64))
+    _, offsets, data = (strings := as_type(strings, pa.large_string())).buffers()
     bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
+    if strings.null_count and np.diff(bounds)[np.array(strings.is_null())].any():
+        return buffers(strings.fill_null(""))  # Arrow lets a null keep its bytes
     return frozen(np.frombuffer(data or b"", np.uint8)), frozen(bounds)
 
 

@@ -6,7 +6,7 @@ as it is. The empty string is a missing value.
 
 import numpy as np
 
-from clickforest.pipeline.native import compiled, routine
+from clickforest.pipeline.native import compiled, inlined, routine
 
 EXACT = 2**53
 HASH_FACTOR = 0x9E3779B97F4A7C15
@@ -18,7 +18,7 @@ _WORDS = tuple(int.from_bytes(word.encode(), "big") for word in BOOLEANS)
 _MINUS, _PLUS, _DOT, _ZERO = b"-+.0"
 
 
-@routine
+@inlined
 def _skip_digits(data: np.ndarray, at: int, end: int) -> int:
     while at < end and _ZERO <= data[at] <= _ZERO + 9:
         at += 1
@@ -36,7 +36,7 @@ def _is_rounded(data: np.ndarray, start: int, end: int) -> bool:
     return exponent and _skip_digits(data, at + 2, end) == end
 
 
-@routine
+@inlined
 def respell(data: np.ndarray, start: int, end: int) -> int:
     """Respells data[start:end] in place. Gives its new end, or -1 for a float that is not exact."""
     size = end - start
@@ -59,7 +59,7 @@ def respell(data: np.ndarray, start: int, end: int) -> int:
     return end
 
 
-@routine
+@inlined
 def copy(source: np.ndarray, start: int, end: int, target: np.ndarray, at: int) -> int:
     for i in range(end - start):
         target[np.uint64(at + i)] = source[np.uint64(start + i)]
@@ -81,7 +81,7 @@ def respell_all(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     return out, ends, refused
 
 
-@routine
+@inlined
 def fingerprint(data: np.ndarray, start: int, end: int) -> np.uint64:
     """The sum of (byte + 1) * HASH_FACTOR ** (distance from the end + 1), modulo 2 ** 64.
 

@@ -9,7 +9,7 @@ import unicodedata
 
 import numpy as np
 
-from clickforest.pipeline.native import as_int, compiled, frozen, routine
+from clickforest.pipeline.native import as_int, frozen, inlined, routine
 from clickforest.pipeline.tokens import copy, fingerprint
 
 SPACE = 32
@@ -35,12 +35,18 @@ def fold_table() -> np.ndarray:
     return frozen(table)
 
 
-@routine
-def _width(lead: int) -> int:
+def room() -> tuple[np.ndarray, np.ndarray]:
+    """For two folded texts, and for their tokens' keys."""
+    return np.empty((2, FOLDED_BYTES), np.uint8), np.empty((2, MAX_LETTERS), np.uint64)
+
+
+@inlined
+def _width(text: np.ndarray, at: int) -> int:
+    lead = text[np.uint64(at)]
     return 1 if lead < 0x80 else 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
 
 
-@routine
+@inlined
 def _decode(text: np.ndarray, at: int, width: int) -> int:
     point = as_int(text[at]) & (0xFF >> width + 1 if width > 1 else 0x7F)
     for i in range(1, width):
@@ -51,75 +57,90 @@ def _decode(text: np.ndarray, at: int, width: int) -> int:
 @routine
 def fold(text: np.ndarray, start: int, end: int, table: np.ndarray, out: np.ndarray) -> int:
     """Writes the first MAX_LETTERS of UTF-8 text as " word word ", and gives the size."""
-    out[0], size, at = SPACE, 1, start
+    out[0], size, at, before = SPACE, 1, start, SPACE
     for _ in range(MAX_LETTERS):
-        if at >= end or at + _width(text[at]) > end:
+        width = _width(text, at) if at < end else 1
+        if at + width > end:
             break
-        point = _decode(text, at, _width(text[at]))
-        at += _width(text[at])
-        point = table[point] if point < len(table) else point
+        point = _decode(text, at, width)
+        at += width
+        point = table[np.uint64(point)] if point < len(table) else point
         if point >= 0x80:
             width = 2 if point < 0x800 else 3 if point < 0x10000 else 4
             out[size] = 0xFF00 >> width | point >> 6 * (width - 1)
             for i in range(1, width):
                 out[size + i] = 0x80 | point >> 6 * (width - 1 - i) & 0x3F
             size += width
-        elif point != SPACE or out[size - 1] != SPACE:
-            out[size] = point
-            size += 1
-    if out[size - 1] != SPACE:
+        else:  # without a branch, which each word's end would mispredict
+            out[np.uint64(size)] = point
+            size += (point != SPACE) | (before != SPACE)
+        before = point
+    if before != SPACE:
         out[size] = SPACE
         size += 1
     return size
 
 
-@routine
+@inlined
 def _is_ideograph(folded: np.ndarray, at: int) -> bool:
-    return _width(folded[at]) == 3 and IDEOGRAPHS[0] <= _decode(folded, at, 3) <= IDEOGRAPHS[1]
+    return _width(folded, at) == 3 and IDEOGRAPHS[0] <= _decode(folded, at, 3) <= IDEOGRAPHS[1]
 
 
-@routine
+@inlined
 def next_token(folded: np.ndarray, size: int, at: int, trigrams: bool) -> tuple[int, int, int]:
     """The next token's start and end, and where to go on. Begin at 0; stop when start is -1."""
     while at < size - 1:
-        second = at + _width(folded[at])
+        second = at + _width(folded, at)
         if trigrams and folded[second] != SPACE:
-            third = second + _width(folded[second])
-            return at, third + _width(folded[third]), second
+            third = second + _width(folded, second)
+            return at, third + _width(folded, third), second
         if not trigrams and folded[at] != SPACE:
             if not _is_ideograph(folded, at):
                 while folded[second] != SPACE and not _is_ideograph(folded, second):
-                    second += _width(folded[second])
+                    second += _width(folded, second)
             return at, second, second
         at = second
     return -1, -1, size
 
 
-@compiled
 def split_all(
     text: np.ndarray, bounds: np.ndarray, table: np.ndarray, trigrams: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each text's number of tokens, and all the tokens' bytes and offsets."""
     letters = np.minimum(np.diff(bounds), MAX_LETTERS).sum()
     data = np.empty(letters * (12 if trigrams else 4), np.uint8)
-    offsets = np.empty(letters + 1, np.int64)
-    lengths, folded = np.zeros(len(bounds) - 1, np.int64), np.empty(FOLDED_BYTES, np.uint8)
+    lengths, offsets = np.zeros(len(bounds) - 1, np.int64), np.empty(letters + 1, np.int64)
+    count = _split_all(text, bounds, table, trigrams, room()[0][0], lengths, data, offsets)
+    return lengths, data[: offsets[count]], offsets[: count + 1]
+
+
+@routine
+def _split_all(
+    text: np.ndarray,
+    bounds: np.ndarray,
+    table: np.ndarray,
+    trigrams: bool,
+    folded: np.ndarray,
+    lengths: np.ndarray,
+    data: np.ndarray,
+    offsets: np.ndarray,
+) -> int:
     offsets[0] = count = 0
     for row in range(len(lengths)):
         size = fold(text, bounds[row], bounds[row + 1], table, folded)
-        start, end, at = next_token(folded, size, 0, trigrams)
+        start, end, at = next_token(folded, size, as_int(0), trigrams)
         while start >= 0:
             offsets[count + 1] = copy(folded, start, end, data, offsets[count])
             count += 1
             lengths[row] += 1
             start, end, at = next_token(folded, size, at, trigrams)
-    return lengths, data[: offsets[count]], offsets[: count + 1]
+    return count
 
 
 @routine
 def _keys(folded: np.ndarray, size: int, trigrams: bool, keys: np.ndarray) -> int:
     count = 0
-    start, end, at = next_token(folded, size, 0, trigrams)
+    start, end, at = next_token(folded, size, as_int(0), trigrams)
     while start >= 0:
         keys[count] = fingerprint(folded, start, end)
         count += 1
@@ -127,7 +148,7 @@ def _keys(folded: np.ndarray, size: int, trigrams: bool, keys: np.ndarray) -> in
     return count
 
 
-@routine
+@inlined
 def _found(keys: np.ndarray, among: np.ndarray) -> float:
     total = 0
     for i in range(len(keys)):
@@ -152,14 +173,18 @@ def overlap(folded: np.ndarray, size: int, other: int, keys: np.ndarray, out: np
         out[i] = 4 * out[i] - 2  # about the spread of other scaled values
 
 
-@compiled
+@routine
 def overlap_all(
-    a: np.ndarray, a_bounds: np.ndarray, b: np.ndarray, b_bounds: np.ndarray, table: np.ndarray
-) -> np.ndarray:
-    out = np.empty((len(a_bounds), len(OVERLAPS)), np.float32)
-    folded, keys = np.empty((2, FOLDED_BYTES), np.uint8), np.empty((2, MAX_LETTERS), np.uint64)
+    a: np.ndarray,
+    a_bounds: np.ndarray,
+    b: np.ndarray,
+    b_bounds: np.ndarray,
+    table: np.ndarray,
+    folded: np.ndarray,
+    keys: np.ndarray,
+    out: np.ndarray,
+) -> None:
     for row in range(len(out)):
         size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, folded[0])
         other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, folded[1])
         overlap(folded, size, other, keys, out[row])
-    return out

@@ -62,5 +62,4 @@ def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> 
     unit = max(np.abs(expected).max(), 1)
     if not np.abs(found - np.append(expected, expected[0])).max() <= _TOLERANCE * unit:
         raise UserError("it does not give the sample scores that were stored with it")
-    scorer.tally[:] = 0
     return scorer

@@ -12,7 +12,7 @@ from clickforest.pipeline import cells, feeds, images
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.quiet import tensorflow
 from clickforest.pipeline.schema import Schema
-from clickforest.serving.encoder import Row
+from clickforest.serving.fields import Row
 from clickforest.serving.scorer import Part, Scorer
 
 _ROWS, _ROWS_WITH_IMAGES = 4096, 128
@@ -43,14 +43,15 @@ class SavedModelScorer(Scorer):
             pictures = {name: raw[name].to_pylist() for name in self._images}
             raw |= {name: pa.nulls(count) for name in self._images}
             columns = self.encoder.clean(raw)
-            self._count(self.schema.encode(columns))
+            if self.tally:
+                self.tally.add(self.schema.encode(columns))
             given = {name: feeds.feed(self.schema.inputs[name], c) for name, c in columns.items()}
             parts = [self._joined(group, given) for group in self._groups]
         else:
             for row in part:
-                self.encoder.check_keys(row)
+                self.encoder.fields.check_keys(row)
             if context:
-                self.encoder.check_fields(dict.fromkeys(set().union(*part)), "candidates")
+                self.encoder.fields.check_candidates(part)
             rows = [{**context, **row} for row in part] if context else part
             pictures = {name: [row.get(name) for row in rows] for name in self._images}
             blank = dict.fromkeys(self._images)
@@ -81,7 +82,7 @@ class SavedModelScorer(Scorer):
     def _from_dicts(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
         """All columns of a form are converted as one, since each conversion has a fixed cost."""
         feature = self.schema.inputs[group[0]]
-        values = self.encoder.blanked(row.get(name) for row in rows for name in group)
+        values = self.encoder.fields.blanked(row.get(name) for row in rows for name in group)
         array = feeds.feed(feature, feature.clean(feature.from_python(values)))
         return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.errors import BadValue
-from clickforest.pipeline.lexicon import UNKNOWN
-from clickforest.pipeline.native import frozen
 from clickforest.pipeline.runner import cores
 from clickforest.pipeline.schema import Schema
-from clickforest.serving import tables, tally
-from clickforest.serving.encoder import Encoder, Row
+from clickforest.serving import tables
+from clickforest.serving.encoder import Encoder
+from clickforest.serving.fields import Row
 from clickforest.serving.tables import Rows
+from clickforest.serving.tally import Tally
 
 Part = Sequence[Row] | dict[str, pa.Array]
 """Some rows: dicts, or raw columns."""
@@ -35,11 +35,7 @@ class Scorer:
         self.encoder = Encoder(schema)
         self.threads = cores()
         """The most threads that one call of many rows uses."""
-        self._fields = [field.name for field in (*schema.singles, *schema.lists)]
-        self.unknown = frozen(
-            np.array([schema.block(n).first + UNKNOWN for n in self._fields], "i4")
-        )
-        self.tally = np.zeros((2, len(self._fields)), np.int64)
+        self.tally: Tally | None = None
 
     def score(self, row: Row) -> float:
         """The probability of a click, or the predicted target."""
@@ -51,7 +47,7 @@ class Scorer:
 
     def rank(self, context: Row, candidates: Rows) -> np.ndarray:
         """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
-        self.encoder.check_keys(context := tables.as_row(context))
+        self.encoder.fields.check_keys(context := tables.as_row(context))
         return self._in_chunks(self._score, candidates, context)
 
     def embed(self, rows: Rows) -> np.ndarray:
@@ -59,8 +55,9 @@ class Scorer:
         raise TypeError("only the forest engine has `embed`")
 
     def lookups(self) -> dict[str, tuple[int, int]]:
-        """For each field, how many ids this scorer has seen, and how many of them were unknown."""
-        return dict(zip(self._fields, map(tuple, self.tally.T.tolist()), strict=True))  # type: ignore[arg-type]
+        """For each field, the ids seen since the first call of this, and the unknown among them."""
+        self.tally = self.tally or Tally(self.schema)
+        return self.tally.by_field()
 
     def _score(self, part: Part, context: Row | None) -> np.ndarray:
         raise NotImplementedError
@@ -74,11 +71,9 @@ class Scorer:
                 if context
                 else self.encoder.from_dicts(part)
             )
-        self._count(encoded)
+        if self.tally:
+            self.tally.add(encoded)
         return encoded
-
-    def _count(self, encoded: Encoded) -> None:
-        tally.count(encoded.ids, encoded.spans, encoded.items, self.unknown, self.tally)
 
     def _in_chunks(
         self, function: Callable[[Part, Row | None], np.ndarray], rows: Rows, context: Row | None
@@ -91,12 +86,12 @@ class Scorer:
                 n: f for n, f in wanted.items() if n not in (context or ()) or n.casefold() in given
             }
             if not wanted:
-                self.encoder.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
+                self.encoder.fields.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
             whole, count = tables.columns_of(rows, wanted) or [{}] * len(rows), len(rows)
         else:
             whole = tables.as_dicts(rows, self.schema.inputs)
             if isinstance(rows, Mapping):
-                self.encoder.check_fields(rows, "columns")
+                self.encoder.fields.check_fields(rows, "columns")
             count = len(whole)
         if count <= _CHUNK:
             return function(whole, context) if count else function([{}], None)[:0]

@@ -1,6 +1,7 @@
 """Rows in the forms that callers have them, as dicts or as Arrow columns."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,9 @@ def is_table(rows: Rows) -> bool:
 
 
 def names_of(table: Rows) -> list[str]:
-    return [str(name) for name in (table.columns if is_frame(table) else table.schema.names)]
+    return [
+        str(name) for name in (table.columns.tolist() if is_frame(table) else table.schema.names)
+    ]
 
 
 def as_row(row: Any) -> Any:
@@ -61,25 +64,28 @@ def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[Any]:
 def columns_of(table: Rows, wanted: Mapping[str, Feature]) -> dict[str, pa.Array]:
     """Raw columns. Unlike an absent key in one row, an absent column is taken for a mistake."""
     names, columns = names_of(table), {}
+    labels, alike = table.columns.tolist() if is_frame(table) else [], defaultdict(list)
+    for i, name in enumerate(names):
+        alike[name.strip().casefold()].append(i)
     for name, feature in wanted.items():
-        found = [i for i, other in enumerate(names) if other == name] or [
-            i for i, other in enumerate(names) if other.strip().casefold() == name.casefold()
-        ]
+        found = alike[name.strip().casefold()]
+        found = [i for i in found if names[i] == name] or found
         if not found:
             raise UserError(f"the rows have no column {quoted(name)}; {nearest(name, names)}")
         if len(found) > 1:
             raise UserError(f"the rows have {len(found)} columns named {quoted(name)}")
-        columns[name] = _arrow(table, found[0], feature)
+        if labels:
+            columns[name] = _from_series(table[labels[found[0]]], feature)
+        else:
+            columns[name] = one_array(table.column(found[0]))
     return columns
 
 
-def _arrow(table: Rows, position: int, feature: Feature) -> pa.Array:
-    if not is_frame(table):
-        return one_array(table.column(position))
-    series = table[table.columns[position]]
+def _from_series(series: Any, feature: Feature) -> pa.Array:
     categories = getattr(series.dtype, "categories", series)
     if categories.dtype == object or hasattr(series.array, "sp_values"):
         return feature.from_python(series.tolist())
     if hasattr(categories.dtype, "closed"):  # the intervals of `pandas.cut`, as a CSV has them
         return feature.from_python(series.astype(str).where(series.notna()).tolist())
-    return one_array(pa.array(series.array))
+    plain = isinstance(series.dtype, np.dtype)  # pandas' wrapper of it is slow to convert
+    return one_array(pa.array(series.to_numpy() if plain else series.array, from_pandas=True))

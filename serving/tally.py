@@ -2,17 +2,32 @@
 
 import numpy as np
 
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.lexicon import UNKNOWN
 from clickforest.pipeline.native import routine
+from clickforest.pipeline.schema import Schema
+
+
+class Tally:
+    """Threads may lose a few counts to each other, which is cheaper than a lock."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._names = [field.name for field in (*schema.singles, *schema.lists)]
+        self._unknown = np.array([schema.block(n).first + UNKNOWN for n in self._names], np.int32)
+        self._counts = np.zeros((2, len(self._names)), np.int64)
+
+    def add(self, encoded: Encoded) -> None:
+        _count(encoded.ids, encoded.spans, encoded.items, self._unknown, self._counts)
+
+    def by_field(self) -> dict[str, tuple[int, int]]:
+        return dict(zip(self._names, zip(*self._counts.tolist(), strict=True), strict=True))
 
 
 @routine
-def count(
+def _count(
     ids: np.ndarray, spans: np.ndarray, items: np.ndarray, unknown: np.ndarray, tally: np.ndarray
 ) -> None:
-    """`unknown` is each field's unknown row, just above its missing one; `tally` is [2, fields].
-
-    Threads may lose a few counts to each other, which is cheaper than a lock.
-    """
+    """A field's unknown row lies just above its missing one."""
     singles = ids.shape[1]
     for row in range(len(ids)):
         for field in range(singles):

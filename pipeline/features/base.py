@@ -64,6 +64,8 @@ class Feature(Settings):
 
     form: ClassVar[str] = ""
     """What its column holds. Empty for a feature made from others, which has no column."""
+    converts: ClassVar[bool] = False
+    """Whether the row encoder gets every value through `plain`, and not only unusual ones."""
     fitted: ClassVar[tuple[str, ...]] = ()
     """The options that fitting fills in, and that a warm start takes from the run before."""
 
@@ -75,7 +77,7 @@ class Feature(Settings):
         return cells.from_python(self.name, values, getattr(self, "separator", None))
 
     def plain(self, value: Any) -> Any:
-        """An unusual Python value in a form that the row encoder knows, if there is one."""
+        """A Python value in a form that the row encoder knows, if there is one."""
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
     def clean(self, raw: pa.Array) -> pa.Array:

@@ -11,7 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from clickforest.pipeline import cells
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
 from clickforest.pipeline.lexicon import MISSING, RESERVED
-from clickforest.pipeline.native import compiled, frozen, routine
+from clickforest.pipeline.native import compiled, frozen, inlined
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 _CLIP = 6.0
 
 
-@routine
+@inlined
 def apply(number: float, constants: np.ndarray) -> tuple[int, float]:
     """The bucket and the scaled value. `constants` are `scaling`, then `edges`."""
     x = np.float64(np.float32(number))
     if np.isnan(x):
         return MISSING, 0.0
     bucket = RESERVED
-    for i in range(4, len(constants)):
-        bucket += x >= constants[i]
+    for i in range(4, len(constants)):  # unsigned, it vectorises, and beats a binary search
+        bucket += x >= constants[np.uint64(i)]
     z = (x - constants[0]) / constants[1]
     squashed = np.copysign(np.log(1.0 + abs(z)), z)
     return bucket, min(max((squashed - constants[2]) / constants[3], -_CLIP), _CLIP)

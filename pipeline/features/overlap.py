@@ -34,7 +34,9 @@ class Overlap(Feature):
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         a, b = (_spans(columns[name]) for name in self.of)
-        return Output(values=list(words.overlap_all(*a, *b, schema.folding).T))
+        out = np.empty((len(a[1]), len(words.OVERLAPS)), np.float32)
+        words.overlap_all(*a, *b, schema.folding, *words.room(), out)
+        return Output(values=list(out.T))
 
     def steps(self, schema: "Schema") -> list[Step]:
         return [Step(Op.OVERLAP, self.of, "", f"{self.name}.{words.OVERLAPS[0]}")]

@@ -1,5 +1,6 @@
 """A moment, as its hour and its weekday in UTC."""
 
+import contextlib
 import datetime
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,11 +24,17 @@ LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
 _PARTS = {"hour": (3600, 24, 0), "weekday": (86_400, 7, 3)}
 
 
+def bucket(second: Any, step: Any, cycle: Any, origin: Any) -> Any:
+    """Its row in a part's block. It serves int64 numbers, arrays and tensors alike."""
+    return (second // step + origin) % cycle + RESERVED
+
+
 class Time(Feature):
     """ISO 8601 text, a timestamp, or a number since 1970. A time without a zone counts as UTC."""
 
     kind: Literal["time"] = "time"
     form = "time"
+    converts = True
 
     unit: Literal["s", "ms"] = "s"
     """Of a number."""
@@ -48,16 +55,18 @@ class Time(Feature):
     def _seconds(self, text: str | None) -> float:
         if not (text := (text or "").strip().removesuffix(".0")) or text in ("NaT", "NA", "null"):
             return np.nan
+        if not self.format and ":" not in text:
+            with contextlib.suppress(ValueError):
+                return float(text) / self.per_second
         try:
-            return self._parse(text) if self.format else float(text) / self.per_second
+            return self._parse(text)
         except ValueError:
-            try:
-                return self._parse(text)
-            except ValueError:
-                return np.inf
+            return np.inf
 
     def plain(self, value: Any) -> Any:
-        return [self._seconds(cells.spell(value))]
+        if type(value) in (int, float) and not self.format:
+            return value / self.per_second
+        return self._seconds(cells.spell(value))
 
     def moments(self, raw: pa.Array) -> np.ndarray:
         """Seconds since 1970, with no limit on their range."""
@@ -96,30 +105,26 @@ class Time(Feature):
         whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
         return Output(
             ids=[
-                np.where(np.isnan(seconds), MISSING, (whole // step + start) % cycle + RESERVED)
-                + schema.blocks[f"{self.name}.{part}"].first
-                for part, (step, cycle, start) in _PARTS.items()
+                np.where(np.isnan(seconds), MISSING, bucket(whole, *part))
+                + schema.blocks[f"{self.name}.{name}"].first
+                for name, part in _PARTS.items()
             ]
         )
 
     def steps(self, schema: "Schema") -> list[Step]:
-        # A divisor of 0 sends every bare number through `plain`, which applies the format.
-        divisor = 0 if self.format else self.per_second
-        return [
-            Step(Op.TIME, [self.name], f"{self.name}.{part}", "", [divisor, *constants])
-            for part, constants in _PARTS.items()
+        parts = [
+            (*part, schema.blocks[f"{self.name}.{name}"].first) for name, part in _PARTS.items()
         ]
+        return [Step(Op.TIME, [self.name], f"{self.name}.hour", "", np.ravel(parts).tolist())]
 
     @classmethod
     def graph(cls, features: Sequence["Time"], graph: "Graph") -> None:
         import tensorflow as tf
 
-        step, cycle, start = np.array(list(_PARTS.values())).T
+        parts = np.array(list(_PARTS.values())).T
         for feature in features:
             seconds = graph.inputs[feature.name][:, None] / feature.per_second
             known = tf.math.is_finite(seconds)
             whole = tf.cast(tf.floor(tf.where(known, seconds, tf.zeros_like(seconds))), tf.int64)
-            local = tf.where(
-                known, tf.cast((whole // step + start) % cycle, tf.int32) + RESERVED, 0
-            )
+            local = tf.where(known, tf.cast(bucket(whole, *parts), tf.int32), MISSING)
             graph.ids.append(local + graph.firsts([f"{feature.name}.{part}" for part in _PARTS]))

@@ -25,6 +25,7 @@ class Vector(Feature):
 
     kind: Literal["vector"] = "vector"
     form = "vector"
+    converts = True
     fitted = ("scale",)
 
     size: int | None = Field(None, ge=1, le=limits.LIST_ITEMS)

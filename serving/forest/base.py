@@ -5,7 +5,6 @@ import numpy as np
 from clickforest.pipeline import metrics
 from clickforest.pipeline.native import frozen
 from clickforest.serving.forest.lesson import Lesson
-from clickforest.serving.forest.scorer import embed
 from clickforest.serving.forest.stack import Stack
 
 _BATCH, _MOST_STEPS, _MOST_EPOCHS, _RATE = 256, 8000, 30, 0.004
@@ -53,8 +52,8 @@ def _projections(x: np.ndarray, lesson: Lesson, count: int, seed: int) -> np.nda
         mean += (gradient - mean) * max(0.1, 1 / step)
         square += (gradient * gradient - square) * max(0.01, 1 / step)
         w -= _RATE * (1 - step / steps) * mean / np.sqrt(square + 1e-20)
-    coefficients = w[:-2, :count].T / spread
-    return np.column_stack([coefficients, w[-2, :count] - coefficients @ centre]).astype(np.float32)
+    coefficients = w[:-2, :count] / spread[:, None]
+    return np.vstack([coefficients, w[-2, :count] - centre @ coefficients]).astype(np.float32)
 
 
 def fit(stack: Stack, lesson: Lesson, squares: int, seed: int) -> tuple[Stack, np.ndarray]:
@@ -63,7 +62,7 @@ def fit(stack: Stack, lesson: Lesson, squares: int, seed: int) -> tuple[Stack, n
     curvature = lesson.weight * (1 if lesson.regression else scores * (1 - scores)) + 1e-12
 
     def with_base(stack: Stack) -> tuple[Stack, np.ndarray]:
-        x = embed(stack, lesson.rows)
+        x = stack.embed(lesson.rows)
         base = _ridge(x, lesson.logits, curvature)
         x[:, -1] = x[:, :-1] @ base[:-1] + base[-1]
         return stack._replace(base=frozen(base)), x
@@ -73,7 +72,6 @@ def fit(stack: Stack, lesson: Lesson, squares: int, seed: int) -> tuple[Stack, n
     whole = metrics.mean((lesson.logits - metrics.mean(lesson.logits, curvature)) ** 2, curvature)
     if not squares or left <= _CLOSE_ENOUGH * whole + 1e-12:
         return stack, x
-    projections = frozen(_projections(x, lesson, squares, seed))
+    projections = _projections(x, lesson, squares, seed)
     del x
-    empty = frozen(np.zeros(len(stack.base) + squares, np.float32))
-    return with_base(stack._replace(projections=projections, base=empty))
+    return with_base(stack.fitted(projections, np.zeros(len(stack.base) + squares, np.float32)))

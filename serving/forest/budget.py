@@ -7,7 +7,7 @@ import numpy as np
 
 from clickforest.pipeline import progress
 from clickforest.serving import latency
-from clickforest.serving.encoder import Row
+from clickforest.serving.fields import Row
 from clickforest.serving.forest.fit import Forest
 from clickforest.serving.scorer import Scorer
 

@@ -14,7 +14,6 @@ from clickforest.pipeline.runner import cores
 from clickforest.serving.forest import base, model_file
 from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions
-from clickforest.serving.forest.scorer import embed
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.forest.trees import MAX_COLUMNS, Trees
 
@@ -33,8 +32,9 @@ class Forest:
 
     def save(self, folder: Path) -> None:
         (folder / "model.txt").write_text(self.model_txt)
-        for name in ("table", "projections", "base"):
-            np.save(folder / f"{name}.npy", getattr(self.stack, name))
+        table, _, projections, base = self.stack
+        for name, array in {"table": table, "projections": projections.T, "base": base}.items():
+            np.save(folder / f"{name}.npy", array)
         arrays: dict[str, Any] = self.trees.arrays()
         np.savez(folder / "trees.npz", **arrays)
 
@@ -52,7 +52,7 @@ class Judge:
         return metrics.mean(losses, self.valid.weight)
 
     def __call__(self, stack: Stack, trees: list[str], x: np.ndarray) -> Forest:
-        """`x` is `embed(stack, valid.encoded)`."""
+        """`x` is `stack.embed(valid.encoded)`."""
         label, weight, fitted = self.valid.label, self.valid.weight, Calibration()
         logits = Trees.from_text(model_file.compose(trees, x.shape[1], True, fitted)).predict(x)
         if self.calibrate:
@@ -116,6 +116,6 @@ def fit(
     stairs = model_file.Staircase(x[:, -1], x.shape[1] - 1)
     boosted = _boost(x, lesson, stairs(x[:, -1]), options, seed) if options.trees else []
     del x
-    x = embed(stack, judge.valid.encoded)
+    x = stack.embed(judge.valid.encoded)
     sizes = sorted({min(size, len(boosted)) for size in (*_SIZES, len(boosted))})
     return [judge(stack, stairs.trees() + boosted[:size], x) for size in sizes]

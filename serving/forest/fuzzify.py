@@ -5,184 +5,23 @@ of (x - threshold) / width. Embeddings, thresholds, widths and leaves then learn
 target. The cap on the widths shrinks as they do, so that little is lost when the tests harden.
 """
 
-from typing import NamedTuple
-
-import numba
 import numpy as np
 
 from clickforest.pipeline import calibration, progress
 from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.native import compiled, frozen
+from clickforest.pipeline.native import frozen
 from clickforest.pipeline.schema import Schema
 from clickforest.serving.forest import model_file
 from clickforest.serving.forest.fit import Forest, Judge
 from clickforest.serving.forest.lesson import Lesson
-from clickforest.serving.forest.scorer import embed
-from clickforest.serving.forest.stack import MATCHES, MEMORIES, Stack
+from clickforest.serving.forest.soft_trees import SoftTrees, soft_gradients, soft_sums
+from clickforest.serving.forest.stack_gradient import table_gradient
 from clickforest.serving.forest.trees import Trees
 
 _BATCH, _MOST_STEPS, _MOST_EPOCHS = 256, 1500, 30
 _MOST_WORK = 4e9  # tests passed in all, which bounds the time whatever the forest's size
 _WIDTHS = (0.3, 0.01)  # the widest at the start and at the end, in deviations of the column
 _RATES = {"threshold": 0.02, "width": 0.02, "value": 0.002, "table": 0.02}
-
-_vectorised = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
-
-
-class SoftTrees(NamedTuple):
-    """As in `model_text.FIELDS`: leaf k takes its share from leaf `parent[k]`."""
-
-    leaves: np.ndarray
-    parent: np.ndarray
-    column: np.ndarray
-    threshold: np.ndarray
-    width: np.ndarray
-    value: np.ndarray
-
-
-@_vectorised
-def _spread(trees: SoftTrees, first: int, count: int, x: np.ndarray, room: np.ndarray) -> None:
-    """Fills `room` with one tree's share of each row in each leaf, and each test's result."""
-    share, right, pull = room[0], room[1], room[2]
-    one, half = np.float32(1), np.float32(0.5)
-    share[0] = 1
-    for k in range(1, count):
-        at = first + k
-        seen, old, new = x[trees.column[at]], share[trees.parent[at]], share[k]
-        threshold, sharpness, gate, slope = (
-            trees.threshold[at],
-            one / trees.width[at],
-            right[k],
-            pull[k],
-        )
-        for i in range(len(seen)):
-            # This sigmoid needs no exponential, so it runs on a vector of rows at once.
-            z = (seen[i] - threshold) * sharpness
-            root = one / np.sqrt(one + z * z)
-            gate[i] = half + half * z * root
-            slope[i] = half * root * root * root * sharpness
-        for i in range(len(seen)):
-            new[i] = old[i] * gate[i]
-            slope[i] *= old[i]
-            old[i] -= new[i]
-
-
-@_vectorised
-def soft_sums(trees: SoftTrees, x: np.ndarray) -> np.ndarray:
-    """`x` is [columns, rows]."""
-    room = np.empty((3, trees.leaves.max(), x.shape[1]), x.dtype)
-    out, first = np.zeros(x.shape[1], x.dtype), 0
-    for count in trees.leaves:
-        _spread(trees, first, count, x, room)
-        for k in range(count):
-            share, value = room[0, k], trees.value[first + k]
-            for i in range(len(out)):
-                out[i] += share[i] * value
-        first += count
-    return out
-
-
-@_vectorised
-def soft_gradients(
-    trees: SoftTrees, x: np.ndarray, error: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of `error @ soft_sums(trees, x)`: by x, and by the thresholds, widths and values."""
-    room = np.empty((3, trees.leaves.max(), x.shape[1]), x.dtype)
-    by_x, by, first = np.zeros_like(x), np.zeros((3, len(trees.value)), x.dtype), 0
-    zero = by[0, 0]
-    for count in trees.leaves:
-        _spread(trees, first, count, x, room)
-        for k in range(count):
-            share, total, value = room[0, k], zero, trees.value[first + k]
-            for i in range(len(error)):
-                total += share[i] * error[i]
-                share[i] = value  # from here on, what a row that gets there is worth
-            by[2, first + k] = total
-        for k in range(count - 1, 0, -1):
-            at = first + k
-            old, new, gate, slope = room[0, trees.parent[at]], room[0, k], room[1, k], room[2, k]
-            for i in range(len(error)):
-                difference = new[i] - old[i]
-                old[i] += gate[i] * difference
-                slope[i] *= difference * error[i]
-            seen, into, threshold = x[trees.column[at]], by_x[trees.column[at]], trees.threshold[at]
-            total = moment = zero
-            for i in range(len(error)):
-                into[i] += slope[i]
-                total += slope[i]
-                moment += slope[i] * (seen[i] - threshold)
-            by[0, at], by[1, at] = -total, -moment / trees.width[at]
-        first += count
-    return by_x, by
-
-
-@compiled
-def _unmatch(
-    vectors: np.ndarray, events: np.ndarray, candidate: int, by: np.ndarray, out: np.ndarray
-) -> None:
-    """Back through one history's summaries. The two counts among them have no gradient."""
-    if not len(events):
-        return
-    products = np.array([(vectors[event] * vectors[candidate]).sum() for event in events])
-    pull = np.zeros(len(events))
-    pull[-1] += by[0]
-    pull[products.argmax()] += by[1]
-    pull[products.argmin()] += by[2]
-    for m, memory in enumerate(MEMORIES):
-        kept = memory ** np.arange(len(events) - 1.0, -1, -1)
-        pull += kept * (by[5 + 2 * m] + by[6 + 2 * m] / kept.sum())
-    recent = MEMORIES[1] ** np.arange(len(events) - 1.0, -1, -1)
-    recent /= recent.sum()
-    for i, event in enumerate(events):
-        for k in range(vectors.shape[1]):
-            out[event, k] += pull[i] * vectors[candidate, k] + recent[i] * by[MATCHES + k]
-            out[candidate, k] += pull[i] * vectors[event, k]
-
-
-@compiled
-def _unstack(
-    stack: Stack, rows: Encoded, by_fields: np.ndarray, by_matches: np.ndarray
-) -> np.ndarray:
-    table, plan = stack.table, stack.plan
-    out, skip, singles = np.zeros(table.shape, np.float32), plan[0, 0], rows.ids.shape[1]
-    for row in range(len(rows.ids)):
-        for field in range(by_fields.shape[1]):
-            if field < singles:
-                found = rows.ids[row, field : field + 1]
-            else:
-                first, end = rows.spans[row, field - singles]
-                found = rows.items[first:end]
-            for item in found:
-                for k in range(table.shape[1]):
-                    out[item, k] += by_fields[row, field, k] / len(found)
-        for history in range(plan[0, 1]):
-            slot, candidate = plan[len(plan) - plan[0, 1] + history]
-            events = rows.items[rows.spans[row, slot, 0] : rows.spans[row, slot, 1]]
-            by = by_matches[row, history * (MATCHES + table.shape[1] - skip) :]
-            _unmatch(table[:, skip:], events, rows.ids[row, candidate], by, out[:, skip:])
-    return out
-
-
-def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray) -> np.ndarray:
-    """Of `(by_x * x).sum()` by the table, where x is `embed(stack, rows)`."""
-    by_x = by_x[:, :-1] + by_x[:, -1:] * stack.base[:-1]
-    slopes, before = stack.projections[:, :-1], stack.projections.shape[1] - 1
-    projected = x[:, :before] @ slopes.T + stack.projections[:, -1]
-    by_x = by_x[:, :before] + (2 * projected * by_x[:, before:]) @ slopes
-    (skip, histories), size = stack.plan[0], stack.table.shape[1]
-    fields = rows.ids.shape[1] + rows.spans.shape[1]
-    pairs, at = stack.plan[1 : len(stack.plan) - histories], fields * size + rows.values.shape[1]
-    by_fields = by_x[:, : fields * size].reshape(len(x), fields, size).copy()
-    # How much each row's columns weigh the product of each two fields.
-    weights = np.zeros((len(x), fields, fields), np.float32)
-    by_pairs = by_x[:, at : at + len(pairs)]
-    if len(pairs) and pairs[0, 1] < 0:
-        weights += by_pairs[:, :, None] * (1 - np.eye(fields, dtype=np.float32))
-    else:
-        weights[:, pairs[:, 0], pairs[:, 1]] = by_pairs
-    vectors = x[:, : fields * size].reshape(by_fields.shape)[:, :, skip:]
-    by_fields[:, :, skip:] += (weights + weights.transpose(0, 2, 1)) @ vectors
-    return _unstack(stack, rows, by_fields, np.ascontiguousarray(by_x[:, at + len(pairs) :]))
 
 
 def _touched(rows: Encoded) -> tuple[np.ndarray, Encoded]:
@@ -225,7 +64,7 @@ class _Descent:
     def step(self, lesson: Lesson, batch: np.ndarray, step: int, steps: int) -> None:
         used, rows = _touched(lesson.rows.take(batch))
         stack, trees = self.stack._replace(table=frozen(self.stack.table[used])), self.trees
-        x = embed(stack, rows)
+        x = stack.embed(rows)
         turned, logits = np.ascontiguousarray(x.T), self.stairs.predict(x)
         error = lesson.error(logits + soft_sums(trees, turned), batch)
         by_x, by = soft_gradients(trees, turned, error)
@@ -268,7 +107,7 @@ def fuzzify(forest: Forest, schema: Schema, lesson: Lesson, judge: Judge, seed: 
     if not boosted:
         return forest
     random, count = np.random.default_rng(seed), len(lesson.logits)
-    x = embed(forest.stack, lesson.rows.take(random.permutation(count)[:8192]))
+    x = forest.stack.embed(lesson.rows.take(random.permutation(count)[:8192]))
     base = model_file.compose(stairs, x.shape[1], True, calibration.Calibration())
     descent = _Descent(forest, schema, x, Trees.from_text(base))
     batches = -(-count // _BATCH)
@@ -281,4 +120,4 @@ def fuzzify(forest: Forest, schema: Schema, lesson: Lesson, judge: Judge, seed: 
             descent.step(lesson, order[step % batches], step, steps)
             advance(1)
     stack = descent.stack._replace(table=frozen(descent.stack.table))
-    return judge(stack, stairs + descent.hardened(boosted), embed(stack, judge.valid.encoded))
+    return judge(stack, stairs + descent.hardened(boosted), stack.embed(judge.valid.encoded))

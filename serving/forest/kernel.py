@@ -23,12 +23,15 @@ from numba import carray, njit, types
 from numba import uint64 as u64
 from numba.extending import register_jitable
 
+from clickforest.pipeline.native import CACHE_LINE, inlined
 from clickforest.serving.forest.lanes import (
     LANES,
     STACK_WORDS,
+    TILE,
     float64_at,
     replay_splits,
     stack_words,
+    turn_tile,
     uint16_at,
     uint64_at,
 )
@@ -40,16 +43,12 @@ ABREAST = 12
 TREES, VALUES, NAN_SIDES, REPLAY_FROM, LOGISTIC, HEADER = range(6)
 ROOT, DEPTH, FIRST_SPLIT, LEAVES, ENTRY = range(5)
 
-_CACHE_LINE = 64
-
 # Writable arrays convert to read-only ones, so one compilation serves both.
 _SIGNATURE = types.void(
     types.Array(types.uint32, 1, "C", readonly=True),
     types.Array(types.float32, 2, "C", readonly=True),
     types.float64[::1],
 )
-
-_inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @register_jitable
@@ -58,36 +57,40 @@ def sort_key(bits: Any) -> Any:
     return bits ^ (bits >> 31 | -(1 << 31))
 
 
-@_inlined
+@inlined
 def _entry(tables: np.ndarray, tree: int, word: int) -> int:
     return u64(tables[u64(HEADER + ENTRY * tree + word)])
 
 
-@_inlined
-def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> None:
-    # In the upper half of a word, like a record's threshold: a whole record compares with it.
+@inlined
+def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> bool:
+    """Says whether the row has a NaN."""
+    has_nan = False
     for column in range(len(keys)):
+        # In the upper half of a word, like a record's threshold: a whole record compares with it.
         keys[column] = sort_key(np.float32(x[u64(row), column]).view(np.int32)) << 32
+        has_nan |= math.isnan(x[u64(row), column])
+    return has_nan
 
 
-@_inlined
+@inlined
 def _link(record: Any) -> int:
     return u64(np.uint32(record)) >> u64(16)
 
 
-@_inlined
+@inlined
 def _step(tables: np.ndarray, keys: np.ndarray, node: int) -> int:
     record = uint64_at(tables, node)
     return node + _link(record) + u64(record < keys[np.uint16(record)])
 
 
-@_inlined
-def _four_roots(tables: np.ndarray, tree: int) -> tuple[int, ...]:
-    a, b = _entry(tables, tree, ROOT), _entry(tables, tree + 1, ROOT)
-    return a, b, _entry(tables, tree + 2, ROOT), _entry(tables, tree + 3, ROOT)
+@inlined
+def _four_entries(tables: np.ndarray, tree: int, word: int) -> tuple[int, ...]:
+    a, b = _entry(tables, tree, word), _entry(tables, tree + 1, word)
+    return a, b, _entry(tables, tree + 2, word), _entry(tables, tree + 3, word)
 
 
-@_inlined
+@inlined
 def _four_steps(tables: np.ndarray, keys: np.ndarray, nodes: tuple[int, ...]) -> tuple[int, ...]:
     a, b = _step(tables, keys, nodes[0]), _step(tables, keys, nodes[1])
     return a, b, _step(tables, keys, nodes[2]), _step(tables, keys, nodes[3])
@@ -99,8 +102,8 @@ def _walk(tables: np.ndarray, keys: np.ndarray) -> float:
     values = u64(tables[VALUES])
     total = 0.0
     for tree in range(0, tables[TREES], ABREAST):
-        a, b = _four_roots(tables, tree), _four_roots(tables, tree + 4)
-        c = _four_roots(tables, tree + 8)
+        a, b = _four_entries(tables, tree, ROOT), _four_entries(tables, tree + 4, ROOT)
+        c = _four_entries(tables, tree + 8, ROOT)
         for _ in range(_entry(tables, tree, DEPTH)):
             a, b = _four_steps(tables, keys, a), _four_steps(tables, keys, b)
             c = _four_steps(tables, keys, c)
@@ -109,42 +112,32 @@ def _walk(tables: np.ndarray, keys: np.ndarray) -> float:
     return total
 
 
-@_inlined
-def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+@njit(_nrt=True)
+def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> bool:
     rows, columns = x.shape
-    memory = np.zeros(columns * BLOCK + _CACHE_LINE, np.float32)
-    cells = memory[(_CACHE_LINE - np.int64(memory.ctypes.data) % _CACHE_LINE) // 4 :]
-    leaves = np.empty(BLOCK, np.uint16)
-    for column in range(columns):
-        for row in range(rows):
-            cells[u64(column * BLOCK + row)] = x[row, column]
+    memory = np.empty((columns + TILE) * BLOCK + CACHE_LINE, np.float32)
+    cells = memory[(CACHE_LINE - np.int64(memory.ctypes.data) % CACHE_LINE) // 4 :]
+    leaves, has_nan = np.empty((4, BLOCK), np.uint16), False
+    for row in range(0, rows, TILE):
+        for column in range(0, columns, TILE):
+            has_nan |= turn_tile(x, row, column, cells)
     for row in range(rows):
         out[row] = 0
-    for tree in range(tables[TREES]):
-        first = _entry(tables, tree, FIRST_SPLIT)
-        replay_splits(tables, first, _entry(tables, tree, LEAVES), cells, leaves)
-        values = tables[VALUES] + first
+    values = u64(tables[VALUES])
+    # Four at a time, because a split waits for the one before it in its own tree.
+    for tree in range(0, tables[TREES], 4):
+        firsts = _four_entries(tables, tree, FIRST_SPLIT)
+        replay_splits(tables, firsts, _four_entries(tables, tree, LEAVES), cells, leaves)
         for row in range(rows):
-            out[row] += float64_at(tables, values + leaves[row])
+            total = out[row]
+            for i in range(4):
+                total += float64_at(tables, values + firsts[i] + leaves[i, row])
+            out[row] = total
+    return has_nan
 
 
-@njit(_SIGNATURE, nogil=True, cache=True)
-def add_trees(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """Write the raw sum of each row of `x` to `out`: at most BLOCK rows, free of NaN."""
-    if len(x) >= tables[REPLAY_FROM]:
-        _replay(tables, x, out)
-    else:
-        width = x.shape[1]
-        keys = carray(stack_words(), width) if width <= STACK_WORDS else np.empty(width, np.uint64)
-        for row in range(len(x)):
-            _fill_keys(keys, x, row)
-            out[row] = _walk(tables, keys)
-
-
-@njit(_nrt=True)
-def _walk_with_nan(tables: np.ndarray, x: np.ndarray, row: int) -> float:
-    keys = np.empty(x.shape[1], np.uint64)
-    _fill_keys(keys, x, row)
+@inlined
+def _walk_with_nan(tables: np.ndarray, keys: np.ndarray, x: np.ndarray, row: int) -> float:
     total = 0.0
     for tree in range(tables[TREES]):
         node = _entry(tables, tree, ROOT)
@@ -158,20 +151,26 @@ def _walk_with_nan(tables: np.ndarray, x: np.ndarray, row: int) -> float:
     return total
 
 
+@njit(_nrt=True)
+def _walk_rows(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    width = x.shape[1]
+    keys = carray(stack_words(), width) if width <= STACK_WORDS else np.empty(width, np.uint64)
+    for row in range(len(x)):
+        has_nan = _fill_keys(keys, x, row)
+        out[row] = _walk_with_nan(tables, keys, x, row) if has_nan else _walk(tables, keys)
+
+
 # Without reference counts, which cost more than a small forest: it owns no array.
 @njit(_SIGNATURE, nogil=True, cache=True, _nrt=False)
 def predict(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """Write the prediction for each row of `x` to `out`: any number of rows, NaN allowed."""
+    """Write the prediction for each row of `x` to `out`."""
     for start in range(0, len(x), BLOCK):
-        add_trees(tables, x[start : start + BLOCK], out[start : start + BLOCK])
-        for row in range(start, min(start + BLOCK, len(x))):
-            has_nan = False
-            for column in range(x.shape[1]):
-                has_nan |= math.isnan(x[u64(row), column])
-            if has_nan:
-                out[row] = _walk_with_nan(tables, x, row)
-            if tables[LOGISTIC]:
-                out[row] = 1 / (1 + math.exp(-out[row]))
+        block, sums = x[start : start + BLOCK], out[start : start + BLOCK]
+        # A replay sends every NaN left, so a block that has one is walked after all.
+        if len(block) < tables[REPLAY_FROM] or _replay(tables, block, sums):
+            _walk_rows(tables, block, sums)
+    for row in range(len(x) if tables[LOGISTIC] else 0):
+        out[row] = 1 / (1 + math.exp(-out[row]))
 
 
 # The same without Numba's dispatch on types, for callers that have checked them.

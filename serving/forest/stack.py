@@ -7,22 +7,22 @@ only approximate the products and the sums.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from clickforest.pipeline.native import frozen
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.native import aligned, frozen, inlined, routine
 from clickforest.pipeline.schema import Schema
+from clickforest.serving.forest.vectors import WIDTH, load, multiply_add, spread, store, total
 
 _MOST_FIELDS_PAIRED = 10  # with more, each field is multiplied by the sum of the others
 MEMORIES = (0.4, 0.7, 0.9)  # what an event's weight keeps for each later event
 MATCHES = 2 * len(MEMORIES) + 5
 
-# Sums may be reordered so that they vectorise. Every caller goes through the one compiled copy.
-_summing = numba.njit(
-    cache=True, nogil=True, error_model="numpy", _nrt=False, fastmath={"reassoc", "contract"}
-)
+_KEPT = tuple(map(np.float32, MEMORIES))
+_RUN = 128  # columns whose coefficients stay in the nearest cache while all rows use them
+_ROWS = 128
 
 
 class Stack(NamedTuple):
@@ -32,7 +32,7 @@ class Stack(NamedTuple):
     """int64 [1 + products + histories, 2]: the number of linear weights and of histories; two
     fields to multiply, the second -1 for all others; a history's list slot and candidate."""
     projections: np.ndarray
-    """float32 [squares, the columns before them + 1]: coefficients, then an intercept."""
+    """float32 [the columns before the squares + 1, squares]: coefficients, then an intercept."""
     base: np.ndarray
     """float32 [columns]: the last column's coefficients on the others, then its intercept."""
 
@@ -51,104 +51,157 @@ class Stack(NamedTuple):
         plan = np.array([(weight_columns, len(histories)), *pairs, *histories], np.int64)
         columns = len(schema.fields) * table.shape[1] + len(schema.values)
         columns += len(pairs) + (MATCHES + table.shape[1] - weight_columns) * len(histories) + 1
-        unfitted = (np.zeros(shape, np.float32) for shape in ((0, columns), columns))
+        unfitted = (np.zeros(shape, np.float32) for shape in ((columns, 0), columns))
         return cls(*map(frozen, (table, plan, *unfitted)))
 
+    def fitted(self, projections: np.ndarray, base: np.ndarray) -> "Stack":
+        return self._replace(projections=aligned(projections), base=frozen(base))
 
-@numba.njit(inline="always")
+    def block(self, rows: int) -> np.ndarray:
+        """Room for `fill`, each of whose writes may run on for WIDTH numbers."""
+        return np.zeros((rows, len(self.base) + WIDTH), np.float32)
+
+    def embed(self, encoded: Encoded) -> np.ndarray:
+        """float32 [rows, columns]."""
+        out = np.empty((len(encoded.ids), len(self.base)), np.float32)
+        encoded, block = encoded.frozen(), self.block(_ROWS)
+        for start in range(0, len(out), _ROWS):
+            some = out[start : start + _ROWS]
+            fill(self, encoded, start, block[: len(some)])
+            some[:] = block[: len(some), :-WIDTH]
+        return out
+
+
+@inlined
 def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int, size: int) -> np.float32:
-    total = np.float32(0)
-    for k in range(size):
-        total += a[np.uint64(i + k)] * b[np.uint64(j + k)]
-    return total
+    sums = spread(0)
+    for k in range(0, size, WIDTH):
+        sums = multiply_add(load(a, i + k, size - k), load(b, j + k, size - k), sums)
+    return total(sums)
 
 
-@_summing
+@inlined
+def _copy(source: np.ndarray, start: int, size: int, x: np.ndarray, at: int) -> int:
+    for k in range(0, size, WIDTH):
+        store(x, at + k, load(source, start + k, size - k))
+    return at + size
+
+
+@inlined
+def _pool(table: np.ndarray, items: np.ndarray, x: np.ndarray, at: int) -> None:
+    size = table.shape[1]
+    for k in range(0, size, WIDTH):
+        sums = spread(0)
+        for item in items:
+            sums = sums + load(table, item * size + k, size - k)
+        store(x, at + k, sums * spread(1 / max(len(items), 1)))
+
+
+@inlined
+def _times_others(x: np.ndarray, first: int, size: int, width: int, out: np.ndarray) -> None:
+    """For len(out) vectors that lie `size` apart, each one's product with the sum of the others."""
+    for k in range(0, width, WIDTH):
+        sums = spread(0)
+        for field in range(len(out)):
+            sums = sums + load(x, first + field * size + k, width - k)
+        for field in range(len(out)):
+            own = load(x, first + field * size + k, width - k)
+            out[field] = total(own * (sums - own)) + (out[field] if k else np.float32(0))
+
+
+@inlined
 def _match(
     table: np.ndarray, skip: int, events: np.ndarray, candidate: int, out: np.ndarray
 ) -> None:
     """Summaries of the dot products of a history's events, oldest first, with the candidate;
     then the mean of the events' embeddings, by the middle one of MEMORIES."""
-    width = table.shape[1] - skip
-    out[: MATCHES + width] = 0
-    recent, memory = out[MATCHES : MATCHES + width], np.float32(MEMORIES[1])
+    size, one = table.shape[1], np.float32(1)
+    last = most = least = a = b = c = weight_a = weight_b = weight_c = np.float32(0)
+    repeats = 0
     for i in range(len(events)):
-        product = _dot(table[events[i]], skip, table[candidate], skip, width)
-        out[0], out[1] = product, max(out[1], product) if i else product
-        out[2] = min(out[2], product) if i else product
-        out[3] += events[i] == candidate
-        event = table[events[i], skip:]
-        for k in range(width):
-            recent[k] = memory * recent[k] + event[k]
-        for m in range(len(MEMORIES)):
-            out[5 + 2 * m] = MEMORIES[m] * out[5 + 2 * m] + product
-            out[6 + 2 * m] = MEMORIES[m] * out[6 + 2 * m] + 1
-    out[4] = np.log1p(len(events))
-    share = 1 / max(out[8], np.float32(1))
-    for k in range(width):
-        recent[k] *= share
-    for m in range(len(MEMORIES)):
-        out[6 + 2 * m] = out[5 + 2 * m] / max(out[6 + 2 * m], 1)
+        last = _dot(table, events[i] * size + skip, table, candidate * size + skip, size - skip)
+        most, least = (max(most, last), min(least, last)) if i else (last, last)
+        repeats += events[i] == candidate
+        a, weight_a = _KEPT[0] * a + last, _KEPT[0] * weight_a + one
+        b, weight_b = _KEPT[1] * b + last, _KEPT[1] * weight_b + one
+        c, weight_c = _KEPT[2] * c + last, _KEPT[2] * weight_c + one
+    out[0], out[1], out[2], out[3], out[4] = last, most, least, repeats, np.log(1.0 + len(events))
+    out[5], out[7], out[9] = a, b, c
+    out[6], out[8], out[10] = a / max(weight_a, one), b / max(weight_b, one), c / max(weight_c, one)
+    for k in range(skip, size, WIDTH):
+        recent = spread(0)
+        for event in events:
+            recent = multiply_add(spread(_KEPT[1]), recent, load(table, event * size + k, size - k))
+        store(out, MATCHES + k - skip, recent * spread(one / max(weight_b, one)))
 
 
-@_summing
-def fill(
-    stack: Stack,
-    ids: np.ndarray,
-    values: np.ndarray,
-    spans: np.ndarray,
-    items: np.ndarray,
-    start: int,
-    total: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Writes the columns of len(out) rows from `start` on. `total` is room for one table row."""
-    table, plan, projections, base = stack
-    size, skip = table.shape[1], plan[0, 0]
-    singles, fields = ids.shape[1], ids.shape[1] + spans.shape[1]
-    pairs = plan[1 : len(plan) - plan[0, 1]]
+@inlined
+def _project(
+    projections: np.ndarray, x: np.ndarray, row: int, column: int, k: int, sums: Any
+) -> Any:
+    squares = projections.shape[1]
+    coefficients = load(projections, column * squares + k, squares - k)
+    return multiply_add(spread(x[np.uint64(row), np.uint64(column)]), coefficients, sums)
+
+
+@inlined
+def _square(projections: np.ndarray, x: np.ndarray) -> None:
+    columns, squares = len(projections) - 1, projections.shape[1]
+    for k in range(0, squares, WIDTH):
+        for start in range(0, columns, _RUN):
+            end = min(start + _RUN, columns)
+            for row in range(len(x)):
+                at = row * x.shape[1] + columns + k
+                a = (
+                    load(x, at, WIDTH)
+                    if start
+                    else load(projections, columns * squares + k, squares - k)
+                )
+                b = c = d = spread(0)  # four sums, so that none waits for the one before
+                for i in range(start, end - 3, 4):
+                    a, b = (
+                        _project(projections, x, row, i, k, a),
+                        _project(projections, x, row, i + 1, k, b),
+                    )
+                    c, d = (
+                        _project(projections, x, row, i + 2, k, c),
+                        _project(projections, x, row, i + 3, k, d),
+                    )
+                for i in range(end - (end - start) % 4, end):
+                    a = _project(projections, x, row, i, k, a)
+                a = (a + b) + (c + d)
+                store(x, at, a * a if end == columns else a)
+
+
+@routine
+def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
+    """Writes the columns of len(out) rows from `start` on to a `Stack.block`, left to right."""
+    (table, plan, projections, base), (ids, values, spans, items) = stack, rows
+    size, skip, pairs = table.shape[1], plan[0, 0], len(plan) - 1 - plan[0, 1]
     for i in range(len(out)):
-        x, row = out[i], start + i
-        for field in range(singles):
-            source = table[np.uint64(ids[row, field])]
-            for k in range(size):
-                x[np.uint64(field * size + k)] = source[k]
+        x, row, at = out[i], start + i, 0
+        for field in range(ids.shape[1]):
+            at = _copy(table, ids[row, field] * size, size, x, at)
         for slot in range(spans.shape[1]):
-            pooled, first, end = (
-                x[(singles + slot) * size :],
-                spans[row, slot, 0],
-                spans[row, slot, 1],
-            )
-            pooled[:size] = 0
-            share = np.float32(1 / max(end - first, 1))
-            for item in range(first, end):
-                source = table[np.uint64(items[item])]
-                for k in range(size):
-                    pooled[k] += share * source[k]
-        at = fields * size
-        for k in range(values.shape[1]):
-            x[np.uint64(at + k)] = values[row, k]
-        at += values.shape[1]
-        if len(pairs) and pairs[0, 1] < 0:
-            total[:] = 0
-            for field in range(fields):
-                for k in range(size - skip):
-                    total[k] += x[np.uint64(field * size + skip + k)]
-        for pair in range(len(pairs)):
-            a, b = pairs[pair, 0] * size + skip, pairs[pair, 1] * size + skip
-            if b >= 0:
-                x[at + pair] = _dot(x, a, x, b, size - skip)
+            first, end = spans[row, slot, 0], spans[row, slot, 1]
+            if i and first == spans[row - 1, slot, 0] and end == spans[row - 1, slot, 1]:
+                _copy(out[i - 1], at, size, x, at)  # a context's list
             else:
-                product = np.float32(0)
-                for k in range(size - skip):
-                    product += x[np.uint64(a + k)] * (total[k] - x[np.uint64(a + k)])
-                x[at + pair] = product
-        at += len(pairs)
-        for history in range(1 + len(pairs), len(plan)):
+                _pool(table, items[first:end], x, at)
+            at += size
+        at = _copy(values, row * values.shape[1], values.shape[1], x, at)
+        if pairs and plan[1, 1] < 0:
+            _times_others(x, skip, size, size - skip, x[at : at + pairs])
+        else:
+            for pair in range(pairs):
+                a, b = plan[1 + pair, 0] * size + skip, plan[1 + pair, 1] * size + skip
+                x[at + pair] = _dot(x, a, x, b, size - skip)
+        at += pairs
+        for history in range(1 + pairs, len(plan)):
             slot, candidate = plan[history, 0], ids[row, plan[history, 1]]
             _match(table, skip, items[spans[row, slot, 0] : spans[row, slot, 1]], candidate, x[at:])
             at += MATCHES + size - skip
-        for square in range(len(projections)):
-            x[at + square] = (_dot(x, 0, projections[square], 0, at) + projections[square, at]) ** 2
-        at += len(projections)
-        x[at] = _dot(x, 0, base, 0, at) + base[at]
+    _square(projections, out)
+    last = len(base) - 1
+    for i in range(len(out)):
+        out[i, last] = _dot(out[i], 0, base, 0, last) + base[last]

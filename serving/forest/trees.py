@@ -22,7 +22,7 @@ _RECORD = np.dtype([("column", np.uint16), ("link", np.uint16), ("threshold", np
 class Trees:
     """A forest that scores float32 rows as LightGBM does. Threads may share one.
 
-    `tables` is the first argument of `kernel.add_trees`.
+    `tables` is the first argument of `kernel.predict`.
     """
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from clickforest.pipeline import limits
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.serving.server.keys import Keys
 from clickforest.serving.server.replies import JSON, Refusal
@@ -12,8 +13,6 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 Columns = dict[str, list[Any]]
 
-# An empty row is three bytes, so the size of a body alone does not bound the work.
-MOST_ROWS = 1_000_000
 OUTPUT = "score"
 LIST_FORMS = ("ids", "vector")
 NUMBER_FORMS = ("number", "vector")
@@ -27,7 +26,7 @@ class Model:
         self.headers = [*JSON, self.version_header]
         self._scorer, self._keys = scorer, Keys(scorer.inputs)
         self._rows = 0
-        self._warm_up = dict(scorer.lookups())
+        scorer.lookups()  # starts the count
 
     def score(self, rows: list[Row] | Columns) -> list[float]:
         rows = self._checked(rows)
@@ -53,9 +52,7 @@ class Model:
         """Rows scored, and ids and unknown ids by field, not counting the warm-up."""
         counts = {("rows", ""): self._rows}
         for field, (seen, unknown) in self._scorer.lookups().items():
-            seen_before, unknown_before = self._warm_up.get(field, (0, 0))
-            counts["ids", field] = seen - seen_before
-            counts["unknown", field] = unknown - unknown_before
+            counts["ids", field], counts["unknown", field] = seen, unknown
         return counts
 
     def _checked(self, rows: list[Row] | Columns, shared: Row | tuple = ()) -> list[Row] | Columns:
@@ -80,5 +77,5 @@ class Model:
 
 
 def _check_count(rows: int) -> None:
-    if rows > MOST_ROWS:
-        raise Refusal(413, f"the request has {rows:,} rows, over {MOST_ROWS:,}; split it")
+    if rows > limits.REQUEST_ROWS:
+        raise Refusal(413, f"the request has {rows:,} rows, over {limits.REQUEST_ROWS:,}; split it")

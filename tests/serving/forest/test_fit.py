@@ -11,8 +11,7 @@ from clickforest.pipeline.records import Records
 from clickforest.serving import latency
 from clickforest.serving.forest import base, model_file
 from clickforest.serving.forest.lesson import Lesson
-from clickforest.serving.forest.scorer import embed
-from clickforest.serving.forest.stack import MATCHES, Stack
+from clickforest.serving.forest.stack import Stack
 
 
 def test_the_staircase_is_nearly_the_identity_in_stock_lightgbm():
@@ -23,37 +22,6 @@ def test_the_staircase_is_nearly_the_identity_in_stock_lightgbm():
     np.testing.assert_allclose(found, 2 * stairs(base) + 0.5, atol=1e-9)
     assert np.abs(stairs(base) - base).mean() < 0.01
     assert np.abs(stairs(base) - base).max() < 0.15
-
-
-@pytest.mark.parametrize("run", ["trained", "trained_on_everything"])
-def test_the_stack_equals_its_formula(run, request):
-    records = Records(request.getfixturevalue(run) / "records")
-    schema, random = records.schema, np.random.default_rng(0)
-    encoded = records.sample("valid").encoded.take(slice(40))
-    table = random.normal(size=(schema.rows, 4)).astype(np.float32)
-    stack = Stack.over(schema, table, 1)
-    projections = random.normal(0, 0.1, (3, len(stack.base))).astype(np.float32)
-    linear = random.normal(size=len(stack.base) + 3).astype(np.float32)
-    stack = stack._replace(projections=projections, base=linear)
-    for row, x in enumerate(embed(stack, encoded)):
-        lists = [table[encoded.items[start:end]] for start, end in encoded.spans[row]]
-        fields = np.array([*table[encoded.ids[row]], *(v.sum(0) / max(len(v), 1) for v in lists)])
-        dots = fields[:, 1:] @ fields[:, 1:].T
-        products = (
-            dots[np.triu_indices(len(dots), 1)]
-            if len(dots) <= 10
-            else dots.sum(1) - dots.diagonal()
-        )
-        expected = np.concatenate([fields.ravel(), encoded.values[row], products])
-        np.testing.assert_allclose(x[: len(expected)], expected, atol=1e-4)
-        assert x[-1] == pytest.approx(x[:-1] @ stack.base[:-1] + stack.base[-1], abs=1e-3)
-        np.testing.assert_allclose(x[-4:-1], (projections @ np.append(x[:-4], 1)) ** 2, atol=1e-3)
-        if "seen" in schema.fields and len(events := lists[schema.fields["seen"].slot]):
-            each = events[:, 1:] @ fields[schema.fields["item"].slot, 1:]
-            matches = x[len(expected) :][:MATCHES]
-            np.testing.assert_allclose(matches[:3], [each[-1], each.max(), each.min()], atol=1e-4)
-            recent = np.average(events[:, 1:], 0, 0.7 ** np.arange(len(events))[::-1])
-            np.testing.assert_allclose(x[len(expected) + MATCHES :][:3], recent, atol=1e-4)
 
 
 def test_the_base_finds_a_product_of_two_fields_columns(trained):

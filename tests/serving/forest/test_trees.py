@@ -122,14 +122,14 @@ def test_fitted_models_score_as_lightgbm(options):
     np.testing.assert_allclose(trees.predict(x), stock(text, x), rtol=0, atol=1e-12)
 
 
-def test_add_trees_gives_raw_sums_for_every_block_size_and_writes_nothing_else():
-    text = fitted()
+def test_the_kernel_takes_every_block_size_and_writes_nothing_else():
+    text = fitted(objective="regression")
     tables = Trees.from_text(text).tables
     x = awkward_rows(text, kernel.BLOCK, np.random.default_rng(0))
     expected = stock(text, x, raw_score=True)
     for rows in range(1, kernel.BLOCK + 1):
         out = np.full(kernel.BLOCK + 1, 7.0)
-        kernel.add_trees(tables, x[:rows], out[:rows])
+        kernel.predict(tables, x[:rows], out[:rows])
         np.testing.assert_array_equal(out[:rows], expected[:rows])
         assert (out[rows:] == 7).all()
 

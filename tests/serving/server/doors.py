@@ -22,7 +22,7 @@ class Recorder:
 
     def __init__(self, version=1, inputs=INPUTS):
         self.version, self.inputs = version, inputs
-        self.got, self.users = None, Counter(warm=5)
+        self.got, self.users = None, Counter()
 
     def score(self, row):
         return float(self.score_many([row])[0])

@@ -6,7 +6,6 @@ import zlib
 import pytest
 
 from clickforest.pipeline import limits
-from clickforest.serving.server import model
 from tests.serving.server.doors import PREDICT, RANK, Door, Recorder
 
 ROWS = [
@@ -116,7 +115,7 @@ def test_the_nesting_limit(door):
 
 
 def test_the_row_limit(door, monkeypatch):
-    monkeypatch.setattr(model, "MOST_ROWS", 2)
+    monkeypatch.setattr(limits, "REQUEST_ROWS", 2)
     for count, status in (2, 200), (3, 413):
         assert door.send(PREDICT, {"instances": [{}] * count})[0] == status
         assert door.send(PREDICT, {"inputs": {"user": [1] * count}})[0] == status

@@ -1,0 +1,127 @@
+"""A schema's steps as tables for the compiled row encoder, and rows as the bytes that it reads."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickforest.pipeline import packed
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.features.base import Step
+from clickforest.pipeline.native import bound, frozen
+from clickforest.pipeline.schema import Schema
+from clickforest.serving.fields import Fields, Row
+
+_ROW_BYTES = 1 << 16
+_UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
+"""The Arrow route then scores the rows, or says what is wrong with them."""
+
+
+def _from_numpy(value: Any) -> Any:
+    """But no narrow float, whose spelling as an id would change, and no datetime."""
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.char in _EXACT:
+        return value.tolist()
+    raise TypeError
+
+
+_EXACT = np.typecodes["AllInteger"] + "?dUO"
+_pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy).encode
+
+
+class Reader:
+    """Takes some cells from rows. If `thorough`, every one goes through its feature's `plain`."""
+
+    def __init__(self, fields: Fields, names: Sequence[str], thorough: bool = False) -> None:
+        self._fields, self._names = fields, names
+        features = enumerate(fields.inputs[name] for name in names)
+        self._plains = [(i, f.plain) for i, f in features if thorough or f.converts]
+        self._get: Callable[[Row], Sequence[Any]] = lambda row: [row[name] for name in names]
+        if len(names) > 1:
+            self._get = operator.itemgetter(*names)
+        self._as_given = not (self._plains or fields.missing)
+
+    def one(self, row: Row) -> Sequence[Any]:
+        try:
+            cells = self._get(row)
+        except (KeyError, TypeError, IndexError):
+            self._fields.check_keys(row)
+            cells = list(map(row.get, self._names))
+        return cells if self._as_given else self._converted(cells)
+
+    def many(self, rows: Sequence[Row]) -> list[Sequence[Any]]:
+        try:
+            cells = list(map(self._get, rows))
+        except (KeyError, TypeError, IndexError):
+            return list(map(self.one, rows))
+        return cells if self._as_given else list(map(self._converted, cells))
+
+    def _converted(self, given: Iterable[Any]) -> list[Any]:
+        cells = self._fields.blanked(given)
+        for i, plain in self._plains:
+            cells[i] = plain(cells[i])
+        return cells
+
+
+class Program:
+    """The steps that read only columns of `context` come first, and run once for all rows."""
+
+    def __init__(
+        self, schema: Schema, fields: Fields, steps: Sequence[Step], context: frozenset[str]
+    ) -> None:
+        shared = [step for step in steps if step.columns and context.issuperset(step.columns)]
+        own = [step for step in steps if step not in shared]
+        values, table = {name: i for i, name in enumerate(schema.values)}, []
+        constants: list[float] = []
+        for step in shared + own:
+            slot = schema.fields[step.field].slot if step.field else 0
+            block = schema.block(step.field) if step.field else (0, 0, False)
+            span = len(constants), len(constants) + len(step.constants)
+            table.append((step.op, slot, values.get(step.value, 0), *block, *span))
+            constants += step.constants
+        self._schema = schema
+        self._arguments = (
+            frozen(np.array(table, packed.STEP)),
+            frozen(np.array(constants, np.float64)),
+            schema.lexicon,
+            schema.folding,
+            len(shared),
+            len(schema.singles),
+        )
+        first, rest = ([name for step in part for name in step.columns] for part in (shared, own))
+        self._both = context.intersection(rest)  # an overlap reads both sides
+        self._attempts = [
+            (Reader(fields, first, thorough), Reader(fields, rest, thorough))
+            for thorough in (False, True)
+        ]
+
+    def run(self, rows: Sequence[Row], context: Mapping[str, Any]) -> Encoded | None:
+        if self._both:
+            both = {name: context[name] for name in self._both}
+            rows = [{**both, **row} for row in rows]
+        for first, rest in self._attempts:
+            try:
+                cells = rest.many(rows)
+                cells[0] = [*first.one(context), *cells[0]]
+                data = _pack(cells)
+            except _UNPACKABLE:
+                continue
+            work = packed.Work.of(self._schema, len(rows), len(data))
+            if (items := packed.encode_rows(*self._arguments, work, data)) >= 0:
+                return work.encoded(len(self._schema.singles), items)
+        return None
+
+    def for_one_row(self) -> tuple[Callable[[Row], bool], Encoded]:
+        """A quick first attempt, for one thread, and the arrays that it fills if it says True."""
+        work, read = packed.Work.of(self._schema, 1, _ROW_BYTES), self._attempts[0][1].one
+        encode_rows = bound(packed.encode_rows, *self._arguments, work, then=(b"",))
+
+        def encode(row: Row) -> bool:
+            try:
+                data = _pack((read(row),))
+            except _UNPACKABLE:
+                return False
+            return len(data) <= _ROW_BYTES and encode_rows(data) >= 0
+
+        return encode, work.encoded(len(self._schema.singles))

@@ -1,0 +1,56 @@
+"""Values that callers often have stay on the compiled route, and mean what they do in Arrow."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import clickforest
+
+MOMENT = datetime.datetime(2024, 2, 29, 23, 30, tzinfo=datetime.UTC)
+
+
+@pytest.fixture(scope="module")
+def scorer(trained_on_everything):
+    return clickforest.load(trained_on_everything)
+
+
+def in_arrow(scorer, row):
+    return scorer.schema.encode(scorer.encoder.clean(scorer.encoder.raw_columns([row])))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"when": "2024-02-29T23:30:00+05:00"},
+        {"when": "2024-02-29"},
+        {"when": "1709249400"},
+        {"when": MOMENT},
+        {"when": pd.Timestamp(MOMENT)},
+        {"when": np.datetime64("2024-02-29T23:30", "ns")},
+        {"item": np.int64(3), "price": np.float64(2.5), "user id": np.str_("a b")},
+        {"seen": np.array([4, 9]), "seen_brands": np.array(["4", "4"])},
+        {"taste": np.array([0.5, -1, 2], np.float32)},
+        {"taste": "0.5|-1|2"},
+        {"tags": [False] * 3000, "title": "Ⱥ" * 2000},
+    ],
+    ids=lambda row: repr(row)[:50],
+)
+def test_the_first_attempt_takes(scorer, row):
+    encode, found = scorer.encoder.program().for_one_row()
+    assert encode(row)
+    expected = in_arrow(scorer, row)
+    np.testing.assert_array_equal(scorer.stack.embed(found), scorer.stack.embed(expected))
+
+
+def test_a_row_too_long_for_the_first_attempt_still_scores(scorer):
+    row = {"tags": [False] * 70_000}
+    assert not scorer.encoder.program().for_one_row()[0](row)
+    assert scorer.score(row) == scorer.score_encoded(in_arrow(scorer, row))[0]
+
+
+@pytest.mark.parametrize("row", [{"item": np.float32(2**25)}, {"when": "soon"}, {"when": [1]}])
+def test_bad_values_are_still_refused(scorer, row):
+    with pytest.raises(clickforest.UserError, match=f"field '{next(iter(row))}'"):
+        scorer.score(row)
