@@ -1,6 +1,5 @@
 """The label column: which of its values mean a click."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Self
 
@@ -10,13 +9,11 @@ import pyarrow.compute as pc
 
 from clickforest.pipeline import cells
 from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.files import labels
 from clickforest.pipeline.native import distinct
 from clickforest.pipeline.settings import Settings
 
-_PLAIN_POSITIVE = ["1", "+1", "true", "yes", "y", "t"]
-_PLAIN_NEGATIVE = ["0", "-1", "false", "no", "n", "f"]
 _WHOLE = (r"^([+-]?\d+)[.,]0+$", r"\1")
-_NEGATION = re.compile(r"(no|non|not|un)([^a-z]|click|$)")
 
 
 def _folded(words: pa.Array) -> pa.Array:
@@ -51,7 +48,7 @@ class Label(Settings):
         )
         common = sorted(counts, key=lambda word: (-counts[word], word))
         if not positive and not negative:
-            positive, negative = _guess(common[:2])
+            positive, negative = labels.sides(common[:2])
         rest = [word for word in common if word not in positive + negative]
         positive, negative = positive or rest[:1], negative or rest[:1]
         for word in common:
@@ -71,16 +68,3 @@ class Label(Settings):
         known = np.array([word in self.positive + self.negative for word in words], bool)[index]
         cells.refuse(self.column, column, ~known, "is not a value that the label had in training")
         return np.array([word in self.positive for word in words], np.float32)[index]
-
-
-def _guess(words: list[str]) -> tuple[list[str], list[str]]:
-    """The positive and negative spellings, from at most two words, the commoner first."""
-    plain = [word for word in words if word in _PLAIN_POSITIVE + _PLAIN_NEGATIVE]
-    if len(plain) == len(words) and len({word in _PLAIN_POSITIVE for word in words}) == len(words):
-        zero = [word for word in ("0", "-1") if word in words] or ["0"]
-        return _PLAIN_POSITIVE, zero + _PLAIN_NEGATIVE[2:]
-    if len(cells.numbers_among(words)) == len(words):
-        words = sorted(words, key=float)
-    elif _NEGATION.match(words[-1]):
-        words = words[::-1]
-    return words[1:], words[:1]

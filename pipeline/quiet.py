@@ -3,34 +3,42 @@
 import logging
 import os
 import sys
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 hidden_from_keras: list[str] = []
 """Optional libraries that Keras is not to find. Only who owns the process may name any."""
 
 
+@contextmanager
+def _muted() -> Iterator[None]:
+    """TensorFlow's C++ code logs before it reads any setting, straight to standard error."""
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    kept = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
 def tensorflow() -> Any:
-    """Imports it. Its C++ code logs before it reads any setting, straight to standard error."""
-    if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    """Imports it, and with it Keras. Setting TF_CPP_MIN_LOG_LEVEL lets it speak."""
+    if "tensorflow" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-        kept = os.dup(2)
         hidden = [name for name in hidden_from_keras if name not in sys.modules]
         sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-        with tempfile.TemporaryFile() as chatter:
-            os.dup2(chatter.fileno(), 2)
-            try:
-                import tensorflow
+        with nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _muted():
+            import tensorflow
 
-                tensorflow.config.list_physical_devices()
-            finally:
-                os.dup2(kept, 2)
-                os.close(kept)
-                for name in hidden:
-                    del sys.modules[name]
-        for name in ("tensorflow", "absl"):
-            logging.getLogger(name).setLevel(logging.ERROR)
+            tensorflow.config.list_physical_devices()
+        for name in hidden:
+            del sys.modules[name]
     import tensorflow
 
     return tensorflow

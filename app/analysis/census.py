@@ -63,16 +63,15 @@ class Census:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.spreads: dict[str, Spread] = {}
-        self._edges: dict[str, np.ndarray] = {}
+        self._bins: dict[str, np.ndarray] = {}
+        """Of each id of each field."""
         for name, field in schema.fields.items():
-            size, ranked = (
-                schema.block(name).size - RESERVED,
-                field.block in schema.vocabulary_sizes,
-            )
+            size = schema.block(name).size - RESERVED
+            ranked = field.block in schema.vocabulary_sizes
             # A vocabulary starts with its commonest ids, which get a band each.
             cut = np.geomspace if ranked and size > _BANDS else np.linspace
-            bands = cut(1, size + 1, _BANDS + 1)[:-1] - 1
-            self._edges[name] = np.append(UNKNOWN, RESERVED + bands)
+            widths = np.diff(np.ceil(cut(1, size + 1, _BANDS + 1))).astype(int)
+            self._bins[name] = np.arange(_BINS, dtype=np.uint8).repeat([1] * RESERVED + [*widths])
             self.spreads[name] = Spread(np.zeros((1, _BINS), np.int64), True, ranked)
         self._valued = {
             name: values
@@ -85,7 +84,7 @@ class Census:
 
     def add(self, encoded: Encoded) -> "Census":
         for field, ids in field_ids(self.schema, encoded):
-            bins = np.searchsorted(self._edges[field.name], ids, "right")
+            bins = self._bins[field.name].take(ids)
             self.spreads[field.name].counts[0] += np.bincount(bins, minlength=_BINS)
         for name, values in self._valued.items():
             for counts, x in zip(self.spreads[name].counts, encoded.values.T[values], strict=True):

@@ -12,7 +12,7 @@ from clickforest.pipeline import metrics
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.prepare.parse import outcomes, raw_columns
-from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT
+from clickforest.pipeline.prepare.write import examples_of
 from clickforest.pipeline.records import Examples
 from clickforest.pipeline.storage import Folder
 from clickforest.scoring.sources import Reading, Source, scores_of
@@ -95,9 +95,7 @@ def evaluate(
         absent.update(role for role, name in roles.items() if name and name not in raw)
         truth = outcomes(raw, label, *(name if name in raw else None for name in roles.values()))
         encoded = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
-        examples = Examples(
-            encoded, label.encode(truth[LABEL]), truth[WEIGHT].to_numpy(), truth[GROUP].to_numpy()
-        )
+        examples = examples_of(encoded, label, truth)
         if isinstance(scorer, ForestScorer):
             return examples, scorer.score_encoded(encoded)
         return examples, scores_of(scorer, table, folder)

@@ -34,9 +34,7 @@ class Inside:
         self.pixels: list[np.ndarray] = []
         self._cnns = [[_from_floats(tower.cnn) for tower in n.towers] for n in self.networks]
         self._seen: list[list[np.ndarray]] = []
-        for network in self.networks:
-            for tower in network.towers:
-                tower.frozen = True  # it then takes the CNN's output, so a picture is seen once
+        """Each CNN's output, which a tower takes in place of pixels, so a picture is seen once."""
 
     def show(self, encoded: Encoded, pictures: Mapping[str, Sequence[bytes]]) -> Encoded:
         """Takes each row's pictures, and gives the rows with ids that lead to them."""

@@ -1,6 +1,5 @@
 """What the label column says: the task, and which words mean a click."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +7,7 @@ import numpy as np
 
 from clickforest.describe.columns import Column
 from clickforest.pipeline.errors import UserError, quoted
-
-_POSITIVE = {"1": ("0", "-1"), "true": ("false",), "yes": ("no",)}
-_NEGATION = re.compile(r"(no|non|not|un|neg|false)(\b|_|ative|click|$)|[nf0-]$")
+from clickforest.pipeline.files import labels
 
 
 @dataclass(frozen=True)
@@ -51,14 +48,14 @@ def read_label(column: Column, whole: bool) -> Label:
         note = "one value in the sample, so no column was checked for leaks"
         return Label({}, note, np.zeros(column.filled, bool))
 
-    known = [at for at in (0, 1) if names[1 - at] in _POSITIVE.get(names[at], ())]
-    denied = [1 - at for at in (0, 1) if _NEGATION.match(names[at])]
-    rarer = int(np.argmin(np.bincount(classes, column.counts)))
-    positive = classes == (known or (denied if len(denied) == 1 else [rarer]))[0]
+    words = [names[at] for at in np.argsort(-np.bincount(classes, column.counts), kind="stable")]
+    positive = np.isin(names, labels.sides(words)[0])[classes]
     targets = column.by_row(positive)
     settings = {
         "positive": column.values.filter(positive).to_pylist(),
         "negative": column.values.filter(~positive).to_pylist(),
     }
-    standard = known and (column.numbers is not None or not column.like(r"\.$").any())
+    standard = labels.are_plain(words) and (
+        column.numbers is not None or not column.like(r"\.$").any()
+    )
     return Label({} if standard else settings, f"{targets.mean():.2%} positive", targets)

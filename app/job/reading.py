@@ -43,7 +43,7 @@ def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
         else:
             section[last] = value
     if isinstance(entries.get("model"), dict):
-        entries["model"] = {"name": "deepfm", **entries["model"]}
+        entries["model"] = {"name": Job.model_fields["model"].default, **entries["model"]}
     return entries
 
 

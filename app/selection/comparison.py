@@ -15,6 +15,7 @@ from clickforest.pipeline.calibration import Calibration
 from clickforest.pipeline.records import Examples
 from clickforest.pipeline.settings import Settings
 from clickforest.selection import bootstrap, contestants
+from clickforest.selection.boosted import boosted
 from clickforest.selection.bootstrap import Interval
 from clickforest.selection.candidates import promising, suited
 from clickforest.stages.run import Run
@@ -124,5 +125,5 @@ def compare(
             trainer, valid = Trainer(records, run.job.seed), records.sample("valid", VALID_ROWS)
             field = {name: contestants.networks(trainer, one, valid) for name, one in jobs.items()}
             field["constant"] = contestants.constant(records, valid)
-            field["lightgbm"] = contestants.boosted(records, valid, run.job.seed)
+            field["lightgbm"] = boosted(records, valid, run.job.seed)
             return _ranked(field, valid, run.job)

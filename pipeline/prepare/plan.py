@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline import storage
+from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.native import compiled
@@ -95,3 +96,9 @@ class Plan:
             return np.full(spill.rows, SPLITS.index(spill.source), np.int8)
         order = self.read(spill, [TIME])[TIME].to_numpy() if self.log.time else uniform(spill, 0)
         return (order >= self.cuts[0]).astype(np.int8) + (order >= self.cuts[1])
+
+    def too_few(self, split: str) -> UserError:
+        cause = "rows" if self.log.time is None else f"distinct times in {quoted(self.log.time)}"
+        return UserError(
+            f"too few {cause} to make a {split} split; add more, or give each its files"
+        )

@@ -1,8 +1,6 @@
-"""Runs the stages in order, and gathers their results into the records folder."""
+"""Runs the stages in order."""
 
 import json
-import os
-import shutil
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import images, manifest, records, rejects, storage
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline import manifest, records, rejects, storage
+from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.prepare import fit, inspect, parse, write
+from clickforest.pipeline.prepare import fit, gather, inspect, parse, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
 from clickforest.pipeline.schema import Schema, one_array
@@ -47,7 +45,7 @@ def prepare(
             _split(plan, runner)
             schema, counts = _fit(plan, runner, parsed, previous)
             shards = runner.map("Writing records", write.write, (plan, schema), plan.spills)
-            summary = _gather(plan, [shard for some in shards for shard in some], draft)
+            summary = gather.shards(plan, [shard for some in shards for shard in some], draft)
         finally:
             storage.remove_tree(scratch)
         schema.save(draft / "schema")
@@ -64,7 +62,7 @@ def prepare(
             "overlap": any(("train", path) in paths for split, path in paths if split != "train"),
             "rejected": len(bad),
             "max_bad_rows": log.data.max_bad_rows,
-            "images": storage.stamps(_store_images(schema, parsed, draft)),
+            "images": storage.stamps(gather.pictures(schema, parsed, draft)),
         }
         manifest.write(draft, "records", {**facts, **described, **summary})
 
@@ -111,12 +109,7 @@ def _split(plan: Plan, runner: Runner) -> None:
         by_time = plan.log.time is not None
         plan.cuts = runner.map("Splitting", fit.time_cuts, plan, [shares])[0] if by_time else shares
     if not any((plan.splits(spill) == 0).any() for spill in plan.spills):
-        raise _empty(plan, "train")
-
-
-def _empty(plan: Plan, split: str) -> UserError:
-    cause = "rows" if plan.log.time is None else f"distinct times in {quoted(plan.log.time)}"
-    return UserError(f"too few {cause} to make a {split} split; add more, or give each its files")
+        raise plan.too_few("train")
 
 
 def _fit(
@@ -154,50 +147,3 @@ def _fit(
         first, size, _ = schema.blocks[name]
         counts[first + RESERVED : first + size] = table["count"]
     return schema, counts
-
-
-def _gather(plan: Plan, shards: Sequence[write.Shard], draft: Path) -> dict[str, Any]:
-    rows = {}
-    for split in SPLITS:
-        blocks = [shard.blocks for shard in shards if shard.split == split]
-        if not blocks and split != "test":
-            raise _empty(plan, split)
-        index = np.concatenate([np.zeros((0, 4), np.int64), *blocks])
-        np.save(draft / f"{split}.index.npy", index)
-        rows[split] = int(index[:, 3].sum())
-        for name in (records.shard_name(split, some[0, 0]) for some in blocks):
-            if storage.is_remote(plan.scratch):
-                with storage.open_file(f"{plan.scratch}/{name}") as source:
-                    (draft / name).write_bytes(source.read())
-            else:
-                shutil.move(f"{plan.scratch}/{name}", draft / name)
-    weight, total, squares = np.sum([s.sums for s in shards if s.split == "train"], axis=0)
-    if weight == 0:
-        raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
-    mean = total / weight
-    deviation = max(squares / weight - mean**2, 0) ** 0.5
-    return {
-        "rows": rows,
-        "mean": mean,
-        "deviation": deviation,
-        "mean_weight": weight / rows["train"],
-    }
-
-
-def _store_images(schema: Schema, parsed: Sequence[parse.Parsed], draft: Path) -> list[str]:
-    every = []
-    for name in (name for name, feature in schema.inputs.items() if feature.form == "image"):
-        paths: dict[str, str] = {}
-        for entry, path in (pair for piece in parsed for pair in piece.images[name].items()):
-            first = paths.setdefault(entry, path)
-            if os.path.normpath(first) != os.path.normpath(path) and (
-                images.read(first) != images.read(path)
-            ):
-                raise UserError(
-                    f"column {quoted(name)}: {quoted(entry)} names two different images, {first} "
-                    f"and {path}; the forest knows an image by its name, so rename one"
-                )
-        ordered = [paths[entry] for entry in schema.tokens(name).to_pylist()]
-        images.store(images.store_path(draft, schema.blocks[name].first), ordered)
-        every += ordered
-    return every

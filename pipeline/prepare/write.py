@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clickforest.pipeline import records, storage
+from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.features.base import Columns
+from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT, Plan, Spill, uniform
 from clickforest.pipeline.schema import Schema
@@ -18,14 +21,17 @@ class Shard(NamedTuple):
     """Of the weight, and of the weighted label and squared label."""
 
 
+def examples_of(encoded: Encoded, label: Label, outcomes: Columns) -> records.Examples:
+    """`outcomes` has the columns of `parse.outcomes`."""
+    weight, group = (outcomes[name].to_numpy() for name in (WEIGHT, GROUP))
+    return records.Examples(encoded, label.encode(outcomes[LABEL]), weight, group)
+
+
 def write(shared: tuple[Plan, Schema], spill: Spill) -> list[Shard]:
     plan, schema = shared
     columns = plan.read(spill, [*schema.inputs, LABEL, WEIGHT, GROUP])
-    label = plan.label.encode(columns[LABEL])
-    examples = records.Examples(
-        schema.encode(columns), label, columns[WEIGHT].to_numpy(), columns[GROUP].to_numpy()
-    )
-    splits, shards = plan.splits(spill), []
+    examples = examples_of(schema.encode(columns), plan.label, columns)
+    label, splits, shards = examples.label, plan.splits(spill), []
     for number, split in enumerate(SPLITS):
         rows = np.flatnonzero(splits == number)
         if split == "train":

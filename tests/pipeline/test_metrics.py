@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import linear_model
 from sklearn import metrics as oracle
 
 from clickforest.pipeline import metrics
-from clickforest.pipeline.calibration import Calibration
 
 
 def drawn(seed, rows=300):
@@ -51,17 +49,3 @@ def test_tiny_scores_one_class_and_relative_auc():
     assert [found[key] for key in ("auc", "gauc", "rig", "predicted_over_observed")] == [None] * 4
     assert found["calibration_error"] == pytest.approx(0.2)
     assert metrics.relative_auc(0.8, 0.7) == pytest.approx(0.5)
-
-
-def test_calibration_is_logistic_regression_on_the_logit():
-    random = np.random.default_rng(0)
-    logits, weight = random.normal(3, 2, 20_000), random.random(20_000)
-    label = (random.random(20_000) < metrics.sigmoid(0.5 * logits - 4)) * 1.0
-    fitted = Calibration.fit(logits, label, weight, regression=False)
-    expected = linear_model.LogisticRegression(C=1e9, tol=1e-9).fit(logits[:, None], label, weight)
-    assert fitted == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.01)
-    assert (metrics.sigmoid(fitted(logits)) * weight).sum() == pytest.approx((label * weight).sum())
-    assert Calibration.fit(-logits, label, weight, regression=False).slope > 0
-    assert Calibration.fit(logits, label * 0, weight, regression=False) == (1, 0)
-    line = Calibration.fit(logits * 100, logits * 300 + 7, weight, regression=True)
-    assert line(np.array([0, 1000])) == pytest.approx([7, 3007], abs=3)

@@ -13,7 +13,7 @@ from apache_beam.io.localfilesystem import LocalFileSystem
 from distributed import Client, Scheduler, SpecCluster
 
 import clickforest
-from clickforest.pipeline.runner import BeamSettings, Runner
+from clickforest.pipeline.runner import BeamSettings, Runner, in_threads
 
 BARRIER = threading.Barrier(2)
 FEATURES = {"user": "categorical", "item": "categorical", "price": "numeric"}
@@ -80,6 +80,13 @@ def test_local_workers_run_at_once_and_open_no_port(tmp_path):
     before = [c for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
     runner = Runner(BeamSettings(workers=2), str(tmp_path))
     assert runner.map("Meeting", _meet, None, range(2)) == [before, before]
+
+
+def test_threads_keep_the_order_and_look_only_a_little_ahead():
+    tasks = iter(range(100))
+    results = in_threads(lambda n: (BARRIER.wait(timeout=60) if n < 2 else 0, n)[1], tasks, 2)
+    assert [next(results) for _ in range(3)] == [0, 1, 2]
+    assert next(tasks) < 10
 
 
 class Bucket(LocalFileSystem):

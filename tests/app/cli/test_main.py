@@ -20,6 +20,18 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
+def test_what_is_hidden_from_keras_can_be_imported_afterwards():
+    code = """if True:
+        import contextlib, sys, clickforest.cli, clickforest.pipeline.quiet
+        with contextlib.suppress(SystemExit):
+            clickforest.cli.main()
+        clickforest.pipeline.quiet.tensorflow().keras.Model
+        assert "scipy.signal" not in sys.modules
+        import scipy.signal
+    """
+    subprocess.run([sys.executable, "-c", code, "--help"], check=True)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -1,13 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
-import typer
-from typer.testing import CliRunner
 
 import clickforest
 from clickforest.cli import selection as commands
 from clickforest.pipeline.records import Records
-from clickforest.selection import comparison, contestants
+from clickforest.selection import comparison
 from clickforest.selection.comparison import compare
 
 
@@ -65,36 +62,3 @@ def test_one_class_and_dropped_negatives(small, frame, capsys, only_baselines):
     assert losses["lightgbm"] < 0.55
     commands._show(result)
     assert "only one class" in capsys.readouterr().out
-
-
-def test_lightgbm_sees_lists(tmp_path):
-    frame = pd.DataFrame(
-        {"item": list("xyx"), "past": ["x|y|x", "", "y"], "tags": ["p|q", "q", ""], "y": [1, 0, 0]}
-    )
-    features = {
-        "item": {"kind": "categorical", "min_count": 1},
-        "past": {"kind": "sequence", "of": "item", "separator": "|"},
-        "tags": {"kind": "set", "separator": "|", "min_count": 1},
-    }
-    data = {"train": frame, "valid": frame, "test_fraction": 0}
-    records = clickforest.prepare({"data": data, "label": "y", "features": features}, tmp_path)
-    rows = records.sample("valid").encoded
-    columns = contestants.RawColumns(records.schema, rows)
-    matrix = columns(rows).toarray()
-    x, y, _ = matrix[:, 0]
-    found = [list(column) for column in matrix.T]
-    ids, amounts = [[x, 0, y], [y, 0, 0], [x, 0, 0]], [[3, 0, 1], [2, 1, 0], [1, 1, 0], [1, 0, 1]]
-    assert [found[i] for i in columns.categorical] == [[x, y, x], *ids]
-    assert all(column in found for column in amounts)
-    numbers = [column for i, column in enumerate(found) if i not in columns.categorical]
-    assert numbers.count([2, 0, 0]) == 2  # the count of x, and that of the candidate
-
-
-@pytest.mark.parametrize("words", ["fm,din,lr", "fm din lr", "fm --models din,lr"])
-def test_models_may_be_listed_in_any_way(words, monkeypatch):
-    seen, app = [], typer.Typer()
-    app.command()(commands.compare)
-    monkeypatch.setattr(comparison, "compare", lambda job, models, *_: seen.append(models))
-    monkeypatch.setattr(commands, "_show", print)
-    assert CliRunner().invoke(app, ["job.yaml", "--models", *words.split()]).exit_code == 0
-    assert seen == [["fm", "din", "lr"]]

@@ -153,9 +153,10 @@ def test_labels_in_other_words(tmp_path, labels):
     )
 
 
-def test_a_negated_word_is_never_the_click(tmp_path):
-    path = written(tmp_path, "\n".join(lines(("click", "no_click"))))
-    assert prepare(tmp_path, path).label.positive == ["click"]
+@pytest.mark.parametrize("words", [("click", "no_click"), ("positive", "negative")])
+def test_a_negated_word_is_never_the_click(tmp_path, words):
+    path = written(tmp_path, "\n".join(lines(words)))
+    assert prepare(tmp_path, path).label.positive == [words[0]]
 
 
 @pytest.mark.parametrize(

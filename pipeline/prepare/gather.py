@@ -1,0 +1,65 @@
+"""Last stage: what the tasks made, into the records folder."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickforest.pipeline import images, records, storage
+from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.log import SPLITS
+from clickforest.pipeline.prepare import parse, write
+from clickforest.pipeline.prepare.plan import Plan
+from clickforest.pipeline.schema import Schema
+
+
+def shards(plan: Plan, written: Sequence[write.Shard], draft: Path) -> dict[str, Any]:
+    """Gives the sizes of the splits, and the label's statistics."""
+    rows = {}
+    for split in SPLITS:
+        blocks = [shard.blocks for shard in written if shard.split == split]
+        if not blocks and split != "test":
+            raise plan.too_few(split)
+        index = np.concatenate([np.zeros((0, 4), np.int64), *blocks])
+        np.save(draft / f"{split}.index.npy", index)
+        rows[split] = int(index[:, 3].sum())
+        for name in (records.shard_name(split, some[0, 0]) for some in blocks):
+            if storage.is_remote(plan.scratch):
+                with storage.open_file(f"{plan.scratch}/{name}") as source:
+                    (draft / name).write_bytes(source.read())
+            else:
+                shutil.move(f"{plan.scratch}/{name}", draft / name)
+    weight, total, squares = np.sum([s.sums for s in written if s.split == "train"], axis=0)
+    if weight == 0:
+        raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
+    mean = total / weight
+    deviation = max(squares / weight - mean**2, 0) ** 0.5
+    return {
+        "rows": rows,
+        "mean": mean,
+        "deviation": deviation,
+        "mean_weight": weight / rows["train"],
+    }
+
+
+def pictures(schema: Schema, parsed: Sequence[parse.Parsed], draft: Path) -> list[str]:
+    """Stores each once, and gives their paths."""
+    every = []
+    for name in (name for name, feature in schema.inputs.items() if feature.form == "image"):
+        paths: dict[str, str] = {}
+        for entry, path in (pair for piece in parsed for pair in piece.images[name].items()):
+            first = paths.setdefault(entry, path)
+            if os.path.normpath(first) != os.path.normpath(path) and (
+                images.read(first) != images.read(path)
+            ):
+                raise UserError(
+                    f"column {quoted(name)}: {quoted(entry)} names two different images, {first} "
+                    f"and {path}; the forest knows an image by its name, so rename one"
+                )
+        ordered = [paths[entry] for entry in schema.tokens(name).to_pylist()]
+        images.store(images.store_path(draft, schema.blocks[name].first), ordered)
+        every += ordered
+    return every
