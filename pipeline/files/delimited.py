@@ -11,12 +11,10 @@ from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.options import Quotes
 from clickforest.pipeline.files.quoting import Dialect
 from clickforest.pipeline.files.rows import Rejected, Request, Rows
-from clickforest.pipeline.files.text import TextFormat
+from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
 from clickforest.pipeline.files.values import as_numbers
 
 _TEXT = pa.large_string()
-_BLOCK_BYTES = 1 << 20
-"""Arrow passes over a block once for each column, so a block should fit in the cache."""
 _QUOTE_ADVICE = "if quotes are ordinary characters in this file, set `data.quotes: none`"
 
 
@@ -44,7 +42,7 @@ class Delimited(TextFormat):
         try:
             direct = [] if request.options.decimal == "," else numbers
             # Arrow loses the LF of a quoted CRLF that lies across two blocks.
-            block = len(plain) if b'"' in plain and b"\r" in plain else _BLOCK_BYTES
+            block = len(plain) if b'"' in plain and b"\r" in plain else BLOCK_BYTES
             table, misfits = self._arrow(plain, request, direct, block)
         except pa.ArrowInvalid:  # a cell that is no plain number, or a row longer than a block
             table, misfits = self._arrow(plain, request, [], len(plain))

@@ -16,7 +16,7 @@ from clickforest.pipeline import limits
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.names import fold
 from clickforest.pipeline.files.rows import Rejected, Request, Rows
-from clickforest.pipeline.files.text import TextFormat
+from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
 from clickforest.pipeline.files.values import without_missing
 
 _SAMPLE_BYTES = 1 << 16
@@ -74,19 +74,17 @@ class JsonLines(TextFormat):
         self, data: bytes, keys: dict[str, str], numbers: Collection[str]
     ) -> pa.Table | None:
         """None unless every line is an object whose values Arrow can hold exactly."""
-        data = data.rstrip()
-        codes = np.frombuffer(data, np.uint8)
-        starts = np.append(0, np.flatnonzero(codes == self.newline[0]) + 1)
-        stops = np.append(starts[1:], len(data))
-        if not keys or not data or (codes[starts] != ord("{")).any():
+        tail = data[-_SAMPLE_BYTES:]  # stripping all of it would copy it
+        codes = np.frombuffer(data, np.uint8, len(data) - len(tail) + len(tail.rstrip()))
+        starts = np.append(0, _where(codes, self.newline[0]) + 1)
+        stops = np.append(starts[1:], len(codes))
+        if not keys or starts[-1] == len(codes) or (codes[starts] != ord("{")).any():
             return None
         if _has_half_a_character(data):
             return None
-        openers = np.diff(np.searchsorted(np.flatnonzero(codes | 32 == ord("{")), stops), prepend=0)
-        if any(
-            _too_deep(data[starts[at] : stops[at]])
-            for at in np.flatnonzero(openers > limits.NESTING)
-        ):
+        openers = sum(np.searchsorted(_where(codes, byte), stops) for byte in b"{[")
+        deep = np.flatnonzero(np.diff(openers, prepend=0) > limits.NESTING)
+        if any(_too_deep(data[starts[at] : stops[at]]) for at in deep):
             return None
         head = data[: stops[min(int(np.searchsorted(stops, _SAMPLE_BYTES)), len(stops) - 1)]]
         sample = [record for _, record in self._records(head, 1, [])]
@@ -94,22 +92,21 @@ class JsonLines(TextFormat):
         types = {key: _type([record.get(key) for record in sample]) for key in keys.values()}
         if any(kind is None for kind in types.values()):
             return None
-        types |= {
-            keys[name]: pa.float64()
-            for name in keys
-            if name in numbers and types[keys[name]] == pa.int64()
-        }
+        for key in (keys[name] for name in keys if name in numbers):
+            if types[key] == pa.int64() or all(record.get(key) is None for record in sample):
+                types[key] = pa.float64()
+        block = max(BLOCK_BYTES, int((stops - starts).max()) + 2)
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=block),
                 pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
             )
         except pa.ArrowInvalid:
             return None
         if len(table) != len(starts) or not all(map(_is_exact, table.columns)):
             return None
-        return table.select(list(keys.values())).rename_columns(list(keys))
+        return table.select(list(keys.values())).rename_columns(list(keys)).combine_chunks()
 
     def _records(
         self, data: bytes, first_line: int, rejected: list[Rejected]
@@ -121,6 +118,11 @@ class JsonLines(TextFormat):
                 yield line, _record(text)
             except ValueError as error:
                 rejected.append(Rejected(line, str(error), text.decode(errors="replace").rstrip()))
+
+
+def _where(codes: np.ndarray, byte: int) -> np.ndarray:
+    starts = range(0, len(codes) + 1, BLOCK_BYTES)
+    return np.concatenate([np.flatnonzero(codes[i : i + BLOCK_BYTES] == byte) + i for i in starts])
 
 
 def _record(text: bytes) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import content
 from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
 
-_BLOCK_BYTES = 1 << 19
-"""A file is searched for its rows in blocks that fit in the cache."""
+BLOCK_BYTES = 1 << 19
+"""Text is passed over several times, by Arrow once for each column, so a block fits the cache."""
 
 
 def too_long(path: str, line: int) -> UserError:
@@ -43,7 +43,7 @@ class TextFormat(ABC):
 
     def count_lines(self, data: bytes | memoryview) -> int:
         # Several times as fast as bytes.count, and free of the GIL.
-        codes, step = np.frombuffer(data, np.uint8), 1 << 18
+        codes, step = np.frombuffer(data, np.uint8), BLOCK_BYTES
         return sum(
             int(np.count_nonzero(codes[at : at + step] == self.newline[0]))
             for at in range(0, len(codes), step)
@@ -74,7 +74,7 @@ class TextFormat(ABC):
 
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
         in_place = content.is_utf8(self.encoding) and not content.is_gzip(self.path)
-        start, blocks = self.start, self.blocks(min(size, _BLOCK_BYTES))
+        start, blocks = self.start, self.blocks(min(size, BLOCK_BYTES))
         for first in blocks:
             stored, length = f"{stem}-{start:013}.txt", 0
             with nullcontext() if in_place else storage.create(stored) as file:

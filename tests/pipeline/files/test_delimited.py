@@ -171,14 +171,14 @@ def test_rows_and_lines_across_the_parsers_blocks(load, monkeypatch, cell):
     text = "\n".join(["user,price", *lines, "x" * 300 + ",1"])
     whole = load(text, ["user", "price"]), load(text[:-303], ["user", "price"])
     for size in range(40, 60):
-        monkeypatch.setattr(delimited, "_BLOCK_BYTES", size)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
         assert (load(text, ["user", "price"]), load(text[:-303], ["user", "price"])) == whole
     assert (len(whole[0].rows), len(whole[0].rejected)) == (172, 28)
 
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_piece_gathers_many_blocks(load, monkeypatch, packed):
-    monkeypatch.setattr("clickforest.pipeline.files.text._BLOCK_BYTES", 30)
+    monkeypatch.setattr("clickforest.pipeline.files.text.BLOCK_BYTES", 30)
     data = "\n".join(["user", *map(str, range(500))]).encode()
     found = load(gzip.compress(data) if packed else data, ["user"], size=200)
     assert (found.rows, found.lines) == ([(str(i),) for i in range(500)], list(range(2, 502)))

@@ -98,3 +98,12 @@ def test_nesting_is_limited(load, depth, kept):
 def test_refusals(load, text, message):
     with pytest.raises(UserError, match=message):
         load(text, ["user"])
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_across_the_parsers_blocks(load, monkeypatch, end):
+    monkeypatch.setattr("clickforest.pipeline.files.jsonl.BLOCK_BYTES", 50)
+    rows = [("x" * (i % 90), i / 2 if i > 100 else None) for i in range(200)]
+    text = "".join(json.dumps({"user": user, "price": price}) + end for user, price in rows)
+    found = load(text, ["user", "price"], ["price"])
+    assert (found.rows, found.lines) == (rows, list(range(1, 201)))
