@@ -7,6 +7,7 @@ table              our DeepFM with the same log hashed into 10M ids and into 100
 We read, shuffle and batch records from disk in the real training loop. The peers get the same
 encoded rows in memory. Start-up and validation are left out on both sides. A peer runs `tuned`
 for speed, with AdaGrad and no L2 penalty, and also with its default penalty and Adam.
+Peers compute in float32; we do so too, beside our default precision.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from benchmarks.commands import ROOT, VARIABLES, in_turns, keep, parser_for, sho
 from benchmarks.environments import WORK, environment
 from benchmarks.peers import PINS
 from benchmarks.peers.steps import ATTENTION, BATCH, HIDDEN, WIDTH, Steps
-from clickforest.models.options import TrainOptions
+from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import parse_model
 from clickforest.pipeline import quiet
 from clickforest.pipeline.records import Records
@@ -75,35 +76,45 @@ def for_peers(records: Records) -> str:
     return str(path)
 
 
-def ours(name: str, records: Records) -> Steps:
+def unchecked_loop(model: ModelOptions, records: Records, **train: Any) -> Any:
+    """The real training loop, on the defaults, but with no checks on validation rows."""
     quiet.tensorflow()
     from clickforest.models.training import defaults, devices
-    from clickforest.models.training.loop import Attempt, Loop
+    from clickforest.models.training.loop import Loop
 
     class Unchecked(Loop):
         def check(self, *_: Any, **__: Any) -> None:
             pass
 
-    shape = {"attention": ATTENTION} if name == "din" else {}
-    model = parse_model({"name": name, "width": WIDTH, "hidden": HIDDEN, **shape})
-    # XLA is the default from a million training rows on.
-    given = TrainOptions(batch_size=BATCH, mixed_precision=False)
-    settled = defaults.settle(given, model, records.rows, records.schema, regression=False)
-    loop, done = Unchecked(records, model, settled, 0, devices.strategy()), 0
+    model, sizes = defaults.sized(model, records.schema), (records.rows, records.schema)
+    settled = defaults.settle(
+        TrainOptions(**train), model, *sizes, regression=False, bfloat16=devices.bfloat16()
+    )
+    loop = Unchecked(records, model, settled, 0, devices.strategy())
     loop.reset()
+    return loop
+
+
+def stepping(loop: Any) -> Steps:
+    from clickforest.models.training.loop import Attempt
 
     def steps(batches: int) -> float:
-        nonlocal done
-        done += batches
-        epochs = (done - 0.5) * BATCH / records.rows["train"]
-        loop.options = settled.model_copy(update={"epochs": epochs})
+        last = int(loop.stepper.step.numpy()) + batches
+        epochs = (last - 0.5) * loop.stepper.epochs_per_step
+        loop.options = loop.options.model_copy(update={"epochs": epochs})
         began = time.perf_counter()
-        loop.run(Attempt(), f"Training {name}", lambda attempt: None)
+        loop.run(Attempt(), f"Training {loop.network.name}", lambda attempt: None)
         seconds = time.perf_counter() - began
-        assert int(loop.stepper.step.numpy()) == done
+        assert int(loop.stepper.step.numpy()) == last
         return seconds
 
     return steps
+
+
+def ours(name: str, records: Records, **train: Any) -> Steps:
+    shape = {"attention": ATTENTION} if name == "din" else {}
+    model = parse_model({"name": name, "width": WIDTH, "hidden": HIDDEN, **shape})
+    return stepping(unchecked_loop(model, records, batch_size=BATCH, **train))
 
 
 @contextmanager
@@ -130,11 +141,11 @@ def peer_process(peer: str) -> Iterator[Callable[..., float]]:
         yield ask
 
 
-def rate(steps: Steps, seconds: float) -> Callable[[], float]:
+def rate(steps: Steps, seconds: float, size: int = BATCH) -> Callable[[], float]:
     """Warms a trainer up, and gives what measures its rows a second for about `seconds`."""
     steps(2)
     batches = max(round(seconds * 3 / steps(3)), 3)
-    return lambda: batches * BATCH / steps(batches)
+    return lambda: batches * size / steps(batches)
 
 
 def main() -> None:
@@ -159,6 +170,10 @@ def main() -> None:
         for part, records in built.items():
             model = "deepfm" if part == "table" else part
             trainers = {name: ours(model, rows) for name, rows in records.items()}
+            if part in data:
+                trainers["clickforest, float32"] = ours(
+                    model, records["clickforest"], mixed_precision=False
+                )
             trainers |= {
                 f"{peer}, {recipe}": functools.partial(ask, model, data[part], recipe == "tuned")
                 for peer, ask in workers.items()

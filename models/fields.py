@@ -12,14 +12,15 @@ Tensor = Any
 
 
 class Timeline(NamedTuple):
-    """Parallel histories of a batch, as one run of events with no padding."""
+    """Parallel histories of a batch, as one run of events."""
 
     items: Tensor
     """[events, histories * width]"""
     candidate: Tensor
     """[rows, histories * width]"""
     rows: Tensor
-    """[events]: the row that each event belongs to."""
+    """[events]: the row that each event belongs to. Training may pad the run, with events
+    that belong to one row past the last."""
     age: Tensor
     """[events]: 0 for a row's newest event."""
 

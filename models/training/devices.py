@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -62,6 +63,12 @@ def failures() -> Iterator[None]:
     except tf.errors.ResourceExhaustedError:
         raise UserError(
             "out of memory; lower `train.batch_size`, `width`, `max_size` or `hash_buckets`"
+        ) from None
+    except tf.errors.InvalidArgumentError as error:
+        if not (found := re.search(r"on XLA_\w+_JIT: (\w+)", error.message)):
+            raise
+        raise UserError(
+            f"XLA cannot compile the model's {found[1]}; set `train.xla: false`"
         ) from None
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
         if "TF_CONFIG" not in os.environ:

@@ -1,12 +1,18 @@
+import dataclasses
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit
 
+from clickforest.models.registry import models
 from clickforest.models.trained import Teacher, Trained
+from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline import metrics
+from clickforest.pipeline.errors import UserError
 from tests.models import graphs, logs
 
 
@@ -132,3 +138,13 @@ def test_a_gpu_takes_the_steps_that_a_cpu_does(name, xla, records):
         assert device in loop.table.state.device
     assert losses["GPU", False] == pytest.approx(losses["CPU", False], 0.002)
     assert losses["GPU", True] == pytest.approx(losses["CPU", False], 0.03)
+
+
+def test_an_op_that_xla_lacks_is_named_with_the_way_out(pair_records, monkeypatch):
+    def odd(fields, options):
+        through_python = lambda x: tf.ensure_shape(tf.numpy_function(abs, [x], x.dtype), x.shape)  # noqa: E731
+        return fields.linear * keras.layers.Lambda(through_python, (1,))(fields.linear)
+
+    monkeypatch.setitem(models(), "lr", dataclasses.replace(models()["lr"], build=odd))
+    with pytest.raises(UserError, match=r"PyFunc.*train\.xla: false"), devices.failures():
+        Trainer(pair_records).train(logs.model("lr"), logs.options(xla=True))
