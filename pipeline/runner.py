@@ -53,11 +53,11 @@ def in_threads(
 
 
 def is_small(paths: Sequence[str]) -> bool:
-    """Whether plain threads get through these files in about the time that Beam takes to start."""
+    """Whether plain threads get through these files in about the second that Beam adds."""
     if any(map(storage.is_remote, paths)):
         return False
     packed = sum(os.path.getsize(path) for path in paths if path.endswith((".gz", ".parquet")))
-    return 3 * packed + sum(map(os.path.getsize, paths)) < 64 << 20
+    return 3 * packed + sum(map(os.path.getsize, paths)) < 128 << 20
 
 
 def load(path: str) -> Any:
@@ -99,7 +99,7 @@ class Runner:
     settings: BeamSettings
     scratch: str
     inline: bool = False
-    """For input so small that starting Beam would take longer than the work."""
+    """Plain threads, where starting Beam would take longer than the work and no runner is named."""
 
     @property
     def workers(self) -> int:

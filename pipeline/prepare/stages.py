@@ -4,6 +4,7 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,10 @@ def _inherited(feature: Feature, previous: Schema) -> Feature:
 
 
 def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list[parse.Parsed]:
-    cuts = runner.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
+    opener = replace(
+        runner, inline=True
+    )  # on this machine, cutting is too quick to repay a pipeline
+    cuts = opener.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
     pieces = [
         (split, piece) for (split, _), some in zip(paths, cuts, strict=True) for piece in some
     ]

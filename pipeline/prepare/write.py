@@ -40,15 +40,15 @@ def write(shared: tuple[Plan, Schema], spill: Spill) -> list[Shard]:
             rows = rows[np.argsort(uniform(spill, 3)[rows])]
         if not len(rows):
             continue
-        blocks = []
+        chosen, blocks = examples.take(rows), []
         with storage.create(f"{plan.scratch}/{records.shard_name(split, spill.number)}") as file:
             offset = 0
             for start in range(0, len(rows), records.BLOCK_ROWS):
-                block = examples.take(rows[start : start + records.BLOCK_ROWS])
+                block = chosen.take(slice(start, start + records.BLOCK_ROWS))
                 file.write(record := records.pack(block))
                 blocks.append((spill.number, offset, len(record), block.rows))
                 offset += len(record)
-        weight, y = examples.weight[rows].astype(np.float64), label[rows].astype(np.float64)
+        weight, y = chosen.weight.astype(np.float64), chosen.label.astype(np.float64)
         sums = np.array([weight.sum(), (weight * y).sum(), (weight * y * y).sum()])
         shards.append(Shard(split, np.array(blocks, np.int64), sums))
     return shards

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 import clickforest
 from clickforest.models.trained import load_arrays
 from clickforest.models.training.checkpoint import state_of
-from clickforest.models.training.loop import Attempt
+from clickforest.models.training.checks import Attempt
 from clickforest.models.training.warm import Earlier
 from clickforest.pipeline import manifest
 from clickforest.pipeline.errors import UserError
