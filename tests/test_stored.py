@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 
 import clickforest
+from clickforest.models.options import TrainOptions
+from clickforest.models.registry import parse_model
 from clickforest.models.trained import Teacher, Trained
+from clickforest.models.training.checkpoint import Checkpoints
+from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline import manifest
 from clickforest.pipeline.records import Records
 
@@ -33,3 +37,11 @@ def test_records_and_network(run):
     np.testing.assert_allclose(
         logits, json.loads((run / "expected.json").read_text())["test"], atol=1e-4
     )
+
+
+def test_training_goes_on_from_a_checkpoint_as_it_did_then(run):
+    then, checks = json.loads((run / "checkpoints.json").read_text()), []
+    checkpoints = Checkpoints(run / "checkpoints", "stored", 0, writer=False)
+    trainer = Trainer(Records(run / "records"), 0, checkpoints, lambda _, c: checks.append(c))
+    trainer.train(parse_model(then["model"]), TrainOptions.model_validate(then["train"]))
+    np.testing.assert_allclose([c["valid_loss"] for c in checks], then["losses"][1:], atol=1e-4)
