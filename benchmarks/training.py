@@ -82,21 +82,18 @@ def unchecked_loop(model: ModelOptions, records: Records, **train: Any) -> Any:
     from clickforest.models.training import defaults, devices
     from clickforest.models.training.loop import Loop
 
-    class Unchecked(Loop):
-        def check(self, *_: Any, **__: Any) -> None:
-            pass
-
     model, sizes = defaults.sized(model, records.schema), (records.rows, records.schema)
     settled = defaults.settle(
         TrainOptions(**train), model, *sizes, regression=False, bfloat16=devices.bfloat16()
     )
-    loop = Unchecked(records, model, settled, 0, devices.strategy())
+    loop = Loop(records, model, settled, 0, devices.strategy())
+    loop.check = lambda *_: None
     loop.reset()
     return loop
 
 
 def stepping(loop: Any) -> Steps:
-    from clickforest.models.training.loop import Attempt
+    from clickforest.models.training.checks import Attempt
 
     def steps(batches: int) -> float:
         last = int(loop.stepper.step.numpy()) + batches

@@ -1,12 +1,12 @@
 """What a model is built from: the fields of a row, as Keras tensors."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import keras
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clickforest.models import layers
-from clickforest.pipeline.schema import Schema
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.schema import Schema
 
 Tensor = Any
 
@@ -25,7 +25,7 @@ class Timeline(NamedTuple):
     """[events]: 0 for a row's newest event."""
 
 
-def attended(schema: Schema) -> list[list[str]]:
+def attended(schema: "Schema") -> list[list[str]]:
     """The parallel histories that have a candidate."""
     groups = [[n for n in names if schema.fields[n].block != n] for names in schema.timelines]
     return [names for names in groups if names]
@@ -34,7 +34,7 @@ def attended(schema: Schema) -> list[list[str]]:
 class Fields:
     """Only what a model asks for is looked up, so `lr` has no embeddings and `mf` no weights."""
 
-    def __init__(self, schema: Schema, width: int, regression: bool) -> None:
+    def __init__(self, schema: "Schema", width: int, regression: bool) -> None:
         self.schema, self.width, self.regression = schema, width, regression
         self.names = [field.name for field in (*schema.singles, *schema.lists)]
         self.inputs: dict[str, Tensor] = {}
@@ -42,7 +42,7 @@ class Fields:
 
     def _input(self, name: str, *shape: int, dtype: str = "float32") -> Tensor:
         if name not in self.inputs:
-            self.inputs[name] = keras.Input(shape, dtype=dtype, name=name)
+            self.inputs[name] = layers.Input(shape, dtype=dtype, name=name)
         return self.inputs[name]
 
     def weights(self, count: int = 1, init: float = 0.0) -> Tensor:
@@ -62,7 +62,7 @@ class Fields:
 
     def summed_weights(self, count: int, init: float = 0.0) -> Tensor:
         """[rows, count]: linear models over the ids and the values."""
-        total = keras.ops.sum(self.weights(count, init), axis=1)
+        total = layers.ops.sum(self.weights(count, init), axis=1)
         for values in self.values:
             total += layers.Dense(count, use_bias=False, kernel_initializer="zeros")(values)
         return total
@@ -79,7 +79,7 @@ class Fields:
 
     def select(self, names: list[str]) -> Tensor:
         """[rows, len(names), width]"""
-        return keras.ops.take(self.vectors, [self.names.index(name) for name in names], axis=1)
+        return layers.ops.take(self.vectors, [self.names.index(name) for name in names], axis=1)
 
     @cached_property
     def timelines(self) -> list[Timeline]:

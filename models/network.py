@@ -75,8 +75,8 @@ class Network(keras.Model):
         """The head's inputs. The batch's ids lead into `table`: one tensor, or its two halves."""
 
         def halves(found: list[Tensor]) -> list[Tensor]:
-            widths = [self.weight_columns, self.width]
-            return found if len(found) == 2 else tf.split(found[0], widths, -1)
+            cut = self.weight_columns
+            return found if len(found) == 2 else [found[0][..., :cut], found[0][..., cut:]]
 
         lists = [ListField(lengths, items, table, training) for lengths, items in batch["lists"]]
         weights, vectors = halves(

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from clickforest.models.layers.dice import Dice
 from clickforest.models.layers.perceptron import activation
+from clickforest.models.layers.ragged import row_sums
 
 AGES = 16  # older events share the last one
 
@@ -66,5 +67,5 @@ class HistoryAttention(keras.layers.Layer):
             weights = tf.exp(weights - tf.gather(top, rows))
             weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
         weighted = tf.cast(items, tf.float32) * weights[:, None]
-        sums = tf.math.unsorted_segment_sum(weighted, rows, count)[:-1]
+        sums = row_sums(weighted, rows, count - 1, training)
         return tf.cast(sums, items.dtype), weights

@@ -7,7 +7,8 @@ import numpy as np
 
 from clickforest.models.trained import load_arrays, save_arrays, set_weights
 from clickforest.models.training import devices
-from clickforest.models.training.loop import Attempt, Loop
+from clickforest.models.training.checks import Attempt
+from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import read_into
 from clickforest.pipeline import manifest, progress
 

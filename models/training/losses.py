@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from clickforest.models.fields import Tensor
 from clickforest.models.network import Network
 from clickforest.models.options import TrainOptions
-from clickforest.models.training.rules import Tensor
 
 
 def row_losses(output: Tensor, label: Tensor, options: TrainOptions, network: Network) -> Tensor:

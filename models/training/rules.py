@@ -6,13 +6,12 @@ the batch's mean loss.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tensorflow as tf
 
+from clickforest.models.fields import Tensor
 from clickforest.models.options import Optimizer
 
-Tensor = Any
 ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from clickforest.models.fields import Tensor
 from clickforest.models.network import Batch, Network
 from clickforest.models.options import TrainOptions
 from clickforest.models.training import xla
 from clickforest.models.training.losses import row_losses
-from clickforest.models.training.rules import Rule, Tensor
+from clickforest.models.training.rules import Rule
 from clickforest.models.training.table import Rows, Table, assign
 
 

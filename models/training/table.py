@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from clickforest.models.fields import Tensor
 from clickforest.models.network import Network
-from clickforest.models.training.rules import Rule, Tensor
+from clickforest.models.training.rules import Rule
 from clickforest.pipeline import progress
 
 CHUNK = 1 << 15
@@ -100,6 +101,11 @@ class Table:
             shape = (len(fresh), len(deviations))
             fresh[:, : shape[1]] = (random.random(shape, np.float32) - 0.5) * 12**0.5 * deviations
             self.put(rows, fresh)
+
+    def start_from(self, weights: np.ndarray) -> None:
+        """With empty slots."""
+        for rows in chunks(self.rows):
+            self.put(rows, np.pad(weights[rows], [(0, 0), (0, sum(self.sizes[2:]))]))
 
     def put(self, rows: slice, values: np.ndarray) -> None:
         for copy in copies(self.state):

@@ -14,8 +14,8 @@ from clickforest.models.registry import models, parse_model
 from clickforest.models.trained import save_arrays, set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
-from clickforest.models.training.loop import Attempt, Loop
-from clickforest.models.training.table import chunks
+from clickforest.models.training.checks import Attempt
+from clickforest.models.training.loop import Loop
 from clickforest.models.training.warm import Earlier
 from clickforest.pipeline import manifest
 from clickforest.pipeline.calibration import Calibration
@@ -129,9 +129,8 @@ class Trainer:
             if earlier:
                 earlier.carry_over(loop)
                 loop.check(attempt)
-            for rows in chunks(len(first)) if first is not None else ():
-                empty = sum(loop.table.sizes) - first.shape[1]  # type: ignore[union-attr]
-                loop.table.put(rows, np.pad(first[rows], [(0, 0), (0, empty)]))  # type: ignore[index]
+            if first is not None:
+                loop.table.start_from(first)
 
         def on_check(attempt: Attempt) -> None:
             if self.checkpoints:

@@ -1,15 +1,11 @@
 """An attentional factorization machine (Xiao et al., 2017)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import Logit, needs_pairs, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class AFMOptions(ModelOptions):
@@ -24,7 +20,7 @@ class AFMOptions(ModelOptions):
     refuses=needs_pairs,
     published={"dropout": 0.2, "attention_l2": 1e-4, "train": {"dense": "adagrad"}},
 )
-def afm(fields: "Fields", options: AFMOptions) -> Logit:
+def afm(fields: Fields, options: AFMOptions) -> Logit:
     """`lr`, and a projection of the pair products as an attention net weighs them."""
     pooled = layers.PairAttention(options.attention, options.attention_l2)(fields.vectors)
     project = layers.Dense(1, use_bias=False, kernel_initializer="ones")

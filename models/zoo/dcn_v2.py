@@ -1,15 +1,11 @@
 """The deep and cross network, second version (Wang et al., 2021)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class DCNOptions(MLPOptions):
@@ -19,7 +15,7 @@ class DCNOptions(MLPOptions):
 
 
 @register(DCNOptions, published={"rank": None, "train": {"embeddings": "adam"}})
-def dcn_v2(fields: "Fields", options: DCNOptions) -> Logit:
+def dcn_v2(fields: Fields, options: DCNOptions) -> Logit:
     """Cross layers, x + x0 * (W x + b), beside an MLP."""
     x = first = fields.stacked
     for _ in range(options.crosses):

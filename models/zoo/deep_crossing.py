@@ -1,15 +1,11 @@
 """Deep Crossing (Shan et al., 2016)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import Logit, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class DeepCrossingOptions(ModelOptions):
@@ -24,7 +20,7 @@ class DeepCrossingOptions(ModelOptions):
     train={"embeddings": {"rate": 0.3}},
     published={"width": 256, "dropout": 0, "hidden": [512, 512, 256, 128, 64]},
 )
-def deep_crossing(fields: "Fields", options: DeepCrossingOptions) -> Logit:
+def deep_crossing(fields: Fields, options: DeepCrossingOptions) -> Logit:
     """Residual units over the stacked embeddings and values."""
     x = fields.stacked
     for units in options.hidden:

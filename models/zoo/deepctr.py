@@ -1,14 +1,10 @@
 """DeepCTR, for ads with pictures (Chen et al., 2016)."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
 from clickforest.models.zoo.fm import fm
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class DeepCTROptions(MLPOptions):
@@ -26,7 +22,7 @@ class DeepCTROptions(MLPOptions):
         "train": {"dense": {"name": "momentum", "decay": 0.01}},
     },
 )
-def deepctr(fields: "Fields", options: DeepCTROptions) -> Logit:
+def deepctr(fields: Fields, options: DeepCTROptions) -> Logit:
     """An MLP over each picture's vector and one vector for all the ids."""
     pictures = [n for n in fields.names if fields.schema.fields[n].feature.kind == "image"]
     ids = [name for name in fields.names if name not in pictures]

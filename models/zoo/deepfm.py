@@ -1,14 +1,10 @@
 """DeepFM (Guo et al., 2017)."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
 from clickforest.models.zoo.fm import fm
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 @register(
@@ -20,6 +16,6 @@ if TYPE_CHECKING:
         "train": {"wide": "adam", "embeddings": "adam"},
     },
 )
-def deepfm(fields: "Fields", options: MLPOptions) -> Logit:
+def deepfm(fields: Fields, options: MLPOptions) -> Logit:
     """A factorization machine and an MLP on shared embeddings."""
     return fm(fields, options) + layers.mlp_logit(fields.stacked, options, bias=False)

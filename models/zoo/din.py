@@ -1,16 +1,12 @@
 """The deep interest network (Zhou et al., 2018)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import Field, PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
 from clickforest.pipeline.features import Feature
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class DINOptions(MLPOptions):
@@ -43,7 +39,7 @@ def _refuses(features: list[Feature]) -> str | None:
         "train": {"embeddings": {"l2": 0.01, "l2_by_count": True, "decay": 0}},
     },
 )
-def din(fields: "Fields", options: DINOptions) -> Logit:
+def din(fields: Fields, options: DINOptions) -> Logit:
     """An MLP over the embeddings and each history, weighed against the candidate."""
     parts, matches = [fields.stacked], []
     for timeline in fields.timelines:

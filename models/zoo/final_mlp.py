@@ -1,15 +1,11 @@
 """FinalMLP (Mao et al., 2023)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import Field, PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class FinalMLPOptions(MLPOptions):
@@ -29,7 +25,7 @@ class FinalMLPOptions(MLPOptions):
     FinalMLPOptions,
     published={"hidden": [400] * 3, "second_hidden": [400] * 3, "train": {"embeddings": "adam"}},
 )
-def final_mlp(fields: "Fields", options: FinalMLPOptions) -> Logit:
+def final_mlp(fields: Fields, options: FinalMLPOptions) -> Logit:
     """Two gated MLP streams, joined by a bilinear form."""
     x, streams = fields.stacked, []
     for hidden in (options.hidden, options.second_hidden):

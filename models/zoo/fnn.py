@@ -1,13 +1,9 @@
 """A network on top of a factorization machine (Zhang et al., 2016)."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 @register(
@@ -16,7 +12,7 @@ if TYPE_CHECKING:
     train={"wide": {"decay": 4}},
     published={"hidden": [200, 300, 100], "activation": "tanh"},
 )
-def fnn(fields: "Fields", options: MLPOptions) -> Logit:
+def fnn(fields: Fields, options: MLPOptions) -> Logit:
     """An MLP over the weights and vectors of an `fm` that is trained first.
 
     The machine's bias is the same in every row, so the first layer's own bias stands for it.

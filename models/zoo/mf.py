@@ -1,14 +1,10 @@
 """Matrix factorization."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import Logit, register
 from clickforest.pipeline.features import Feature
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 def _refuses(features: list[Feature]) -> str | None:
@@ -18,6 +14,6 @@ def _refuses(features: list[Feature]) -> str | None:
 
 
 @register(refuses=_refuses, published={"train": {"loss": "squared"}})
-def mf(fields: "Fields", options: ModelOptions) -> Logit:
+def mf(fields: Fields, options: ModelOptions) -> Logit:
     """The user's vector times the item's."""
     return layers.InnerProducts()(fields.vectors)

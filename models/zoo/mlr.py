@@ -1,15 +1,11 @@
 """A piecewise linear model (LS-PLM; Gai et al., 2017)."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import PositiveInt
 
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import Logit, no_images, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 class MLROptions(ModelOptions):
@@ -22,7 +18,7 @@ class MLROptions(ModelOptions):
     train={"wide": {"rate": 0.1, "prior": 0.3, "decay": 1, "l1": 0.001, "l21": 0.01}},
     published={"train": {"wide": {"l1": 1, "l21": 1, "decay": 0}}},
 )
-def mlr(fields: "Fields", options: MLROptions) -> Logit:
+def mlr(fields: Fields, options: MLROptions) -> Logit:
     """A softmax gate over logistic experts."""
     ops = layers.ops
     gates, experts = ops.split(fields.summed_weights(2 * options.experts, options.init), 2, axis=1)

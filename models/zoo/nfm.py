@@ -1,13 +1,9 @@
 """A neural factorization machine (He and Chua, 2017)."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, needs_pairs, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 @register(
@@ -21,7 +17,7 @@ if TYPE_CHECKING:
         "train": {"dense": "adagrad"},
     },
 )
-def nfm(fields: "Fields", options: MLPOptions) -> Logit:
+def nfm(fields: Fields, options: MLPOptions) -> Logit:
     """`lr`, and an MLP over the summed element-wise products of all pairs."""
     pairs = layers.PairwiseSum()(fields.vectors)
     return fields.linear + layers.mlp_logit(pairs, options, bias=False)

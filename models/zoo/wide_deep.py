@@ -1,13 +1,9 @@
 """Wide & Deep (Cheng et al., 2016)."""
 
-from typing import TYPE_CHECKING
-
 from clickforest.models import layers
+from clickforest.models.fields import Fields
 from clickforest.models.options import MLPOptions
 from clickforest.models.registry import Logit, register
-
-if TYPE_CHECKING:
-    from clickforest.models.fields import Fields
 
 
 @register(
@@ -15,6 +11,6 @@ if TYPE_CHECKING:
     train={"wide": {"name": "ftrl", "l1": 0.5}, "dense": {"name": "adagrad"}},
     published={"width": 32, "hidden": [1024, 512, 256]},
 )
-def wide_deep(fields: "Fields", options: MLPOptions) -> Logit:
+def wide_deep(fields: Fields, options: MLPOptions) -> Logit:
     """`lr`, trained by FTRL with L1, and an MLP over the embeddings, trained by AdaGrad."""
     return fields.linear + layers.mlp_logit(fields.stacked, options, bias=False)

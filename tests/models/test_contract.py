@@ -154,3 +154,11 @@ def test_all_reload_in_a_fresh_process(fitted, records_for):
         np.testing.assert_allclose(
             reloaded, fitted(name).member.valid_logits, 0, 1e-5, err_msg=name
         )
+
+
+@every_model
+def test_scoring_gathers_from_the_table_and_never_reads_all_of_it(name, fitted):
+    network = fitted(name).loop.network
+    graph = tf.function(network.call).get_concrete_function(network.batch_spec()).graph
+    (handle,) = (inner for outer, inner in graph.captures if outer is network.table.value.handle)
+    assert {op.type for op in handle.consumers()} == {"ResourceGather"}

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
-from clickforest.models.training.loop import Attempt
+from clickforest.models.training.checks import Attempt
 from tests.models import logs
 
 tf.config.set_visible_devices([], "GPU")
