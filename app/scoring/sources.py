@@ -73,6 +73,7 @@ class Reading:
     bad: list[rejects.Reject] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        pa.array([])  # Arrow's first one imports pandas, which no thread may find half imported
         self.wanted = list(dict.fromkeys([*self.scorer.inputs, *self.extra]))
         self.numbers = [name for name, form in self.scorer.inputs.items() if form == "number"]
 
