@@ -1,7 +1,7 @@
 """Raw columns of any type into clean ids, numbers, texts and lists, or a `BadValue`."""
 
-import datetime
-import decimal
+import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +14,14 @@ from clickforest.pipeline import limits, printed
 from clickforest.pipeline.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
+from clickforest.pipeline.spelling import spell, spell_all, spell_float
 from clickforest.pipeline.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _LISTS = (list, tuple, np.ndarray)
+_NUMERIC_ARRAYS = {(char, 1) for char in np.typecodes["AllInteger"] + "fd"}
 
 
 def refuse(name: str, raw: pa.Array, bad: Any, reason: str) -> None:
@@ -47,7 +49,7 @@ def texts(name: str, raw: pa.Array) -> pa.Array:
         return pa.nulls(len(raw), pa.large_string())
     if pa.types.is_floating(values.type):
         floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
-        values = pa.array([_spell_float(value) for value in floats], pa.large_string()).take(where)
+        values = pa.array([spell_float(value) for value in floats], pa.large_string()).take(where)
     elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder spells a datetime
         moments = values.dictionary_encode()
         spelled = pa.array(map(spell, moments.dictionary.to_pylist()), pa.large_string())
@@ -55,7 +57,7 @@ def texts(name: str, raw: pa.Array) -> pa.Array:
     try:
         return _respread(as_type(values, pa.large_string()), index)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return from_python(name, raw.to_pylist(), as_text=True)
+        return spell_all(name, raw.to_pylist())
 
 
 def ids(name: str, raw: pa.Array) -> pa.Array:
@@ -143,61 +145,57 @@ def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
     return BadValue(error.column, rows.tolist(), [error.reasons[i] for i in first])
 
 
-def _spell_float(value: Any) -> str | None:
-    if value != value:
+def as_float(value: Any) -> Any:
+    """What `numbers` would make of a value, or the value itself where that takes `numbers`."""
+    text = spell(value) or ""
+    if text.lower() in _BLANKS:
         return None
-    if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
-        return f"{value:.16e}"  # which `ids` refuses, unless it is infinite
-    return f"{int(value)}.0" if value == int(value) else str(value)
-
-
-def spell(value: Any) -> str | None:
-    """A Python value as text; raises ValueError if it has no such form."""
-    if isinstance(value, str):
+    try:
+        return float(text) if is_plain(text) else value
+    except ValueError:
         return value
-    if isinstance(value, float | np.floating):
-        return _spell_float(value)
-    if isinstance(value, bytes):
-        return value.decode()
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, int | np.integer | np.bool_ | decimal.Decimal):
-        return str(value)
-    if isinstance(value, np.datetime64):
-        return spell(value.astype("datetime64[us]").item())
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    raise ValueError("is not a single value")
 
 
-def from_python(
-    name: str, values: Sequence[Any], separator: str | None = None, as_text: bool = False
-) -> pa.Array:
+def is_plain(text: str) -> bool:
+    """Free of what `float` reads and `numbers` refuses."""
+    return text.isascii() and "_" not in text
+
+
+def from_python(name: str, values: Sequence[Any], separator: str | None = None) -> pa.Array:
     """Python values as one column. Mixed types become text, so that no digit is lost.
 
     With a `separator`, lists are allowed, and text among them is split.
     """
     kinds = set(map(type, values)) - {type(None)}
-    if not as_text and len(kinds) == 1 and kinds <= {str, int, float}:
-        try:
+    if separator is not None and any(issubclass(kind, _LISTS) for kind in kinds):
+        return _from_lists(name, values, separator)
+    if len(kinds) == 1 and kinds <= {str, int, float}:
+        with contextlib.suppress(OverflowError, ValueError):
             return pa.array(values)
-        except (OverflowError, ValueError):
-            pass
-    lists = separator is not None and any(issubclass(kind, _LISTS) for kind in kinds)
-    cells: list[Any] = []
-    for row, value in enumerate(values):
-        try:
-            if lists and isinstance(value, _LISTS):
-                cell: Any = [spell(item) for item in value[: limits.LIST_ITEMS + 1]]
-            else:
-                cell = spell(value)
-                if lists and cell and separator:
-                    cell = items(name, pa.array([cell]), separator)[1].to_pylist()
-            str(cell and "".join(filter(None, cell))).encode()
-        except (ValueError, TypeError) as error:
-            reason = (
-                "is not UTF-8 text" if isinstance(error, UnicodeError) else "cannot be used here"
-            )
-            raise BadValue(name, [row], [f"{quoted(value)} {reason}"]) from None
-        cells.append(cell or None)
-    return pa.array(cells, pa.list_(pa.large_string()) if lists else pa.large_string())
+    return spell_all(name, values)
+
+
+def is_listed(value: Any) -> bool:
+    return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
+
+
+def _from_lists(name: str, values: Sequence[Any], separator: str) -> pa.Array:
+    marks = list(map(is_listed, values))
+    lists = values
+    if not all(marks):
+        others = spell_all(name, [None if yes else v for v, yes in zip(values, marks, strict=True)])
+        split = _split(name, others, separator)[0]
+        lists = [
+            value if yes else pieces or ()
+            for value, yes, pieces in zip(values, marks, split.to_pylist(), strict=True)
+        ]
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    forms = {(v.dtype.char, v.ndim) if type(v) is np.ndarray else None for v in lists if len(v)}
+    try:
+        if len(forms) == 1 and forms <= _NUMERIC_ARRAYS:
+            flat = pa.array(np.concatenate([value for value in lists if len(value)]))
+        else:
+            flat = from_python(name, list(itertools.chain.from_iterable(lists)))
+    except BadValue as error:
+        raise in_rows(error, lengths) from None
+    return pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), flat)

@@ -1,14 +1,12 @@
 """Clean columns as the arrays that the SavedModel takes."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.features import Feature
-from clickforest.pipeline.features.lists import IdList
-from clickforest.pipeline.features.time import Time
-from clickforest.pipeline.features.vector import Vector
 from clickforest.pipeline.native import distinct
 from clickforest.pipeline.schema import Schema
 
@@ -33,15 +31,15 @@ def _strings(column: pa.Array) -> np.ndarray:
     return values.cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)[index]
 
 
-def feed(feature: Feature, column: pa.Array) -> np.ndarray:
-    if isinstance(feature, IdList):
+def feed(feature: Any, column: pa.Array) -> np.ndarray:
+    if feature.form == "ids":
         lengths, items = feature.newest(column)
         padded = np.full((len(column), lengths.max(initial=1)), b"", object)
         padded[np.arange(padded.shape[1]) < lengths[:, None]] = _strings(items)
         return padded
-    if isinstance(feature, Vector):
+    if feature.form == "vector":
         return column.flatten().to_numpy().reshape(len(column), -1)
-    if isinstance(feature, Time):
+    if feature.form == "time":
         return column.to_numpy() * feature.per_second
     return column.to_numpy() if feature.form == "number" else _strings(column)
 
@@ -52,3 +50,13 @@ def packed_groups(schema: Schema) -> list[list[str]]:
     for name, feature in schema.inputs.items():
         groups.setdefault(feature.form if feature.form in PACKED else (name,), []).append(name)
     return list(groups.values())
+
+
+def packed(schema: Schema, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """The inputs of the `packed` signature, from each column's feed."""
+    return [
+        np.stack([feeds[name] for name in group], axis=1)
+        if schema.inputs[group[0]].form in PACKED
+        else feeds[group[0]]
+        for group in packed_groups(schema)
+    ]

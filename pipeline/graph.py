@@ -124,12 +124,13 @@ class Graph:
             return tf.cast(split.value_rowids(), tf.int32), split.values
 
         def padded() -> tuple[Tensor, Tensor]:
-            return tf.repeat(tf.range(rows), tf.shape(given)[-1]), tf.reshape(given, [-1])
+            return tf.range(tf.size(given)) // tf.shape(given)[-1], tf.reshape(given, [-1])
 
         owners, items = tf.cond(tf.rank(given) == 1, delimited, padded)
-        real = items != ""
-        lengths = tf.math.unsorted_segment_sum(tf.cast(real, tf.int32), owners, rows)
-        return lengths, tf.boolean_mask(items, real)
+        real = tf.where(tf.strings.length(items))[:, 0]
+        owners = tf.gather(owners, real)
+        lengths = tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, rows)
+        return lengths, tf.gather(items, real)
 
     def _text_tokens(self, column: str, trigrams: bool) -> tuple[Tensor, Tensor]:
         points = tf.strings.unicode_decode(self.inputs[column], "UTF-8")[:, : words.MAX_LETTERS]

@@ -30,16 +30,20 @@ _EXACT = np.typecodes["AllInteger"] + "?dUO"
 _pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy).encode
 
 
-class Reader:
+def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[Any]]:
+    if len(names) > 1:
+        return operator.itemgetter(*names)
+    return (lambda row: (row[names[0]],)) if names else (lambda row: ())
+
+
+class _Reader:
     """Takes some cells from rows. If `thorough`, every one goes through its feature's `plain`."""
 
     def __init__(self, fields: Fields, names: Sequence[str], thorough: bool = False) -> None:
         self._fields, self._names = fields, names
         features = enumerate(fields.inputs[name] for name in names)
         self._plains = [(i, f.plain) for i, f in features if thorough or f.converts]
-        self._get: Callable[[Row], Sequence[Any]] = lambda row: [row[name] for name in names]
-        if len(names) > 1:
-            self._get = operator.itemgetter(*names)
+        self._get = _getter(names)
         self._as_given = not (self._plains or fields.missing)
 
     def one(self, row: Row) -> Sequence[Any]:
@@ -92,7 +96,7 @@ class Program:
         first, rest = ([name for step in part for name in step.columns] for part in (shared, own))
         self._both = context.intersection(rest)  # an overlap reads both sides
         self._attempts = [
-            (Reader(fields, first, thorough), Reader(fields, rest, thorough))
+            (_Reader(fields, first, thorough), _Reader(fields, rest, thorough))
             for thorough in (False, True)
         ]
 

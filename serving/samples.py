@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from clickforest.pipeline.features import Feature
 from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.schema import Schema
 
-ROWS = 16
+_ROWS = 16
 
 
-def sample_rows(schema: Schema, count: int = ROWS) -> list[dict[str, Any]]:
+def sample_rows(schema: Schema) -> list[dict[str, Any]]:
     random = np.random.default_rng(0)
 
     def token(field: str) -> str:
@@ -20,23 +21,11 @@ def sample_rows(schema: Schema, count: int = ROWS) -> list[dict[str, Any]]:
         common = int(random.integers(min(block.size - RESERVED, 50)))
         return str(schema.lexicon.tokens(block)[common].as_py())
 
-    def value(feature: Any, length: int) -> Any:
+    def value(feature: Feature, length: int) -> Any:
         fields = [name for name, field in schema.fields.items() if field.feature is feature]
-        if feature.form == "id":
-            return token(fields[0])
-        if feature.form == "ids":
-            return [token(fields[0]) for _ in range(length)]
-        if feature.form == "text":
-            return " ".join(token(fields[0]) for _ in range(length))
-        if feature.form == "number":
-            return float(random.choice([0.0, *feature.edges]))
-        if feature.form == "vector":
-            return (random.normal(size=feature.size) / feature.scale).tolist()
-        if feature.form == "time" and not feature.format:
-            return int(random.integers(2**30)) * feature.per_second
-        return None
+        return feature.example([token(name) for name in fields[:1] * length], random)
 
     return [
         {name: value(feature, row % 4 + 1) for name, feature in schema.inputs.items()}
-        for row in range(count - 1)
+        for row in range(_ROWS - 1)
     ] + [{}]

@@ -1,5 +1,6 @@
 """The scorer that runs the SavedModel."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells, feeds, images
+from clickforest.pipeline import feeds, images
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.quiet import tensorflow
 from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.spelling import spell
 from clickforest.serving.fields import Row
 from clickforest.serving.scorer import Part, Scorer
 
 _ROWS, _ROWS_WITH_IMAGES = 4096, 128
+_Feeds = tuple[list[np.ndarray], dict[str, list[Any]]]
+"""The inputs of the `packed` signature, and each image column as it was given."""
 
 
 class SavedModelScorer(Scorer):
@@ -34,32 +38,11 @@ class SavedModelScorer(Scorer):
 
     def _score(self, part: Part, context: Row | None) -> np.ndarray:
         if isinstance(part, dict):
-            count = len(next(iter(part.values())))
-            raw = part | {
-                name: self._column(name, [(context or {}).get(name)]).take(np.zeros(count, int))
-                for name in self.inputs
-                if name not in part
-            }
-            pictures = {name: raw[name].to_pylist() for name in self._images}
-            raw |= {name: pa.nulls(count) for name in self._images}
-            columns = self.encoder.clean(raw)
-            if self.tally:
-                self.tally.add(self.schema.encode(columns))
-            given = {name: feeds.feed(self.schema.inputs[name], c) for name, c in columns.items()}
-            parts = [self._joined(group, given) for group in self._groups]
+            parts, pictures = self._feed_columns(part, context or {})
         else:
-            for row in part:
-                self.encoder.fields.check_keys(row)
-            if context:
-                self.encoder.fields.check_candidates(part)
-            rows = [{**context, **row} for row in part] if context else part
-            pictures = {name: [row.get(name) for row in rows] for name in self._images}
-            blank = dict.fromkeys(self._images)
-            rows = [{**row, **blank} for row in rows] if blank else rows
-            self._encode(rows, None)  # names a bad value's row and field
-            count, parts = len(rows), [self._from_dicts(group, rows) for group in self._groups]
+            parts, pictures = self._feed_rows(part, context)
         step, scores = _ROWS_WITH_IMAGES if pictures else _ROWS, []
-        for start in range(0, count, step):
+        for start in range(0, len(parts[0]), step):
             inputs = {}
             for i, (group, array) in enumerate(zip(self._groups, parts, strict=True)):
                 array = array[start : start + step]
@@ -69,21 +52,49 @@ class SavedModelScorer(Scorer):
             scores.append(self._signature(**inputs)["score"].numpy())
         return np.concatenate(scores, dtype=np.float64)
 
+    def _feed_columns(self, raw: dict[str, pa.Array], context: Row) -> _Feeds:
+        count = len(next(iter(raw.values())))
+        raw = raw | {
+            name: self._column(name, [context.get(name)]).take(np.zeros(count, int))
+            for name in self.inputs
+            if name not in raw
+        }
+        pictures = {name: raw[name].to_pylist() for name in self._images}
+        columns = self.encoder.clean(raw | {name: pa.nulls(count) for name in self._images})
+        if self.tally:
+            self.tally.add(self.schema.encode(columns))
+        given = {name: feeds.feed(self.schema.inputs[name], c) for name, c in columns.items()}
+        return feeds.packed(self.schema, given), pictures
+
+    def _feed_rows(self, rows: Sequence[Row], context: Row | None) -> _Feeds:
+        for row in rows:
+            self.encoder.fields.check_keys(row)
+        if context:
+            self.encoder.fields.check_candidates(rows)
+            rows = [{**context, **row} for row in rows]
+        pictures = {name: [row.get(name) for row in rows] for name in self._images}
+        if blank := dict.fromkeys(self._images):
+            rows = [{**row, **blank} for row in rows]
+        # The graph encodes the rows. Our encoder sees them only for what the graph cannot tell.
+        if self.tally or any(others for _, *others in self.schema.timelines):
+            self._encode(rows, None)
+        try:
+            return [self._feed_group(group, rows) for group in self._groups], pictures
+        except BadValue:
+            self._encode(rows, None)  # names the row and the field
+            raise
+
     def _column(self, name: str, values: Sequence[Any]) -> pa.Array:
         if name in self._images and any(isinstance(value, bytes) for value in values):
             return pa.array(values, pa.large_binary())
         return self.schema.inputs[name].from_python(values)
 
-    def _joined(self, group: list[str], given: Mapping[str, np.ndarray]) -> np.ndarray:
-        if self.inputs[group[0]] in feeds.PACKED:
-            return np.stack([given[name] for name in group], axis=1)
-        return given[group[0]]
-
-    def _from_dicts(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
+    def _feed_group(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
         """All columns of a form are converted as one, since each conversion has a fixed cost."""
         feature = self.schema.inputs[group[0]]
-        values = self.encoder.fields.blanked(row.get(name) for row in rows for name in group)
-        array = feeds.feed(feature, feature.clean(feature.from_python(values)))
+        values = itertools.chain.from_iterable(map(row.get, group) for row in rows)
+        column = feature.clean(feature.from_python(self.encoder.fields.blanked(values)))
+        array = feeds.feed(feature, column)
         return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
 
     def _bytes(self, name: str, values: Sequence[Any], start: int) -> np.ndarray:
@@ -91,7 +102,7 @@ class SavedModelScorer(Scorer):
         for row, value in enumerate(values):
             try:
                 if not isinstance(value, bytes):
-                    value = cells.spell(os.fspath(value) if isinstance(value, Path) else value)
+                    value = spell(os.fspath(value) if isinstance(value, Path) else value)
                 if value not in found:
                     found[value] = self._picture(value)
             except ValueError as error:

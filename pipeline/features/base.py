@@ -63,7 +63,8 @@ class Feature(Settings):
     """The job's `data.missing`, which holds for rows that come from no file too."""
 
     form: ClassVar[str] = ""
-    """What its column holds. Empty for a feature made from others, which has no column."""
+    """What its column holds: id, ids, number, vector, time, text or image. The readers, the
+    SavedModel and the server go by this. Empty for a feature made from others, with no column."""
     converts: ClassVar[bool] = False
     """Whether the row encoder gets every value through `plain`, and not only unusual ones."""
     fitted: ClassVar[tuple[str, ...]] = ()
@@ -82,6 +83,10 @@ class Feature(Settings):
 
     def clean(self, raw: pa.Array) -> pa.Array:
         raise NotImplementedError
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        """A made-up raw value. `tokens` are a few from its first field's vocabulary."""
+        return None
 
     def vocabularies(self) -> dict[str, "Vocabulary"]:
         """The vocabularies that it owns, by name."""

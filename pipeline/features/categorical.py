@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from clickforest.pipeline import cells
 from clickforest.pipeline.features.base import Columns, Feature, IdFeature, Op, Output, Step
+from clickforest.pipeline.spelling import spell
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -18,7 +19,7 @@ class OneId(Feature):
     """A column with one token per row, which is looked up in the block of its name."""
 
     def plain(self, value: Any) -> Any:
-        return cells.spell(value)
+        return spell(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         return cells.ids(self.name, raw)
@@ -38,6 +39,9 @@ class Categorical(OneId, IdFeature):
 
     kind: Literal["categorical"] = "categorical"
     form = "id"
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return tokens[0]
 
     def declare(self, layout: "Layout") -> None:
         self._reserve(layout)

@@ -19,6 +19,7 @@ from clickforest.pipeline.features.base import (
     Vocabulary,
 )
 from clickforest.pipeline.native import buffers, distinct
+from clickforest.pipeline.spelling import spell
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -42,9 +43,9 @@ class IdList(IdFeature):
         return self.name
 
     def plain(self, value: Any) -> Any:
-        if isinstance(value, list | tuple | np.ndarray):
-            return [cells.spell(item) for item in value[: limits.LIST_ITEMS + 1]]
-        return cells.spell(value)
+        if cells.is_listed(value):
+            return [spell(item) for item in value[: limits.LIST_ITEMS + 1]]
+        return spell(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         lengths, items = cells.items(self.name, raw, self.separator)
@@ -69,6 +70,9 @@ class IdList(IdFeature):
 
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return self.newest(column)[1]
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return tokens
 
     def declare(self, layout: "Layout") -> None:
         if self.block == self.name:

@@ -1,7 +1,7 @@
 """One number per row, as a quantile bucket and as a scaled value."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +62,10 @@ class Numeric(Feature):
     scaling: SkipJsonSchema[tuple[float, float, float, float] | None] = None
     """The median and spread, then the mean and deviation after the signed logarithm."""
 
+    def plain(self, value: Any) -> Any:
+        value = super().plain(value)
+        return value if isinstance(value, int | float) else cells.as_float(value)
+
     def clean(self, raw: pa.Array) -> pa.Array:
         return pa.array(as_float32(cells.numbers(self.name, raw)))
 
@@ -92,6 +96,9 @@ class Numeric(Feature):
 
     def _constants(self) -> list[float]:
         return [*(self.scaling or ()), *(self.edges or ())]
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return float(random.choice([0.0, *(self.edges or ())]))
 
     def declare(self, layout: "Layout") -> None:
         layout.reserve(self.name, len(self.edges or ()) + 1)

@@ -10,6 +10,7 @@ from pydantic import Field
 from clickforest.pipeline import cells, words
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
 from clickforest.pipeline.native import buffers, distinct, from_buffers
+from clickforest.pipeline.spelling import spell
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -37,7 +38,7 @@ class Text(Feature, Vocabulary):
         return {f"{self.name}.{unit}": unit == "trigrams" for unit in self.units}
 
     def plain(self, value: Any) -> Any:
-        return cells.spell(value)
+        return spell(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         return cells.texts(self.name, raw)
@@ -47,6 +48,9 @@ class Text(Feature, Vocabulary):
 
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return _split(column, words.fold_table(), self._fields()[vocabulary])[1]
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return " ".join(tokens)
 
     def declare(self, layout: "Layout") -> None:
         for name in self._fields():

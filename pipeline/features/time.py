@@ -14,6 +14,7 @@ from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
 from clickforest.pipeline.lexicon import MISSING, RESERVED
 from clickforest.pipeline.native import distinct
+from clickforest.pipeline.spelling import spell
 
 if TYPE_CHECKING:
     from clickforest.pipeline.graph import Graph
@@ -27,6 +28,10 @@ _PARTS = {"hour": (3600, 24, 0), "weekday": (86_400, 7, 3)}
 def bucket(second: Any, step: Any, cycle: Any, origin: Any) -> Any:
     """Its row in a part's block. It serves int64 numbers, arrays and tensors alike."""
     return (second // step + origin) % cycle + RESERVED
+
+
+def _since_1970(moment: datetime.datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
 
 
 class Time(Feature):
@@ -47,10 +52,8 @@ class Time(Feature):
 
     def _parse(self, text: str) -> float:
         if self.format:
-            moment = datetime.datetime.strptime(text, self.format)
-        else:
-            moment = datetime.datetime.fromisoformat(text.removesuffix(" UTC"))
-        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+            return _since_1970(datetime.datetime.strptime(text, self.format))
+        return _since_1970(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
 
     def _seconds(self, text: str | None) -> float:
         if not (text := (text or "").strip().removesuffix(".0")) or text in ("NaT", "NA", "null"):
@@ -66,7 +69,9 @@ class Time(Feature):
     def plain(self, value: Any) -> Any:
         if type(value) in (int, float) and not self.format:
             return value / self.per_second
-        return self._seconds(cells.spell(value))
+        if isinstance(value, datetime.datetime) and value == value and not self.format:
+            return _since_1970(value)
+        return self._seconds(spell(value))
 
     def moments(self, raw: pa.Array) -> np.ndarray:
         """Seconds since 1970, with no limit on their range."""
@@ -94,6 +99,9 @@ class Time(Feature):
         far = np.abs(seconds) > LAST_SECOND
         cells.refuse(self.name, raw, far, f"is too far from 1970 for `unit: {self.unit}`")
         return pa.array(seconds)
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return None if self.format else int(random.integers(2**30)) * self.per_second
 
     def declare(self, layout: "Layout") -> None:
         for part, (_, cycle, _) in _PARTS.items():

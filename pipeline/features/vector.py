@@ -35,16 +35,9 @@ class Vector(Feature):
     """One factor for all elements, so that angles between vectors are kept."""
 
     def plain(self, value: Any) -> Any:
-        return (
-            value.split(self.separator)
-            if isinstance(value, str) and value
-            else super().plain(value)
-        )
-
-    def from_python(self, values: Sequence[Any]) -> pa.Array:
-        if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind == "f" for v in values):
-            return pa.array([v.astype(np.float64) for v in values], pa.list_(pa.float64()))
-        return super().from_python(values)
+        if isinstance(value, str) and value and cells.is_plain(value):
+            return list(map(float, value.split(self.separator)))
+        return super().plain(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         lengths, items = cells.items(self.name, raw, self.separator)
@@ -68,6 +61,9 @@ class Vector(Feature):
         sizes = np.abs(sample.flatten().to_numpy())
         typical = np.quantile(sizes[sizes > 0], 0.9) if sizes.any() else 1.0
         return self.model_copy(update={"scale": 1 / float(typical)})
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+        return (random.normal(size=self.size) / (self.scale or 1)).tolist()
 
     def declare(self, layout: "Layout") -> None:
         layout.add_values(self, [f"{self.name}.{i}" for i in range(self.size or 0)])

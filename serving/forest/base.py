@@ -14,14 +14,15 @@ _CLOSE_ENOUGH = 0.03  # the share of the logits' variance that may be left to th
 def _ridge(x: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Ridge regression of the network's logits on all columns but the last."""
     mean = metrics.mean(target, weight)
-    centre = (weight.astype(np.float32) @ x) / weight.sum()
+    centre = (weight / weight.sum()).astype(np.float32) @ x
     gram, moment = np.zeros((x.shape[1],) * 2), np.zeros(x.shape[1])
     for start in range(0, len(x), 8192):
         rows = slice(start, start + 8192)
-        root = np.sqrt(weight[rows])
-        part = (x[rows] - centre) * root[:, None]
+        root = np.sqrt(weight[rows]).astype(np.float32)
+        part = x[rows] - centre
+        part *= root[:, None]
         gram += part.T @ part
-        moment += part.T @ ((target[rows] - mean) * root)
+        moment += part.T @ ((target[rows] - mean) * root).astype(np.float32)
     ridge = np.diag(gram) * (1e-4 + x.shape[1] / len(x) * 1e-2) + 1e-9 * weight.sum()
     coefficients = np.linalg.solve(gram + np.diag(ridge), moment)
     coefficients[-1] = mean - centre[:-1] @ coefficients[:-1]
@@ -29,10 +30,12 @@ def _ridge(x: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _projections(x: np.ndarray, lesson: Lesson, count: int, seed: int) -> np.ndarray:
-    """Adam on base + linear + sum of c * projection^2, over standardised columns."""
+    """Adam on base + linear + sum of c * projection^2, over columns standardised in place."""
     random, columns = np.random.default_rng(seed), x.shape[1] - 1
     some = x[random.integers(len(x), size=8192), :-1]
     centre, spread = some.mean(axis=0), np.where(np.ptp(some, axis=0), some.std(axis=0), np.inf)
+    x[:, :-1] -= centre
+    x[:, :-1] /= spread
     unit = float(lesson.logits.std()) if lesson.regression else 1.0
     # Rows: the columns, an intercept, and c. The last column is the linear part.
     w = np.zeros((columns + 2, count + 1), np.float32)
@@ -42,7 +45,7 @@ def _projections(x: np.ndarray, lesson: Lesson, count: int, seed: int) -> np.nda
     steps = min(_MOST_STEPS, _MOST_EPOCHS * len(x) // _BATCH + 1)
     for step in range(1, steps + 1):
         batch = x[rows := random.integers(len(x), size=_BATCH)]
-        z = (batch[:, :-1] - centre) / spread
+        z = batch[:, :-1]
         h = z @ w[:-2] + w[-2]
         error = lesson.error(batch[:, -1] + unit * (h * h @ w[-1] + h[:, -1]), rows) / unit
         by_h = error[:, None] * 2 * h * w[-1]

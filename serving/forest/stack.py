@@ -14,7 +14,7 @@ import numpy as np
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.native import aligned, frozen, inlined, routine
 from clickforest.pipeline.schema import Schema
-from clickforest.serving.forest.vectors import WIDTH, load, multiply_add, spread, store, total
+from clickforest.serving.forest.vectors import WIDTH, dot, load, multiply_add, spread, store, total
 
 _MOST_FIELDS_PAIRED = 10  # with more, each field is multiplied by the sum of the others
 MEMORIES = (0.4, 0.7, 0.9)  # what an event's weight keeps for each later event
@@ -73,14 +73,6 @@ class Stack(NamedTuple):
 
 
 @inlined
-def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int, size: int) -> np.float32:
-    sums = spread(0)
-    for k in range(0, size, WIDTH):
-        sums = multiply_add(load(a, i + k, size - k), load(b, j + k, size - k), sums)
-    return total(sums)
-
-
-@inlined
 def _copy(source: np.ndarray, start: int, size: int, x: np.ndarray, at: int) -> int:
     for k in range(0, size, WIDTH):
         store(x, at + k, load(source, start + k, size - k))
@@ -119,7 +111,7 @@ def _match(
     last = most = least = a = b = c = weight_a = weight_b = weight_c = np.float32(0)
     repeats = 0
     for i in range(len(events)):
-        last = _dot(table, events[i] * size + skip, table, candidate * size + skip, size - skip)
+        last = dot(table, events[i] * size + skip, table, candidate * size + skip, size - skip)
         most, least = (max(most, last), min(least, last)) if i else (last, last)
         repeats += events[i] == candidate
         a, weight_a = _KEPT[0] * a + last, _KEPT[0] * weight_a + one
@@ -195,7 +187,7 @@ def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
         else:
             for pair in range(pairs):
                 a, b = plan[1 + pair, 0] * size + skip, plan[1 + pair, 1] * size + skip
-                x[at + pair] = _dot(x, a, x, b, size - skip)
+                x[at + pair] = dot(x, a, x, b, size - skip)
         at += pairs
         for history in range(1 + pairs, len(plan)):
             slot, candidate = plan[history, 0], ids[row, plan[history, 1]]
@@ -204,4 +196,4 @@ def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
     _square(projections, out)
     last = len(base) - 1
     for i in range(len(out)):
-        out[i, last] = _dot(out[i], 0, base, 0, last) + base[last]
+        out[i, last] = dot(out[i], 0, base, 0, last) + base[last]

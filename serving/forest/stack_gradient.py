@@ -3,55 +3,65 @@
 import numpy as np
 
 from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.native import compiled
+from clickforest.pipeline.native import inlined, routine
 from clickforest.serving.forest.stack import MATCHES, MEMORIES, Stack
+from clickforest.serving.forest.vectors import dot
 
 
-@compiled
+@inlined
+def _add(out: np.ndarray, factor: float, vector: np.ndarray) -> None:
+    for k in range(len(out)):
+        out[k] += np.float32(factor) * vector[k]
+
+
+@routine
 def _unmatch(
-    vectors: np.ndarray, events: np.ndarray, candidate: int, by: np.ndarray, out: np.ndarray
+    table: np.ndarray,
+    skip: int,
+    events: np.ndarray,
+    candidate: int,
+    by: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Back through one history's summaries. The two counts among them have no gradient."""
-    if not len(events):
-        return
-    products = np.array([(vectors[event] * vectors[candidate]).sum() for event in events])
-    pull = np.zeros(len(events))
-    pull[-1] += by[0]
-    pull[products.argmax()] += by[1]
-    pull[products.argmin()] += by[2]
-    for m, memory in enumerate(MEMORIES):
-        kept = memory ** np.arange(len(events) - 1.0, -1, -1)
-        pull += kept * (by[5 + 2 * m] + by[6 + 2 * m] / kept.sum())
-    recent = MEMORIES[1] ** np.arange(len(events) - 1.0, -1, -1)
-    recent /= recent.sum()
-    for i, event in enumerate(events):
-        for k in range(vectors.shape[1]):
-            out[event, k] += pull[i] * vectors[candidate, k] + recent[i] * by[MATCHES + k]
-            out[candidate, k] += pull[i] * vectors[event, k]
+    size, most, least, highest, lowest = table.shape[1], 0, 0, -np.inf, np.inf
+    for i in range(len(events)):
+        product = dot(table, events[i] * size + skip, table, candidate * size + skip, size - skip)
+        most, highest = (i, product) if product > highest else (most, highest)
+        least, lowest = (i, product) if product < lowest else (least, lowest)
+    for i in range(len(events)):
+        age, into = len(events) - 1 - i, out[events[i]][skip:]
+        pull = by[0] * (age == 0) + by[1] * (i == most) + by[2] * (i == least)
+        for m, memory in enumerate(MEMORIES):
+            kept = memory**age
+            share = kept * (1 - memory) / (1 - memory ** len(events))
+            pull += kept * by[5 + 2 * m] + share * by[6 + 2 * m]
+            if m == 1:
+                _add(into, share, by[MATCHES:])
+        _add(into, pull, table[candidate][skip:])
+        _add(out[candidate][skip:], pull, table[events[i]][skip:])
 
 
-@compiled
+@routine
 def _unstack(
-    stack: Stack, rows: Encoded, by_fields: np.ndarray, by_matches: np.ndarray
-) -> np.ndarray:
+    stack: Stack, rows: Encoded, by_fields: np.ndarray, by_matches: np.ndarray, out: np.ndarray
+) -> None:
     table, plan = stack.table, stack.plan
-    out, skip, singles = np.zeros(table.shape, np.float32), plan[0, 0], rows.ids.shape[1]
+    skip, singles = plan[0, 0], rows.ids.shape[1]
     for row in range(len(rows.ids)):
         for field in range(by_fields.shape[1]):
             if field < singles:
-                found = rows.ids[row, field : field + 1]
+                found = rows.ids[row][field : field + 1]
             else:
                 first, end = rows.spans[row, field - singles]
                 found = rows.items[first:end]
             for item in found:
-                for k in range(table.shape[1]):
-                    out[item, k] += by_fields[row, field, k] / len(found)
+                _add(out[item], 1 / len(found), by_fields[row, field])
         for history in range(plan[0, 1]):
             slot, candidate = plan[len(plan) - plan[0, 1] + history]
             events = rows.items[rows.spans[row, slot, 0] : rows.spans[row, slot, 1]]
-            by = by_matches[row, history * (MATCHES + table.shape[1] - skip) :]
-            _unmatch(table[:, skip:], events, rows.ids[row, candidate], by, out[:, skip:])
-    return out
+            by = by_matches[row][history * (MATCHES + table.shape[1] - skip) :]
+            _unmatch(table, skip, events, rows.ids[row, candidate], by, out)
 
 
 def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray) -> np.ndarray:
@@ -73,4 +83,6 @@ def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray)
         weights[:, pairs[:, 0], pairs[:, 1]] = by_pairs
     vectors = x[:, : fields * size].reshape(by_fields.shape)[:, :, skip:]
     by_fields[:, :, skip:] += (weights + weights.transpose(0, 2, 1)) @ vectors
-    return _unstack(stack, rows, by_fields, np.ascontiguousarray(by_x[:, at + len(pairs) :]))
+    by_matches, out = np.ascontiguousarray(by_x[:, at + len(pairs) :]), np.zeros_like(stack.table)
+    _unstack(stack, rows.frozen(), by_fields, by_matches, out)
+    return out

@@ -5,14 +5,15 @@ Written with vectors, a sum also has one order wherever it is used, so equal row
 Positions count from the start of an array's memory, whatever its shape.
 """
 
-import operator
+from operator import add, mul, sub, truediv
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from clickforest.pipeline.native import call
+from clickforest.pipeline.native import call, inlined
 
 WIDTH = 32
 
@@ -99,8 +100,23 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
 
 
-for _operator, _name in {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul"}.items():
+@intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    name = f"llvm.sqrt.v{WIDTH}f32"
+    return _VECTOR(_VECTOR), lambda _, builder, __, args: call(builder, name, _FLOATS, *args)
+
+
+_OPERATORS = {add: "fadd", sub: "fsub", mul: "fmul", truediv: "fdiv"}
+for _operator, _name in _OPERATORS.items():
     type_callable(_operator)(lambda _: lambda a, b: _VECTOR if a == b == _VECTOR else None)
     lower_builtin(_operator, _Vector, _Vector)(
         lambda _, builder, __, args, name=_name: getattr(builder, name)(*args)
     )
+
+
+@inlined
+def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, size: int) -> np.float32:
+    sums = spread(0)
+    for k in range(0, size, WIDTH):
+        sums = multiply_add(load(a, i + k, size - k), load(b, j + k, size - k), sums)
+    return total(sums)

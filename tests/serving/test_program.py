@@ -32,7 +32,7 @@ def in_arrow(scorer, row):
         {"item": np.int64(3), "price": np.float64(2.5), "user id": np.str_("a b")},
         {"seen": np.array([4, 9]), "seen_brands": np.array(["4", "4"])},
         {"taste": np.array([0.5, -1, 2], np.float32)},
-        {"taste": "0.5|-1|2"},
+        {"taste": "0.5|-1e-05|0.12345678901234567"},
         {"tags": [False] * 3000, "title": "Ⱥ" * 2000},
     ],
     ids=lambda row: repr(row)[:50],
@@ -50,7 +50,44 @@ def test_a_row_too_long_for_the_first_attempt_still_scores(scorer):
     assert scorer.score(row) == scorer.score_encoded(in_arrow(scorer, row))[0]
 
 
-@pytest.mark.parametrize("row", [{"item": np.float32(2**25)}, {"when": "soon"}, {"when": [1]}])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"item": np.float32(2**25)},
+        {"when": "soon"},
+        {"when": [1]},
+        {"price": "1_0"},
+        {"taste": "1|2|٣"},
+        {"tags": np.array(1j)},
+    ],
+)
 def test_bad_values_are_still_refused(scorer, row):
     with pytest.raises(clickforest.UserError, match=f"field '{next(iter(row))}'"):
         scorer.score(row)
+
+
+@pytest.mark.parametrize(
+    "price", ["0.12345678901234567", "-1E-5", " 7 ", "NA", pd.NA, np.float32(0.1)]
+)
+def test_the_second_attempt_takes_other_numbers(scorer, price):
+    found, expected = (
+        scorer.encoder.program().run([row := {"price": price}], {}),
+        in_arrow(scorer, row),
+    )
+    np.testing.assert_array_equal(scorer.stack.embed(found), scorer.stack.embed(expected))
+
+
+def test_a_frame_of_lists_scores_as_its_rows_do(scorer):
+    columns = {
+        "tags": [
+            [["a b", None, 7], ("NA",), "é, 007", np.nan],
+            [np.array([7, 8]), np.array([]), None, []],
+        ],
+        "taste": [[[1, 0.5, 2], "1|2|3", None, np.ones(3, "f2")], [*np.eye(3, dtype="f4"), None]],
+    }
+    for name, values in ((name, values) for name, each in columns.items() for values in each):
+        rows = [dict.fromkeys(scorer.inputs) | {name: value} for value in values]
+        assert scorer.embed(pd.DataFrame(rows)).tolist() == scorer.embed(rows).tolist()
+    rows[2]["taste"] = [1, {}, 3]
+    with pytest.raises(clickforest.UserError, match="row 2, field 'taste'"):
+        scorer.score_many(pd.DataFrame(rows))
