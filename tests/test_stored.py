@@ -9,7 +9,8 @@ import pytest
 import clickforest
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import parse_model
-from clickforest.models.trained import Teacher, Trained
+from clickforest.models.teacher import Teacher
+from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline import manifest

@@ -30,7 +30,8 @@ def _table(directory: Path) -> tuple[Schema, np.ndarray, int]:
             raise UserError(f"{folder} is not a forest; give the run's folder")
         return Schema.load(folder / "schema"), mapped(folder / "table.npy"), facts["weight_columns"]
     quiet.tensorflow()
-    from clickforest.models.trained import Teacher, Trained
+    from clickforest.models.teacher import Teacher
+    from clickforest.models.trained import Trained
 
     trained = Trained.load(directory / "network")
     network = trained.networks[0]

@@ -24,7 +24,7 @@ from clickforest.stages import publish
 from clickforest.stages.folder import claimed, key_of
 
 if TYPE_CHECKING:
-    from clickforest.models.trained import Teacher
+    from clickforest.models.teacher import Teacher
 
 
 class Run:
@@ -154,7 +154,8 @@ class Run:
     @cached_property
     def teacher(self) -> "Teacher":
         quiet.tensorflow()
-        from clickforest.models.trained import Teacher, Trained
+        from clickforest.models.teacher import Teacher
+        from clickforest.models.trained import Trained
 
         return Teacher(Trained.load(self.folder / "network"), self.records)
 

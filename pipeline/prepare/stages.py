@@ -77,9 +77,7 @@ def _inherited(feature: Feature, previous: Schema) -> Feature:
 
 
 def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list[parse.Parsed]:
-    opener = replace(
-        runner, inline=True
-    )  # on this machine, cutting is too quick to repay a pipeline
+    opener = replace(runner, inline=True)  # locally, cutting is too quick to repay a pipeline
     cuts = opener.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
     pieces = [
         (split, piece) for (split, _), some in zip(paths, cuts, strict=True) for piece in some

@@ -7,7 +7,8 @@ import tensorflow as tf
 from scipy.special import expit
 
 from clickforest.models.registry import models
-from clickforest.models.trained import Teacher, Trained
+from clickforest.models.teacher import Teacher
+from clickforest.models.trained import Trained
 from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
