@@ -41,6 +41,12 @@ def _respread(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
     return pa.DictionaryArray.from_arrays(index.astype(np.int32, copy=False), values, safe=False)
 
 
+def repeated(one: pa.Array, rows: int) -> pa.Array:
+    """A column of one value, which is worked on once unless it is a list."""
+    index = np.zeros(rows, np.int32)
+    return one.take(index) if is_list(one.type) else _respread(one, index)
+
+
 def texts(name: str, raw: pa.Array) -> pa.Array:
     """Strings, dictionary-encoded if `raw` is. A float is spelled as Python does, NaN as null."""
     values, index = distinct(raw)

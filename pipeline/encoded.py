@@ -27,7 +27,7 @@ class Encoded(NamedTuple):
     def of(
         cls, ids: np.ndarray, values: np.ndarray, lists: Sequence[tuple[np.ndarray, np.ndarray]]
     ) -> "Encoded":
-        """`lists` has each list field's lengths and items."""
+        """`lists` has each list field's lengths and items; a single length is for all rows."""
         spans, start = np.empty((len(ids), len(lists), 2), np.int64), 0
         for slot, (lengths, items) in enumerate(lists):
             spans[:, slot, 1] = start + lengths.cumsum()

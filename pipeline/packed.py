@@ -4,7 +4,7 @@ It takes the usual values only. At anything else, a bad value included, it gives
 Arrow route in `Schema.encode` has the last word.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,8 +41,7 @@ class Work(NamedTuple):
     queue: np.ndarray
     lengths: np.ndarray
     """Of the row's lists, before they are cut."""
-    folded: np.ndarray
-    keys: np.ndarray
+    room: words.Room
 
     @classmethod
     def of(cls, schema: Schema, rows: int, size: int) -> "Work":
@@ -55,7 +54,7 @@ class Work(NamedTuple):
             np.empty(_MOST_GROWTH * size, np.uint8),
             np.empty(QUEUE, QUESTION),
             np.empty(lists, np.int64),
-            *words.room(),
+            words.Room.new(),
         )
 
     def encoded(self, singles: int, items: int | None = None) -> Encoded:
@@ -72,6 +71,47 @@ def _piece_end(data: np.ndarray, at: int, end: int, separator: np.ndarray) -> in
         if matched == len(separator):
             return stop
     return end
+
+
+@inlined
+def _ask(
+    lexicon: Lexicon, step: Any, work: Work, start: int, end: int, place: int, waiting: int
+) -> int:
+    block = (step.first, step.size, step.hashed != 0)
+    return ask(lexicon, block, work.text, start, end, work.found, place, work.queue, waiting)
+
+
+@inlined
+def _list(
+    data: np.ndarray,
+    at: int,
+    separator: np.ndarray,
+    lexicon: Lexicon,
+    step: Any,
+    work: Work,
+    state: tuple[int, int, int],
+) -> tuple[int, tuple[int, int, int]]:
+    """Asks for the items of a list, or of delimited text. Gives the next cell and the new state."""
+    (used, place, waiting), text = state, work.text
+    kind, at, left = header(data, at)
+    end, is_printed = at + left, kind == TEXT and data[at] in _OPENERS
+    if kind not in (TEXT, LIST, BLANK) or left > limits.LIST_ITEMS or is_printed:
+        return _GAVE_UP, state
+    while left > 0:
+        start = used
+        if kind == TEXT:
+            stop = _piece_end(data, at, end, separator)
+            used = respell(text, start, copy(data, at, stop, text, start))
+            at = min(stop + len(separator), end)
+            left = end - at
+        else:
+            at, used = as_id(data, at, text, start)
+            left -= 1
+        if min(at, used) < 0:
+            return _GAVE_UP, state
+        if used > start:
+            place, waiting = place + 1, _ask(lexicon, step, work, start, used, place, waiting)
+    return at, (used, place, waiting)
 
 
 @inlined
@@ -125,9 +165,10 @@ def encode_rows(
     `data` is a list of rows, each a list of cells. The first `shared` steps run for the first row
     alone, and the other rows, which lack those cells, copy the result.
     """
-    found, values, spans, text, queue, lengths, folded, keys = work
+    found, values, spans, text, queue, lengths, room = work
     zero, base = as_int(0), len(values) * singles
-    at, count, waiting = header(data, zero)[1], zero, zero
+    # The next cell, the next item's place in `found`, and the look-ups that wait.
+    at, place, waiting = header(data, zero)[1], base, zero
     for row in range(len(values)):
         at, used, ids = header(data, at)[1], zero, row * singles
         if row and shared:
@@ -137,62 +178,36 @@ def encode_rows(
                 spans[row, slot, 0], spans[row, slot, 1] = spans[0, slot, 0], spans[0, slot, 1]
         for s in range(shared if row else 0, len(steps)):
             step = steps[s]
-            op, slot, block = step.op, step.slot, (step.first, step.size, step.hashed != 0)
+            op, slot, constants = step.op, step.slot, all_constants[step.low : step.high]
             if op == Op.ID:
                 start = used
                 at, used = as_id(data, at, text, start)
-                waiting = ask(lexicon, block, text, start, used, found, ids + slot, queue, waiting)
-                if at < 0:
-                    return _GAVE_UP
-                continue
-            constants = all_constants[step.low : step.high]
-            if op == Op.NUMBER:
+                waiting = _ask(lexicon, step, work, start, used, ids + slot, waiting)
+            elif op == Op.NUMBER:
                 at, number = as_number(data, at)
                 bucket, values[row, step.value] = numeric.apply(number, constants)
                 found[ids + slot] = step.first + bucket
             elif op == Op.IDS:
-                kind, at, left = header(data, at)
-                end, first, separator = at + left, count, constants[2:]
-                if kind not in (TEXT, LIST, BLANK) or left > limits.LIST_ITEMS:
-                    return _GAVE_UP
-                if kind == TEXT and data[at] in _OPENERS:
-                    return _GAVE_UP
-                while left > 0:
-                    start = used
-                    if kind == TEXT:
-                        stop = _piece_end(data, at, end, separator)
-                        used = respell(text, start, copy(data, at, stop, text, start))
-                        at = min(stop + len(separator), end)
-                        left = end - at
-                    else:
-                        at, used = as_id(data, at, text, start)
-                        left -= 1
-                    if min(at, used) < 0:
-                        return _GAVE_UP
-                    if used > start:
-                        place, count = base + count, count + 1
-                        waiting = ask(
-                            lexicon, block, text, start, used, found, place, queue, waiting
-                        )
-                spans[row, slot, 0] = max(first, count - int(constants[0]))
-                spans[row, slot, 1], lengths[slot] = count, count - first
+                first, state = place, (used, place, waiting)
+                at, state = _list(data, at, constants[2:], lexicon, step, work, state)
+                used, place, waiting = state
+                spans[row, slot, 0] = max(first, place - int(constants[0])) - base
+                spans[row, slot, 1], lengths[slot] = place - base, place - first
                 if lengths[int(constants[1])] != lengths[slot]:
                     return _GAVE_UP
             elif op == Op.TEXT:
                 at, size = _text(data, at, folding, text[used:])
-                spans[row, slot, 0], cursor, used = count, used, used + size
-                while True:
-                    start, stop, cursor = words.next_token(text, used, cursor, constants[0] != 0)
-                    if start < 0:
-                        break
-                    place, count = base + count, count + 1
-                    waiting = ask(lexicon, block, text, start, stop, found, place, queue, waiting)
-                spans[row, slot, 1] = count
+                spans[row, slot, 0] = place - base
+                for i in range(words.split(text, used, used + size, constants[0] != 0, room)):
+                    start, end = room.starts[i], room.ends[i]
+                    waiting = _ask(lexicon, step, work, start, end, place, waiting)
+                    place += 1
+                spans[row, slot, 1], used = place - base, used + size
             elif op == Op.OVERLAP:
-                at, end = _text(data, at, folding, folded[0])
+                at, end = _text(data, at, folding, room.folded[0])
                 if at >= 0:
-                    at, other = _text(data, at, folding, folded[1])
-                    words.overlap(folded, end, other, keys, values[row, step.value :])
+                    at, other = _text(data, at, folding, room.folded[1])
+                    words.overlap(room, end, other, values[row, step.value :])
             elif op == Op.VECTOR:
                 out = values[row, step.value : step.value + int(constants[0])]
                 at = _vector(data, at, constants[1], out)
@@ -206,4 +221,4 @@ def encode_rows(
             if at < 0:
                 return _GAVE_UP
         waiting = answer(lexicon, text, found, queue, waiting)
-    return count
+    return place - base

@@ -161,7 +161,7 @@ class Schema(Layout):
                 singles, numbers, many = self.slots[name]
                 ids += list(context.ids[0, singles, None])
                 values += list(context.values[0, numbers, None])
-                lists += [(n.repeat(rows), np.tile(items, rows)) for n, items in shared[many]]
+                lists += shared[many]
             else:
                 output = feature.encode(columns, self, ids)
                 ids += output.ids
@@ -209,7 +209,7 @@ def _points(table: np.ndarray) -> np.ndarray:
 
 
 def _matrix(columns: Sequence[np.ndarray], rows: int, dtype: type) -> np.ndarray:
-    matrix: np.ndarray = np.empty((len(columns), rows), dtype)
-    for row, column in zip(matrix, columns, strict=True):
-        row[:] = column
-    return np.ascontiguousarray(matrix.T)
+    matrix: np.ndarray = np.empty((rows, len(columns)), dtype)
+    for target, column in zip(matrix.T, columns, strict=True):
+        target[:] = column
+    return matrix

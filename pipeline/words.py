@@ -6,6 +6,7 @@ letter case, and each changes with its Unicode version.
 
 import functools
 import unicodedata
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,9 +36,19 @@ def fold_table() -> np.ndarray:
     return frozen(table)
 
 
-def room() -> tuple[np.ndarray, np.ndarray]:
-    """For two folded texts, and for their tokens' keys."""
-    return np.empty((2, FOLDED_BYTES), np.uint8), np.empty((2, MAX_LETTERS), np.uint64)
+class Room(NamedTuple):
+    """Where compiled code works on a text or two."""
+
+    folded: np.ndarray
+    keys: np.ndarray
+    letters: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def new(cls) -> "Room":
+        places = np.empty((3, MAX_LETTERS + 3), np.int64)
+        return cls(np.empty((2, FOLDED_BYTES), "u1"), np.empty((2, MAX_LETTERS), "u8"), *places)
 
 
 @inlined
@@ -86,21 +97,30 @@ def _is_ideograph(folded: np.ndarray, at: int) -> bool:
     return _width(folded, at) == 3 and IDEOGRAPHS[0] <= _decode(folded, at, 3) <= IDEOGRAPHS[1]
 
 
-@inlined
-def next_token(folded: np.ndarray, size: int, at: int, trigrams: bool) -> tuple[int, int, int]:
-    """The next token's start and end, and where to go on. Begin at 0; stop when start is -1."""
-    while at < size - 1:
-        second = at + _width(folded, at)
-        if trigrams and folded[second] != SPACE:
-            third = second + _width(folded, second)
-            return at, third + _width(folded, third), second
-        if not trigrams and folded[at] != SPACE:
-            if not _is_ideograph(folded, at):
-                while folded[second] != SPACE and not _is_ideograph(folded, second):
-                    second += _width(folded, second)
-            return at, second, second
-        at = second
-    return -1, -1, size
+@routine
+def split(folded: np.ndarray, start: int, end: int, trigrams: bool, room: Room) -> int:
+    """Finds the `room.starts` and `room.ends` of the tokens in folded[start:end], and counts them.
+
+    It writes each candidate and then counts it or not, as a branch would miss at every word's end.
+    """
+    letters, starts, ends = room.letters, room.starts, room.ends
+    size, count, parted = 0, 0, True
+    for at in range(start, end):
+        letters[np.uint64(size)] = at
+        size += folded[np.uint64(at)] & 0xC0 != 0x80
+    letters[size] = end
+    for i in range(1, size - 1):
+        is_letter = folded[np.uint64(letters[i])] != SPACE
+        if trigrams:
+            starts[np.uint64(count)], ends[np.uint64(count)] = letters[i - 1], letters[i + 2]
+            count += is_letter
+        else:
+            alone = _is_ideograph(folded, letters[i])
+            starts[np.uint64(count)] = letters[i]
+            count += is_letter & (parted | alone)
+            ends[np.uint64(count - is_letter)] = letters[i + 1]
+            parted = alone | (not is_letter)
+    return count
 
 
 def split_all(
@@ -110,7 +130,7 @@ def split_all(
     letters = np.minimum(np.diff(bounds), MAX_LETTERS).sum()
     data = np.empty(letters * (12 if trigrams else 4), np.uint8)
     lengths, offsets = np.zeros(len(bounds) - 1, np.int64), np.empty(letters + 1, np.int64)
-    count = _split_all(text, bounds, table, trigrams, room()[0][0], lengths, data, offsets)
+    count = _split_all(text, bounds, table, trigrams, Room.new(), lengths, data, offsets)
     return lengths, data[: offsets[count]], offsets[: count + 1]
 
 
@@ -120,31 +140,27 @@ def _split_all(
     bounds: np.ndarray,
     table: np.ndarray,
     trigrams: bool,
-    folded: np.ndarray,
+    room: Room,
     lengths: np.ndarray,
     data: np.ndarray,
     offsets: np.ndarray,
 ) -> int:
-    offsets[0] = count = 0
+    offsets[0], count, folded = 0, 0, room.folded[0]
     for row in range(len(lengths)):
         size = fold(text, bounds[row], bounds[row + 1], table, folded)
-        start, end, at = next_token(folded, size, as_int(0), trigrams)
-        while start >= 0:
-            offsets[count + 1] = copy(folded, start, end, data, offsets[count])
+        lengths[row] = split(folded, as_int(0), size, trigrams, room)
+        for i in range(lengths[row]):
+            offsets[count + 1] = copy(folded, room.starts[i], room.ends[i], data, offsets[count])
             count += 1
-            lengths[row] += 1
-            start, end, at = next_token(folded, size, at, trigrams)
     return count
 
 
-@routine
-def _keys(folded: np.ndarray, size: int, trigrams: bool, keys: np.ndarray) -> int:
-    count = 0
-    start, end, at = next_token(folded, size, as_int(0), trigrams)
-    while start >= 0:
-        keys[count] = fingerprint(folded, start, end)
-        count += 1
-        start, end, at = next_token(folded, size, at, trigrams)
+@inlined
+def _keys(room: Room, side: int, size: int, trigrams: bool) -> int:
+    folded, keys = room.folded[side], room.keys[side]
+    count = split(folded, as_int(0), size, trigrams, room)
+    for i in range(count):
+        keys[i] = fingerprint(folded, room.starts[i], room.ends[i])
     return count
 
 
@@ -160,11 +176,11 @@ def _found(keys: np.ndarray, among: np.ndarray) -> float:
 
 
 @routine
-def overlap(folded: np.ndarray, size: int, other: int, keys: np.ndarray, out: np.ndarray) -> None:
-    """Writes the OVERLAPS of the texts folded[0, :size] and folded[1, :other]."""
+def overlap(room: Room, size: int, other: int, out: np.ndarray) -> None:
+    """Writes the OVERLAPS of the texts room.folded[0, :size] and room.folded[1, :other]."""
     for unit in range(2):
-        a = keys[0, : _keys(folded[0], size, unit == 1, keys[0])]
-        b = keys[1, : _keys(folded[1], other, unit == 1, keys[1])]
+        a = room.keys[0][: _keys(room, as_int(0), size, unit == 1)]
+        b = room.keys[1][: _keys(room, as_int(1), other, unit == 1)]
         out[2 * unit], out[2 * unit + 1] = _found(a, b), _found(b, a)
         if unit == 0:
             out[4], out[5] = _found(a[:1], b), _found(a[max(len(a) - 1, 0) :], b)
@@ -180,11 +196,10 @@ def overlap_all(
     b: np.ndarray,
     b_bounds: np.ndarray,
     table: np.ndarray,
-    folded: np.ndarray,
-    keys: np.ndarray,
+    room: Room,
     out: np.ndarray,
 ) -> None:
     for row in range(len(out)):
-        size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, folded[0])
-        other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, folded[1])
-        overlap(folded, size, other, keys, out[row])
+        size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, room.folded[0])
+        other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, room.folded[1])
+        overlap(room, size, other, out[row])

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
+from clickforest.pipeline import cells
 from clickforest.pipeline import schema as schemas
 from clickforest.pipeline.encoded import Encoded
 from clickforest.serving.fields import Fields, Row
@@ -16,14 +16,16 @@ class Encoder:
     def __init__(self, schema: schemas.Schema) -> None:
         self.schema, self.fields = schema, Fields(schema.inputs)
         each = [feature.steps(schema) for feature in schema.features.values()]
-        self._steps = [step for steps in each for step in steps or ()] if all(each) else []
+        steps = [step for steps in each for step in steps or ()]
+        self._has_steps = all(each)
+        self._read_together = {c for step in steps if len(step.columns) > 1 for c in step.columns}
         self._programs = functools.lru_cache(256)(
-            functools.partial(Program, schema, self.fields, self._steps)
+            functools.partial(Program, schema, self.fields, steps)
         )
 
     def program(self, context: frozenset[str] = frozenset()) -> Program | None:
         """None if a feature has no steps."""
-        return self._programs(context) if self._steps else None
+        return self._programs(context) if self._has_steps else None
 
     def raw_columns(self, rows: Sequence[Row]) -> dict[str, pa.Array]:
         for row in rows:
@@ -61,13 +63,11 @@ class Encoder:
     def from_columns(self, raw: Mapping[str, pa.Array], context: Row | None = None) -> Encoded:
         if not context:
             return self.schema.encode(self.clean(raw))
-        # Features made from others need whole columns of them.
-        parts = {c for step in self._steps if len(step.columns) > 1 for c in step.columns}
-        shared = self._shared(context, {*raw, *parts})
+        shared = self._shared(context, {*raw, *self._read_together})
         rows, raw = len(next(iter(raw.values()))), dict(raw)
         for name, feature in self.schema.inputs.items():
             if name not in raw and name not in shared:
-                raw[name] = feature.from_python([context.get(name)]).take(np.zeros(rows, int))
+                raw[name] = cells.repeated(feature.from_python([context.get(name)]), rows)
         return self.schema.encode(
             self.clean(raw), self.from_dicts([{n: context[n] for n in shared}])
         )

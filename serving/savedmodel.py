@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import feeds, images
+from clickforest.pipeline import cells, feeds, images
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.quiet import tensorflow
 from clickforest.pipeline.schema import Schema
@@ -55,7 +55,7 @@ class SavedModelScorer(Scorer):
     def _feed_columns(self, raw: dict[str, pa.Array], context: Row) -> _Feeds:
         count = len(next(iter(raw.values())))
         raw = raw | {
-            name: self._column(name, [context.get(name)]).take(np.zeros(count, int))
+            name: cells.repeated(self._column(name, [context.get(name)]), count)
             for name in self.inputs
             if name not in raw
         }

@@ -65,34 +65,33 @@ class Scorer:
     def _encode(self, part: Part, context: Row | None) -> Encoded:
         if isinstance(part, dict):
             encoded = self.encoder.from_columns(part, context)
+        elif context:
+            encoded = self.encoder.from_context(context, part)
         else:
-            encoded = (
-                self.encoder.from_context(context, part)
-                if context
-                else self.encoder.from_dicts(part)
-            )
+            encoded = self.encoder.from_dicts(part)
         if self.tally:
             self.tally.add(encoded)
         return encoded
 
+    def _whole(self, rows: Rows, context: Row | None) -> tuple[Part, int]:
+        """Rows in any form as one part, and their number."""
+        inputs, fields = self.schema.inputs, self.encoder.fields
+        if type(rows) is list or not tables.is_table(rows):
+            dicts = tables.as_dicts(rows, inputs)
+            if isinstance(rows, Mapping):
+                fields.check_fields(rows, "columns")
+            return dicts, len(dicts)
+        if context:
+            given = {name.strip().casefold() for name in tables.names_of(rows)}
+            inputs = {n: f for n, f in inputs.items() if n not in context or n.casefold() in given}
+        if not inputs:
+            fields.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
+        return tables.columns_of(rows, inputs) or [{}] * len(rows), len(rows)
+
     def _in_chunks(
         self, function: Callable[[Part, Row | None], np.ndarray], rows: Rows, context: Row | None
     ) -> np.ndarray:
-        whole: Part
-        if type(rows) is not list and tables.is_table(rows):
-            given = {name.strip().casefold() for name in tables.names_of(rows)} if context else ()
-            wanted = self.schema.inputs
-            wanted = {
-                n: f for n, f in wanted.items() if n not in (context or ()) or n.casefold() in given
-            }
-            if not wanted:
-                self.encoder.fields.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
-            whole, count = tables.columns_of(rows, wanted) or [{}] * len(rows), len(rows)
-        else:
-            whole = tables.as_dicts(rows, self.schema.inputs)
-            if isinstance(rows, Mapping):
-                self.encoder.fields.check_fields(rows, "columns")
-            count = len(whole)
+        whole, count = self._whole(rows, context)
         if count <= _CHUNK:
             return function(whole, context) if count else function([{}], None)[:0]
 

@@ -35,7 +35,7 @@ class Overlap(Feature):
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         a, b = (_spans(columns[name]) for name in self.of)
         out = np.empty((len(a[1]), len(words.OVERLAPS)), np.float32)
-        words.overlap_all(*a, *b, schema.folding, *words.room(), out)
+        words.overlap_all(*a, *b, schema.folding, words.Room.new(), out)
         return Output(values=list(out.T))
 
     def steps(self, schema: "Schema") -> list[Step]:

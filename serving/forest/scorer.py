@@ -47,7 +47,7 @@ class ForestScorer(Scorer):
     def open(cls, folder: Path, facts: Mapping[str, Any]) -> "ForestScorer":
         schema, table = Schema.load(folder / "schema"), mapped(folder / "table.npy")
         with np.load(folder / "trees.npz") as arrays:
-            trees = Trees.from_arrays(dict(arrays))
+            trees = Trees(dict(arrays))
         projections, base = (np.load(folder / f"{n}.npy") for n in ("projections", "base"))
         if not (
             table.dtype == projections.dtype == base.dtype == np.float32

@@ -37,11 +37,6 @@ class Trees:
         """The forest in the text of a LightGBM model file."""
         return cls(read_model(model_txt))
 
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Trees":
-        """The forest that `arrays()` came from."""
-        return cls(arrays)
-
     def arrays(self) -> dict[str, np.ndarray]:
         """All there is to store; `model_text.FIELDS` describes it."""
         return {name: array.copy() for name, array in self._arrays.items()}

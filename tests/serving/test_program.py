@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import clickforest
+from clickforest.pipeline.features import Feature
+from clickforest.pipeline.features.cross import Cross
+from tests import everything
 
 MOMENT = datetime.datetime(2024, 2, 29, 23, 30, tzinfo=datetime.UTC)
 
@@ -91,3 +94,14 @@ def test_a_frame_of_lists_scores_as_its_rows_do(scorer):
     rows[2]["taste"] = [1, {}, 3]
     with pytest.raises(clickforest.UserError, match="row 2, field 'taste'"):
         scorer.score_many(pd.DataFrame(rows))
+
+
+def test_a_kind_without_steps_takes_the_arrow_route(scorer, monkeypatch, tmp_path):
+    frame = everything.frame(20, tmp_path, 1)
+    context, candidates = {"query": "drill", "tags": ["NA"]}, frame.drop(columns=["query", "tags"])
+    expected = scorer.rank(context, candidates.to_dict("records"))
+    monkeypatch.setattr(Cross, "steps", Feature.steps)
+    slow = clickforest.load(scorer.folder)
+    assert slow.encoder.program() is None
+    np.testing.assert_array_equal(slow.rank(context, candidates), expected)
+    assert slow.score(context | candidates.iloc[0].to_dict()) == expected[0]

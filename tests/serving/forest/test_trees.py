@@ -141,7 +141,7 @@ def test_wide_rows_score_by_their_last_columns(width):
     arrays["shape"][0] = width
     arrays["column"] += width - COLUMNS
     x = awkward_rows(text, kernel.BLOCK + 2, np.random.default_rng(0), missing=0.05)
-    scores = Trees.from_arrays(arrays).predict(np.pad(x, ((0, 0), (width - COLUMNS, 0))))
+    scores = Trees(arrays).predict(np.pad(x, ((0, 0), (width - COLUMNS, 0))))
     np.testing.assert_allclose(scores, stock(text, x), rtol=0, atol=1e-12)
 
 
@@ -149,7 +149,7 @@ def test_mapped_arrays_and_any_matrix_layout_score_alike(tmp_path):
     text = fitted()
     for name, array in Trees.from_text(text).arrays().items():
         np.save(tmp_path / name, array)
-    trees = Trees.from_arrays({p.stem: np.load(p, mmap_mode="r") for p in tmp_path.iterdir()})
+    trees = Trees({p.stem: np.load(p, mmap_mode="r") for p in tmp_path.iterdir()})
     x = awkward_rows(text, 100, np.random.default_rng(0))
     x.flags.writeable = False
     for matrix in (x, np.asfortranarray(x), x.astype(float), x.tolist()):
@@ -211,7 +211,7 @@ def test_a_missing_short_or_mistyped_array_is_refused(name):
     array = arrays.pop(name)
     for damaged in ({}, {name: array[:-1]}, {name: array.astype("f2")}, {name: array[None]}):
         with pytest.raises(UserError, match="the trees cannot be used"):
-            Trees.from_arrays(arrays | damaged)
+            Trees(arrays | damaged)
 
 
 def grown(arrays, row):
@@ -236,7 +236,7 @@ def test_a_flipped_bit_is_refused_or_leaves_a_sound_forest(seed):
     damaged = arrays[rng.choice(["leaves", "parent", "column", "threshold"])].view(np.uint8)
     damaged[rng.integers(len(damaged))] ^= 1 << int(rng.integers(8))
     try:
-        trees = Trees.from_arrays(arrays)
+        trees = Trees(arrays)
     except UserError:
         return
     x = rng.normal(size=(kernel.BLOCK + 2, COLUMNS)).astype(np.float32)
