@@ -59,9 +59,9 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def aligned(array: np.ndarray) -> np.ndarray:
-    """A read-only copy that starts on a cache line, which makes wide loads twice as fast."""
-    memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+def aligned(array: np.ndarray, spare_bytes: int) -> np.ndarray:
+    """A read-only copy for wide loads: it starts on a cache line, and zeros follow it."""
+    memory = np.zeros(CACHE_LINE + array.nbytes + spare_bytes, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % CACHE_LINE)
     copy[...] = array
     return frozen(copy)

@@ -12,6 +12,7 @@ from clickforest.serving import versions
 from clickforest.serving.scorer import Scorer
 
 _TOLERANCE = 1e-4  # float32 sums differ this much at most between processors
+_ONE_STEP = 0.02  # about one row in 5,000 then crosses a tree's threshold
 
 
 def find(directory: Path | str, engine: str, version: int | None = None) -> Path:
@@ -58,8 +59,8 @@ def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> 
 
         scorer = SavedModelScorer(folder, facts, read_files)
     rows, expected = facts["samples"]["rows"], np.array(facts["samples"]["scores"])
-    found = np.array([*scorer.score_many(rows), scorer.score(rows[0])])
-    unit = max(np.abs(expected).max(), 1)
-    if not np.abs(found - np.append(expected, expected[0])).max() <= _TOLERANCE * unit:
+    found, unit = scorer.score_many(rows), max(np.abs(expected).max(), 1)
+    *others, worst = np.sort([*np.abs(found - expected), abs(scorer.score(rows[0]) - found[0])])
+    if not (others[-1] <= _TOLERANCE * unit and worst <= _ONE_STEP * unit):
         raise UserError("it does not give the sample scores that were stored with it")
     return scorer

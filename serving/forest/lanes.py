@@ -59,8 +59,8 @@ def turn_tile(_: Any, x: Any, row: Any, column: Any, cells: Any) -> Any:
         for i in range(TILE):
             line = builder.add(top, long(i))
             line = builder.select(builder.icmp_signed("<", line, last), line, last)
-            source = builder.gep(matrix.data, [builder.add(builder.mul(line, width), left)])
-            lines.append(load_some(builder, source, builder.sub(width, left), TILE))
+            at = builder.add(builder.mul(line, width), left)
+            lines.append(load_some(builder, matrix, at, builder.sub(width, left), TILE))
         half = TILE // 2
         nans = map(builder.fcmp_unordered, ["uno"] * half, lines, lines[half:])
         any_nan = builder.bitcast(functools.reduce(builder.or_, nans), ir.IntType(TILE))

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickforest.pipeline.native import as_int, inlined, routine
-from clickforest.serving.forest.vectors import WIDTH, load, spread, square_root, store, total
+from clickforest.serving.forest.vectors import (
+    WIDTH,
+    load,
+    load_all,
+    spread,
+    square_root,
+    store,
+    total,
+)
 
 
 class SoftTrees(NamedTuple):
@@ -42,7 +50,7 @@ def _room(trees: SoftTrees) -> tuple[np.ndarray, ...]:
 
 @inlined
 def _get(room: np.ndarray, leaf: int) -> Any:
-    return load(room, leaf * WIDTH, WIDTH)
+    return load_all(room, leaf * WIDTH)
 
 
 @inlined
@@ -106,7 +114,7 @@ def _gradients(
                 store(shares, trees.parent[at] * WIDTH, old + _get(gates, k) * difference)
                 slope = _get(slopes, k) * difference * error
                 place = trees.column[at] * by_x.shape[1] + row
-                store(by_x, place, load(by_x, place, WIDTH) + slope)
+                store(by_x, place, load_all(by_x, place) + slope)
                 by[0, at] -= total(slope)
                 by[1, at] -= total(slope * _past_threshold(trees, at, x, row)) / trees.width[at]
             first += count

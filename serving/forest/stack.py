@@ -7,14 +7,23 @@ only approximate the products and the sums.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from clickforest.pipeline.encoded import Encoded
 from clickforest.pipeline.native import aligned, frozen, inlined, routine
 from clickforest.pipeline.schema import Schema
-from clickforest.serving.forest.vectors import WIDTH, dot, load, multiply_add, spread, store, total
+from clickforest.serving.forest.vectors import (
+    WIDTH,
+    dot,
+    load,
+    load_all,
+    multiply_add,
+    spread,
+    store,
+    total,
+)
 
 _MOST_FIELDS_PAIRED = 10  # with more, each field is multiplied by the sum of the others
 MEMORIES = (0.4, 0.7, 0.9)  # what an event's weight keeps for each later event
@@ -32,7 +41,8 @@ class Stack(NamedTuple):
     """int64 [1 + products + histories, 2]: the number of linear weights and of histories; two
     fields to multiply, the second -1 for all others; a history's list slot and candidate."""
     projections: np.ndarray
-    """float32 [the columns before the squares + 1, squares]: coefficients, then an intercept."""
+    """float32 [the columns before the squares + 1, squares]: coefficients, then an intercept.
+    Set it with `fitted`, as it is read in whole vectors."""
     base: np.ndarray
     """float32 [columns]: the last column's coefficients on the others, then its intercept."""
 
@@ -55,7 +65,7 @@ class Stack(NamedTuple):
         return cls(*map(frozen, (table, plan, *unfitted)))
 
     def fitted(self, projections: np.ndarray, base: np.ndarray) -> "Stack":
-        return self._replace(projections=aligned(projections), base=frozen(base))
+        return self._replace(projections=aligned(projections, 4 * WIDTH), base=frozen(base))
 
     def block(self, rows: int) -> np.ndarray:
         """Room for `fill`, each of whose writes may run on for WIDTH numbers."""
@@ -128,41 +138,24 @@ def _match(
 
 
 @inlined
-def _project(
-    projections: np.ndarray, x: np.ndarray, row: int, column: int, k: int, sums: Any
-) -> Any:
-    squares = projections.shape[1]
-    coefficients = load(projections, column * squares + k, squares - k)
-    return multiply_add(spread(x[np.uint64(row), np.uint64(column)]), coefficients, sums)
-
-
-@inlined
 def _square(projections: np.ndarray, x: np.ndarray) -> None:
     columns, squares = len(projections) - 1, projections.shape[1]
     for k in range(0, squares, WIDTH):
         for start in range(0, columns, _RUN):
             end = min(start + _RUN, columns)
             for row in range(len(x)):
-                at = row * x.shape[1] + columns + k
+                own = x[row]
                 a = (
-                    load(x, at, WIDTH)
+                    load_all(own, columns + k)
                     if start
-                    else load(projections, columns * squares + k, squares - k)
+                    else load_all(projections, columns * squares + k)
                 )
-                b = c = d = spread(0)  # four sums, so that none waits for the one before
-                for i in range(start, end - 3, 4):
-                    a, b = (
-                        _project(projections, x, row, i, k, a),
-                        _project(projections, x, row, i + 1, k, b),
-                    )
-                    c, d = (
-                        _project(projections, x, row, i + 2, k, c),
-                        _project(projections, x, row, i + 3, k, d),
-                    )
-                for i in range(end - (end - start) % 4, end):
-                    a = _project(projections, x, row, i, k, a)
-                a = (a + b) + (c + d)
-                store(x, at, a * a if end == columns else a)
+                b = spread(0)  # two sums take turns, so that neither waits for itself
+                for i in range(start, end):
+                    coefficients = load_all(projections, i * squares + k)
+                    a, b = b, multiply_add(spread(own[np.uint64(i)]), coefficients, a)
+                a = a + b
+                store(own, columns + k, a * a if end == columns else a)
 
 
 @routine

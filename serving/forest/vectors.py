@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from clickforest.pipeline.native import call, inlined
@@ -40,13 +41,21 @@ def repeated(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(one, one, ir.VectorType(_INT, lanes)(None))
 
 
-def load_some(builder: Any, source: Any, count: Any, lanes: int) -> Any:
-    """`count` floats, or `lanes` if that is fewer, and zeros after them."""
+def load_some(builder: Any, array: Any, at: Any, count: Any, lanes: int) -> Any:
+    """`count` floats of an array, or `lanes` if that is fewer, and zeros after them."""
     floats, numbers = ir.VectorType(_FLOAT, lanes), ir.VectorType(_INT, lanes)(list(range(lanes)))
     mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(count, _INT), lanes))
-    source = builder.bitcast(source, floats.as_pointer())
-    name = f"llvm.masked.load.v{lanes}f32.p0"
-    return call(builder, name, floats, source, _INT(4), mask, floats(None))
+    source = builder.bitcast(builder.gep(array.data, [at]), floats.as_pointer())
+    inside = builder.icmp_signed("<=", at, builder.sub(array.nitems, at.type(lanes)))
+    found = cgutils.alloca_once_value(builder, floats(None))
+    # Many processors have no masked load, and take a branch for each lane.
+    with builder.if_else(inside, likely=True) as (whole, at_the_end):
+        with whole:
+            builder.store(builder.select(mask, builder.load(source, align=4), floats(None)), found)
+        with at_the_end:
+            name = f"llvm.masked.load.v{lanes}f32.p0"
+            builder.store(call(builder, name, floats, source, _INT(4), mask, floats(None)), found)
+    return builder.load(found)
 
 
 @intrinsic
@@ -54,10 +63,19 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
     """Up to WIDTH of the `count` numbers from `at` on, and zeros after them."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = builder.gep(pointer(context, builder, array, args[0], _FLOAT), [args[1]])
-        return load_some(builder, source, args[2], WIDTH)
+        source = context.make_array(array)(context, builder, args[0])
+        return load_some(builder, source, args[1], args[2], WIDTH)
 
     return _VECTOR(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def load_all(_: Any, array: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = builder.gep(pointer(context, builder, array, args[0], _FLOAT), [args[1]])
+        return builder.load(builder.bitcast(source, _FLOATS.as_pointer()), align=4)
+
+    return _VECTOR(array, types.int64), emit
 
 
 @intrinsic

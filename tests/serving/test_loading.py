@@ -81,3 +81,18 @@ def test_the_wrong_place_or_engine_is_named(trained, tmp_path):
         clickforest.load(tmp_path)
     with pytest.raises(UserError, match="did you mean 'savedmodel'"):
         clickforest.load(trained, "saved_model")
+
+
+def test_one_sample_may_cross_a_threshold(version):
+    samples = json.loads((version / manifest.NAME).read_text())["samples"]
+
+    def loaded(*moves):
+        scores = np.array(samples["scores"])
+        scores[: len(moves)] += moves
+        resealed(version, samples=samples | {"scores": scores.tolist()})
+        return clickforest.load(version)
+
+    assert loaded(0.005).version == 1
+    for moves in ([0.05], [0.005, 0.005]):
+        with pytest.raises(UserError, match="sample scores"):
+            loaded(*moves)

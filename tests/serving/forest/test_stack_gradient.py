@@ -23,6 +23,7 @@ def test_the_tables_gradient(pairs):
     projections = random.normal(0, 0.03, (columns, 2)).astype(np.float32)
     base = random.normal(size=columns + 2).astype(np.float32)
     stack = Stack(*map(frozen, (table, np.array([(1, 1), *pairs, (1, 0)]), projections, base)))
+    stack = stack.fitted(projections, base)
     x = stack.embed(rows)
     by_x = random.normal(size=x.shape).astype(np.float32)
     expected = differences(lambda: (stack.embed(rows) * by_x.astype(float)).sum(), table, 0.003)
