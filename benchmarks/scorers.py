@@ -24,9 +24,10 @@ Contender = tuple[Callable[[Any], Any], Sequence[Any]]
 def race(*contenders: Contender, seconds: float) -> list[float]:
     """Each one's median microseconds a call, over interleaved rounds on successive inputs."""
     times: list[list[float]] = [[] for _ in contenders]
+    for call, inputs in contenders:
+        call(inputs[-1])
     for _ in range(5):
         for (call, inputs), taken in zip(contenders, times, strict=True):
-            call(inputs[-1])
             end = time.perf_counter() + seconds / 5 / len(contenders)
             while (start := time.perf_counter()) < end:
                 call(inputs[len(taken) % len(inputs)])
@@ -47,13 +48,18 @@ def bare_signature(network: Any, rows: list[Any]) -> Callable[[Any], Any]:
     return lambda _, model=model: [signature(**batch) for batch in batches]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def on_one_core(description: str | None) -> argparse.Namespace:
+    """Keeps the process to one core, and gives its arguments."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("directory", type=Path)
     parser.add_argument("file")
     parser.add_argument("--seconds", type=float, default=1.5, help="for each comparison")
-    given = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    return parser.parse_args()
+
+
+def main() -> None:
+    given = on_one_core(__doc__)
     began = time.perf_counter()
     forest: Any = clickforest.load(given.directory)
     loaded = time.perf_counter() - began

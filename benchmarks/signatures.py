@@ -6,8 +6,6 @@ The run may have categorical and numeric features. Both are called in a session,
 Serving does, and as Python functions, which spend most of a small call on their named inputs.
 """
 
-import argparse
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import clickforest
-from benchmarks.scorers import race
+from benchmarks.scorers import on_one_core, race
 from clickforest import scoring
 from clickforest.cli.terminal import show
 from clickforest.pipeline import feeds, quiet
@@ -84,12 +82,7 @@ def as_function(folder: str, name: str) -> Caller:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=Path)
-    parser.add_argument("file")
-    parser.add_argument("--seconds", type=float, default=2, help="for each comparison")
-    given = parser.parse_args()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    given = on_one_core(__doc__)
     scorer = clickforest.load(given.directory, "savedmodel")
     schema, lines = scorer.schema, []
     columns = scorer.encoder.clean(
