@@ -22,7 +22,8 @@ from typing import Any
 import numpy as np
 
 import clickforest
-from clickforest.pipeline import manifest, quiet
+from clickforest.pipeline import quiet
+from clickforest.pipeline.stored import manifest
 from clickforest.serving import loading
 
 ROW = {"user": "u1", "item": "i2", "price": 9.5}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clickforest.pipeline import manifest
+from clickforest.pipeline.stored import manifest
 from clickforest.serving.forest.scorer import ForestScorer
 
 TABLE = "table.npy"

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from benchmarks.scorers import race
 from clickforest.cli.terminal import show
-from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import parse_feature
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.serving.forest import model_file
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.forest.stack import Stack

@@ -16,7 +16,8 @@ import pandas as pd
 import clickforest
 from clickforest import scoring
 from clickforest.cli.terminal import show
-from clickforest.pipeline import feeds, quiet
+from clickforest.pipeline import quiet
+from clickforest.pipeline.encoding import feeds
 
 Contender = tuple[Callable[[Any], Any], Sequence[Any]]
 

@@ -17,8 +17,9 @@ import clickforest
 from benchmarks.scorers import on_one_core, race
 from clickforest import scoring
 from clickforest.cli.terminal import show
-from clickforest.pipeline import feeds, quiet
-from clickforest.pipeline.lexicon import RESERVED
+from clickforest.pipeline import quiet
+from clickforest.pipeline.encoding import feeds
+from clickforest.pipeline.encoding.lexicon import RESERVED
 
 tf = quiet.tensorflow()
 Inputs = dict[str, np.ndarray]

@@ -31,7 +31,7 @@ from benchmarks.peers.steps import ATTENTION, BATCH, HIDDEN, WIDTH, Steps
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import parse_model
 from clickforest.pipeline import quiet
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 
 PEERS = {
     "DeepCTR": ("tensorflow", "train_deepctr"),

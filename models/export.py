@@ -10,7 +10,8 @@ import tensorflow as tf
 from clickforest.models import towers
 from clickforest.models.fields import Tensor
 from clickforest.models.trained import Trained
-from clickforest.pipeline import feeds, graph, tfrecord
+from clickforest.pipeline.encoding import feeds, graph
+from clickforest.pipeline.stored import tfrecord
 
 _NO_TIME = -(2**63)
 

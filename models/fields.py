@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clickforest.models import layers
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.schema import Schema
+    from clickforest.pipeline.encoding.schema import Schema
 
 Tensor = Any
 

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from clickforest.models import towers
 from clickforest.models.network import Network, batch_of
-from clickforest.pipeline import images, progress
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import RESERVED
-from clickforest.pipeline.records import Records
+from clickforest.pipeline import progress
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.stored.records import Records
+from clickforest.pipeline.values import images
 
 _AT_ONCE = 64
 

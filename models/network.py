@@ -13,9 +13,9 @@ from clickforest.models.fields import Fields, Tensor, attended
 from clickforest.models.lists import ListField
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import UNKNOWN
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import UNKNOWN
+from clickforest.pipeline.encoding.schema import Schema
 
 Batch = Mapping[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and

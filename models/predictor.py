@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from clickforest.models.gallery import Gallery
 from clickforest.models.network import Network
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
 
 _ROWS = 2048
 

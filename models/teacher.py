@@ -9,9 +9,9 @@ from clickforest.models import towers
 from clickforest.models.gallery import Gallery
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import Trained
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import RESERVED, UNKNOWN
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.stored.records import Records
 
 
 @dataclass

@@ -8,7 +8,7 @@ from keras import layers
 
 from clickforest.models import resnet
 from clickforest.models.layers.dice import MOMENTUM
-from clickforest.pipeline.schema import Field, Schema
+from clickforest.pipeline.encoding.schema import Field, Schema
 
 _SIDES = {"small": 32, "paper": 128}
 _PRETRAINED_SIDE = 128

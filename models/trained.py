@@ -9,10 +9,10 @@ import numpy as np
 
 from clickforest.models.network import Network
 from clickforest.models.registry import parse_model
-from clickforest.pipeline import manifest
-from clickforest.pipeline.calibration import Calibration
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.settings import Settings
+from clickforest.pipeline.stored import manifest
 
 
 def save_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:

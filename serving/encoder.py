@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from clickforest.pipeline import cells
-from clickforest.pipeline import schema as schemas
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding import schema as schemas
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.values import cells
 from clickforest.serving.fields import Fields, Row
 from clickforest.serving.program import Program
 

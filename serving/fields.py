@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline.cells import numbers_among
 from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.values.cells import numbers_among
 
 Row = Mapping[str, Any]
 _SCALARS = (str, int, float, np.number)

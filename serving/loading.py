@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline import manifest
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.stored import manifest
 from clickforest.serving import versions
 from clickforest.serving.scorer import Scorer
 
@@ -60,7 +60,8 @@ def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> 
         scorer = SavedModelScorer(folder, facts, read_files)
     rows, expected = facts["samples"]["rows"], np.array(facts["samples"]["scores"])
     found, unit = scorer.score_many(rows), max(np.abs(expected).max(), 1)
-    *others, worst = np.sort([*np.abs(found - expected), abs(scorer.score(rows[0]) - found[0])])
-    if not (others[-1] <= _TOLERANCE * unit and worst <= _ONE_STEP * unit):
+    *others, worst = np.sort(np.abs(found - expected))
+    others.append(abs(scorer.score(rows[0]) - found[0]))
+    if not (np.max(others) <= _TOLERANCE * unit and worst <= _ONE_STEP * unit):
         raise UserError("it does not give the sample scores that were stored with it")
     return scorer

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickforest.pipeline import packed
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding import packed
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Step
 from clickforest.pipeline.native import bound, frozen
-from clickforest.pipeline.schema import Schema
 from clickforest.serving.fields import Fields, Row
 
 _ROW_BYTES = 1 << 16

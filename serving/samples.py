@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import Feature
-from clickforest.pipeline.lexicon import RESERVED
-from clickforest.pipeline.schema import Schema
 
 _ROWS = 16
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells, feeds, images
+from clickforest.pipeline.encoding import feeds
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.quiet import tensorflow
-from clickforest.pipeline.schema import Schema
-from clickforest.pipeline.spelling import spell
+from clickforest.pipeline.values import cells, images
+from clickforest.pipeline.values.spelling import spell
 from clickforest.serving.fields import Row
 from clickforest.serving.scorer import Part, Scorer
 

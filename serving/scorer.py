@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.runner import cores
-from clickforest.pipeline.schema import Schema
 from clickforest.serving import tables
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.fields import Row

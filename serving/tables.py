@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from clickforest.pipeline.encoding.schema import one_array
 from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import Feature
-from clickforest.pipeline.schema import one_array
 
 Rows = Any
 """A DataFrame, an Arrow table, a list of dicts, or a dict of equally long columns."""

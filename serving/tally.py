@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import UNKNOWN
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import UNKNOWN
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.native import routine
-from clickforest.pipeline.schema import Schema
 
 
 class Tally:

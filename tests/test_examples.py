@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import clickforest
-from clickforest.pipeline.metrics import auc
+from clickforest.pipeline.measures.metrics import auc
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.yaml"))
 

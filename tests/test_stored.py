@@ -13,8 +13,8 @@ from clickforest.models.teacher import Teacher
 from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
-from clickforest.pipeline import manifest
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 
 STORED = Path(__file__).parent / "stored"
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
-from clickforest.pipeline.schema import Field, Schema
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Field, Schema
 
 _BANDS = 32
 _VALUE_EDGES = np.sinh(np.linspace(-2.5, 2.5, _BANDS + RESERVED - 1))

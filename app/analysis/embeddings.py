@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from clickforest.pipeline import manifest, quiet, storage
+from clickforest.pipeline import quiet, storage
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features.numeric import Numeric
-from clickforest.pipeline.lexicon import RESERVED
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.schema import Schema, mapped
 from clickforest.pipeline.storage import Folder
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving import loading, versions
 
 _GROUP_ROWS = 65_536

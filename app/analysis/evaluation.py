@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from clickforest.analysis.census import Census
 from clickforest.analysis.reference import own_records
-from clickforest.pipeline import metrics
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.prepare.parse import outcomes, raw_columns
 from clickforest.pipeline.prepare.write import examples_of
-from clickforest.pipeline.records import Examples
 from clickforest.pipeline.storage import Folder
+from clickforest.pipeline.stored.records import Examples
 from clickforest.scoring.sources import Reading, Source, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer

@@ -11,11 +11,11 @@ from clickforest.analysis.explanation import Explanation
 from clickforest.analysis.given import Given, read
 from clickforest.analysis.mixing import Logits, Mixer, logits_of
 from clickforest.analysis.reference import own_records
-from clickforest.pipeline import calibration
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.measures import calibration
 from clickforest.pipeline.storage import Folder
+from clickforest.pipeline.stored.records import Records
 from clickforest.scoring.sources import Reading, Source
 from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder

@@ -14,8 +14,8 @@ from clickforest.models.fields import attended
 from clickforest.models.layers.attention import HistoryAttention
 from clickforest.models.network import batch_of
 from clickforest.models.trained import Trained
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.lexicon import MISSING, RESERVED
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED
 
 _ROWS, _PICTURES = 4096, 16
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 
 Logits = Callable[[Encoded], np.ndarray]
 _CELLS = 2_000_000  # ids, values and list items in one call of the model

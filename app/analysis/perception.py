@@ -9,12 +9,14 @@ from clickforest.analysis.explanation import Saliency
 from clickforest.analysis.given import Given
 from clickforest.analysis.reference import run_folder
 from clickforest.models.registry import models
-from clickforest.pipeline import images, manifest, quiet
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline import quiet
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.lexicon import RESERVED
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
+from clickforest.pipeline.values import images
 from clickforest.serving.scorer import Scorer
 
 if TYPE_CHECKING:

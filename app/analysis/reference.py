@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from clickforest.pipeline import manifest
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving.scorer import Scorer
 
 _SCHEMA_FILES = ("schema/schema.json", "schema/data.npy", "schema/offsets.npy")

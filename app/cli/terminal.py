@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from clickforest.pipeline.metrics import TITLES
+from clickforest.pipeline.measures.metrics import TITLES
 from clickforest.pipeline.progress import printable
 
 

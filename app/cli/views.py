@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from clickforest.analysis.census import drift_word
 from clickforest.cli.terminal import figure, show
-from clickforest.pipeline import metrics, progress
+from clickforest.pipeline import progress
+from clickforest.pipeline.measures import metrics
 
 if TYPE_CHECKING:
     from clickforest.analysis.evaluation import Evaluation

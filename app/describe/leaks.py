@@ -4,7 +4,7 @@ import numpy as np
 
 from clickforest.describe.columns import Column
 from clickforest.describe.label import Label
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 
 _NEARLY_ALL = 0.98
 _FEWEST_ROWS = 10

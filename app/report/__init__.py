@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickforest.pipeline import manifest, progress, storage
+from clickforest.pipeline import progress, storage
+from clickforest.pipeline.stored import manifest
 from clickforest.stages.folder import key_of
 
 if TYPE_CHECKING:

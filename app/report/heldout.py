@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 
 Z = 1.96  # standard errors in half a 95% interval
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clickforest.analysis.mixing import Mixer, logits_of
-from clickforest.pipeline import metrics
-from clickforest.pipeline.records import Examples
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.stored.records import Examples
 from clickforest.report.heldout import Estimate, mean
 from clickforest.stages.publish import Score
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from clickforest.pipeline import metrics
+from clickforest.pipeline.encoding.remap import remapped, row_map
+from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.progress import printable
-from clickforest.pipeline.remap import remapped, row_map
 from clickforest.report import charts, figures, verdict
 from clickforest.report.heldout import Scored
 from clickforest.report.importance import importances

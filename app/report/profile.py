@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from clickforest.analysis.census import Census
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.numeric import Numeric
-from clickforest.pipeline.lexicon import RESERVED
-from clickforest.pipeline.schema import Schema
 
 
 class Profile(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Field
 from clickforest.pipeline.features.numeric import Numeric
-from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.schema import Field
+from clickforest.pipeline.stored.records import Records
 from clickforest.report.heldout import Scored
 
 UNSEEN, ANY_UNSEEN, NONE_UNSEEN = "Unseen ids", "some id unseen", "every id seen"

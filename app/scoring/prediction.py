@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from clickforest.pipeline import progress, rejects, storage
+from clickforest.pipeline import progress, storage
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files import rejects
 from clickforest.pipeline.runner import BeamSettings
 from clickforest.pipeline.storage import Folder
 from clickforest.scoring import remote

@@ -10,9 +10,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import files, progress, rejects
+from clickforest.pipeline import files, progress
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.files import rejects
 from clickforest.pipeline.runner import cores, in_threads
 from clickforest.serving import tables
 from clickforest.serving.scorer import Scorer

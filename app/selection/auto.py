@@ -10,7 +10,8 @@ from clickforest.job import Auto, Job
 from clickforest.models.registry import parse_model
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member, Trainer
-from clickforest.pipeline import calibration, progress
+from clickforest.pipeline import progress
+from clickforest.pipeline.measures import calibration
 from clickforest.selection.candidates import promising
 
 MOST_MEMBERS = 5

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from clickforest.pipeline import progress
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.records import Examples, Records
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.runner import cores
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.stored.records import Examples, Records
 from clickforest.selection.contestants import Contestant, one_row_us
 
 _MOST_ROWS = 1_000_000

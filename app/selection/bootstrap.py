@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import metrics
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.stored.records import Examples
 
 RESAMPLES = 400
 _LEAST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample

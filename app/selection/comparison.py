@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
 from clickforest.models.registry import check_features
-from clickforest.pipeline import calibration, metrics, quiet
-from clickforest.pipeline.calibration import Calibration
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline import quiet
+from clickforest.pipeline.measures import calibration, metrics
+from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.settings import Settings
+from clickforest.pipeline.stored.records import Examples
 from clickforest.selection import bootstrap, contestants
 from clickforest.selection.boosted import boosted
 from clickforest.selection.bootstrap import Interval

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from clickforest.job import Auto, Job
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.records import Examples, Records
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.stored.records import Examples, Records
 
 if TYPE_CHECKING:
     from clickforest.models.training.trainer import Trainer

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from pyarrow import csv
 
-from clickforest.pipeline import metrics, progress
+from clickforest.pipeline import progress
+from clickforest.pipeline.measures import metrics
 from clickforest.simulation.logs import simulate
 from clickforest.stages import api
 from clickforest.stages.folder import claimed

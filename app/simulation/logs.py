@@ -15,7 +15,7 @@ from pyarrow import csv, parquet
 
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError, nearest, quoted
-from clickforest.pipeline.metrics import sigmoid
+from clickforest.pipeline.measures.metrics import sigmoid
 
 Drawn = tuple[dict[str, object], np.ndarray]
 """Columns, and each row's true logit."""

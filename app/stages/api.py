@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from clickforest.job import Changes, JobSource
 from clickforest.pipeline import quiet
-from clickforest.pipeline.records import Records
 from clickforest.pipeline.storage import Folder
+from clickforest.pipeline.stored.records import Records
 from clickforest.stages.run import Run
 
 if TYPE_CHECKING:

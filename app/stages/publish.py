@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clickforest.job import Job
-from clickforest.pipeline import calibration, feeds, manifest, metrics, progress
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline import progress
+from clickforest.pipeline.encoding import feeds
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.remap import remapped, row_map
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.remap import remapped, row_map
+from clickforest.pipeline.measures import calibration, metrics
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.scoring.sources import first_rows
 from clickforest.serving import latency, loading, versions
 from clickforest.serving.encoder import Encoder

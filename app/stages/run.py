@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from clickforest.job import Auto, Changes, Job, JobSource, frames
 from clickforest.models.registry import models
-from clickforest.pipeline import files, manifest, progress, quiet, storage
+from clickforest.pipeline import files, progress, quiet, storage
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.notes import column_notes
 from clickforest.pipeline.prepare import prepare
-from clickforest.pipeline.records import Records
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.prepare.notes import column_notes
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving import versions
 from clickforest.stages import publish
 from clickforest.stages.folder import claimed, key_of

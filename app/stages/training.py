@@ -12,8 +12,9 @@ from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
 from clickforest.models.training.warm import Earlier
-from clickforest.pipeline import manifest, progress
+from clickforest.pipeline import progress
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.stored import manifest
 
 if TYPE_CHECKING:
     from clickforest.stages.run import Run

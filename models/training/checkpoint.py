@@ -10,7 +10,8 @@ from clickforest.models.training import devices
 from clickforest.models.training.checks import Attempt
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import read_into
-from clickforest.pipeline import manifest, progress
+from clickforest.pipeline import progress
+from clickforest.pipeline.stored import manifest
 
 
 def state_of(loop: Loop) -> list[np.ndarray]:

@@ -12,9 +12,9 @@ from clickforest.models.trained import set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.table import chunks, read_into, scatter
-from clickforest.pipeline import calibration, metrics
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline.measures import calibration, metrics
+from clickforest.pipeline.stored.records import Examples
 
 _LEAST_GAIN = 1e-4  # of the loss; a smaller one is kept, but does not renew the patience
 

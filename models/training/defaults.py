@@ -8,7 +8,7 @@ import numpy as np
 
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models
-from clickforest.pipeline.schema import Layout
+from clickforest.pipeline.encoding.schema import Layout
 
 VALID_ROWS = 200_000
 """The most rows that a check during training scores."""

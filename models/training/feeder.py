@@ -11,7 +11,7 @@ import tensorflow as tf
 from clickforest.models.gallery import Gallery
 from clickforest.models.network import Network
 from clickforest.pipeline.native import routine
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline.stored.records import Examples
 
 _SAMPLES, _GROWTH = 8, 1.25
 

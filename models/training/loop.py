@@ -21,7 +21,7 @@ from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
 from clickforest.pipeline import progress
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 
 
 def _output(records: Records) -> tuple[bool, float, float]:

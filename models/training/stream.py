@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clickforest.pipeline.lexicon import UNKNOWN
-from clickforest.pipeline.records import Examples, Records
+from clickforest.pipeline.encoding.lexicon import UNKNOWN
+from clickforest.pipeline.stored.records import Examples, Records
 
 BUFFER_BLOCKS = 64
 ROWS_PER_PICTURE = 8

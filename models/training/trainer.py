@@ -17,9 +17,9 @@ from clickforest.models.training.checkpoint import Checkpoints, state_of
 from clickforest.models.training.checks import Attempt
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.warm import Earlier
-from clickforest.pipeline import manifest
-from clickforest.pipeline.calibration import Calibration
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.measures.calibration import Calibration
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
 _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase noise

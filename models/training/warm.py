@@ -8,10 +8,10 @@ from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import chunks
-from clickforest.pipeline import manifest
+from clickforest.pipeline.encoding.remap import row_map
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.remap import row_map
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.stored import manifest
 
 
 class Earlier:

@@ -13,13 +13,13 @@ import pyarrow as pa
 from pydantic import PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline import cells
 from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.settings import Settings
+from clickforest.pipeline.values import cells
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 Columns = Mapping[str, pa.Array]
 Ragged = tuple[np.ndarray, np.ndarray]

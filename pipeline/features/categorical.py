@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells
 from clickforest.pipeline.features.base import Columns, Feature, IdFeature, Op, Output, Step
-from clickforest.pipeline.spelling import spell
+from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.spelling import spell
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 
 class OneId(Feature):

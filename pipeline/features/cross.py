@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from clickforest.pipeline.encoding.lexicon import RESERVED
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.lexicon import RESERVED
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 
 def mix(key: Any, part: Any) -> Any:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from clickforest.pipeline.encoding.lexicon import MISSING, UNKNOWN
 from clickforest.pipeline.features.base import Vocabulary
 from clickforest.pipeline.features.categorical import OneId
-from clickforest.pipeline.lexicon import MISSING, UNKNOWN
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout
 
 
 class Image(OneId):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from clickforest.pipeline import cells, limits
+from clickforest.pipeline import limits
 from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.features.base import (
     Columns,
@@ -19,11 +19,12 @@ from clickforest.pipeline.features.base import (
     Vocabulary,
 )
 from clickforest.pipeline.native import buffers, distinct
-from clickforest.pipeline.spelling import spell
+from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.spelling import spell
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 
 def lengths_of(column: pa.Array) -> np.ndarray:

@@ -8,14 +8,14 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline import cells
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.lexicon import MISSING, RESERVED
 from clickforest.pipeline.native import compiled, frozen, inlined
+from clickforest.pipeline.values import cells
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 _CLIP = 6.0
 

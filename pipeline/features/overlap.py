@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import words
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
 from clickforest.pipeline.native import buffers, distinct
+from clickforest.pipeline.values import words
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 
 class Overlap(Feature):

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from clickforest.pipeline import cells, words
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
 from clickforest.pipeline.native import buffers, distinct, from_buffers
-from clickforest.pipeline.spelling import spell
+from clickforest.pipeline.values import cells, words
+from clickforest.pipeline.values.spelling import spell
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 
 def _split(column: pa.Array, table: np.ndarray, trigrams: bool) -> tuple[np.ndarray, pa.Array]:

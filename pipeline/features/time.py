@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline import cells
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED
 from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.lexicon import MISSING, RESERVED
 from clickforest.pipeline.native import distinct
-from clickforest.pipeline.spelling import spell
+from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.spelling import spell
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
 # Seconds per step, steps per cycle, and the step at 1970-01-01, a Thursday.

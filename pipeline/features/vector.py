@@ -8,14 +8,15 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline import cells, limits
+from clickforest.pipeline import limits
 from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
 from clickforest.pipeline.features.numeric import as_float32
+from clickforest.pipeline.values import cells
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.graph import Graph
-    from clickforest.pipeline.schema import Layout, Schema
+    from clickforest.pipeline.encoding.graph import Graph
+    from clickforest.pipeline.encoding.schema import Layout, Schema
 
 CLIP = 100.0
 

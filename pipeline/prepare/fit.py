@@ -14,7 +14,7 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.base import Vocabulary
 from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.prepare.plan import TIME, Plan, uniform
-from clickforest.pipeline.tokens import fingerprints
+from clickforest.pipeline.values.tokens import fingerprints
 
 SAMPLE_VALUES = 500_000
 TOKENS_PER_TASK = 8_000_000

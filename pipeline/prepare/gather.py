@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline import images, records, storage
+from clickforest.pipeline import storage
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare import parse, write
 from clickforest.pipeline.prepare.plan import Plan
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.stored import records
+from clickforest.pipeline.values import images
 
 
 def shards(plan: Plan, written: Sequence[write.Shard], draft: Path) -> dict[str, Any]:

@@ -5,15 +5,16 @@ import itertools
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells, files, rejects
+from clickforest.pipeline import files
+from clickforest.pipeline.encoding.schema import one_array, timelines
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.lists import History, lengths_of
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.features.vector import Vector
-from clickforest.pipeline.files import dates
+from clickforest.pipeline.files import dates, rejects
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.schema import one_array, timelines
+from clickforest.pipeline.values import cells
 
 _ROWS = 10_000
 

@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells, files, images, rejects, schema
+from clickforest.pipeline import files
+from clickforest.pipeline.encoding import schema
 from clickforest.pipeline.features.time import Time
+from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, TIME, WEIGHT, Plan
-from clickforest.pipeline.tokens import fingerprints
+from clickforest.pipeline.values import cells, images
+from clickforest.pipeline.values.tokens import fingerprints
 
 _MOST_LABELS = 100
 

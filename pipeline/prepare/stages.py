@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import manifest, records, rejects, storage
+from clickforest.pipeline import storage
+from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.schema import Schema, one_array
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
-from clickforest.pipeline.lexicon import RESERVED
 from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.prepare import fit, gather, inspect, parse, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
-from clickforest.pipeline.schema import Schema, one_array
+from clickforest.pipeline.stored import manifest, records
 
 
 def prepare(

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import records, storage
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline import storage
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Columns
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT, Plan, Spill, uniform
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.stored import records
 
 
 class Shard(NamedTuple):

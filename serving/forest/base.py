@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.native import frozen
 from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.stack import Stack

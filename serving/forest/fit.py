@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline import calibration, metrics, progress
-from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline import progress
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline.measures import calibration, metrics
+from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.runner import cores
+from clickforest.pipeline.stored.records import Examples
 from clickforest.serving.forest import base, model_file
 from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions

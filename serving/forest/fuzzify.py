@@ -7,10 +7,11 @@ target. The cap on the widths shrinks as they do, so that little is lost when th
 
 import numpy as np
 
-from clickforest.pipeline import calibration, progress
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline import progress
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.measures import calibration
 from clickforest.pipeline.native import frozen
-from clickforest.pipeline.schema import Schema
 from clickforest.serving.forest import model_file
 from clickforest.serving.forest.fit import Forest, Judge
 from clickforest.serving.forest.lesson import Lesson

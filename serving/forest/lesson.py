@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import calibration
-from clickforest.pipeline.encoded import Encoded
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.measures import calibration
+from clickforest.pipeline.stored.records import Records
 
 
 class Lesson(NamedTuple):

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline.measures.calibration import Calibration
 
 STAIR_TREES, _SPLITS = 8, 31
 

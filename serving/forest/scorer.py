@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.native import bound, routine
-from clickforest.pipeline.schema import Schema, mapped
 from clickforest.serving.fields import Row
 from clickforest.serving.forest.kernel import BLOCK, predict
 from clickforest.serving.forest.stack import Stack, fill

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.native import aligned, frozen, inlined, routine
-from clickforest.pipeline.schema import Schema
 from clickforest.serving.forest.vectors import (
     WIDTH,
     dot,

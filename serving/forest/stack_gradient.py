@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.native import inlined, routine
 from clickforest.serving.forest.stack import MATCHES, MEMORIES, Stack
 from clickforest.serving.forest.vectors import dot

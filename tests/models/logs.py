@@ -9,7 +9,7 @@ from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.loop import Loop
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 
 PAIR = {name: {"kind": "categorical", "min_count": 1} for name in ("user", "item")}
 FEATURES = PAIR | {

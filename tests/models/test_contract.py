@@ -138,7 +138,7 @@ from pathlib import Path
 import numpy as np
 from clickforest.models.network import batch_of
 from clickforest.models.trained import Trained
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 
 for folder, records in zip(sys.argv[1::2], sys.argv[2::2]):
     batch = batch_of(Records(Path(records)).sample("valid").encoded)

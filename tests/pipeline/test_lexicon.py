@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from clickforest.pipeline.lexicon import MISSING, QUEUE, RESERVED, UNKNOWN, Block, Lexicon
+from clickforest.pipeline.encoding.lexicon import MISSING, QUEUE, RESERVED, UNKNOWN, Block, Lexicon
 
 
 @pytest.mark.parametrize("count", [0, 1, QUEUE - 1, QUEUE, QUEUE + 1, 5000])

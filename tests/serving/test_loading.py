@@ -8,7 +8,7 @@ import pytest
 
 import clickforest
 from clickforest import UserError
-from clickforest.pipeline import manifest
+from clickforest.pipeline.stored import manifest
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
 
 import clickforest
-from clickforest.pipeline import tfrecord
+from clickforest.pipeline.stored import tfrecord
 
 ROW = {
     "user id": "line\nbreak",

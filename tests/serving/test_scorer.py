@@ -13,7 +13,7 @@ import pytest
 
 import clickforest
 from clickforest import UserError
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 from tests import everything
 
 

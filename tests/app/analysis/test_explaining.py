@@ -13,8 +13,8 @@ import clickforest
 from clickforest import explain, export_embeddings
 from clickforest.analysis.mixing import Mixer
 from clickforest.cli import analysis as commands
-from clickforest.pipeline import manifest
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.scoring.sources import Reading
 
 

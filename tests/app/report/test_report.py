@@ -10,7 +10,7 @@ import pytest
 
 import clickforest
 from clickforest import evaluate, explain
-from clickforest.pipeline import manifest
+from clickforest.pipeline.stored import manifest
 from clickforest.report import page, write_report
 from clickforest.stages.run import Run
 

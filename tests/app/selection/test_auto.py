@@ -6,7 +6,7 @@ import pytest
 import clickforest
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member
-from clickforest.pipeline import manifest
+from clickforest.pipeline.stored import manifest
 from clickforest.selection import auto
 from clickforest.selection.candidates import promising
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from clickforest.pipeline.records import Examples
+from clickforest.pipeline.stored.records import Examples
 from clickforest.selection.bootstrap import gaps
 
 

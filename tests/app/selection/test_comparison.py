@@ -3,7 +3,7 @@ import pytest
 
 import clickforest
 from clickforest.cli import selection as commands
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 from clickforest.selection import comparison
 from clickforest.selection.comparison import compare
 

@@ -10,8 +10,8 @@ import clickforest
 from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults
 from clickforest.models.training.trainer import Trainer
-from clickforest.pipeline import manifest
-from clickforest.pipeline.schema import Layout
+from clickforest.pipeline.encoding.schema import Layout
+from clickforest.pipeline.stored import manifest
 from clickforest.selection import tuning
 from clickforest.selection.space import Space
 from clickforest.selection.tuning import tune

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import clickforest
-from clickforest.pipeline import manifest
+from clickforest.pipeline.stored import manifest
 
 ROW = {"user": "u1", "item": "i2", "price": 9.5}
 

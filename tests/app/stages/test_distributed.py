@@ -9,8 +9,8 @@ import yaml
 import clickforest
 from clickforest.models.trained import load_arrays
 from clickforest.models.training.stream import LEAST_BLOCKS
-from clickforest.pipeline import manifest
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.stages.run import Run
 from tests.models import logs
 

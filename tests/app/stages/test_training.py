@@ -15,9 +15,9 @@ from clickforest.models.trained import load_arrays
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.checks import Attempt
 from clickforest.models.training.warm import Earlier
-from clickforest.pipeline import manifest
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving.encoder import Encoder
 from clickforest.stages.run import Run
 from tests.models import logs

@@ -12,8 +12,8 @@ from clickforest.models.trained import Trained
 from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
-from clickforest.pipeline import metrics
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.measures import metrics
 from tests.models import graphs, logs
 
 

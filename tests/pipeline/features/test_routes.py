@@ -6,9 +6,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clickforest.pipeline import graph
+from clickforest.pipeline.encoding import graph
 from clickforest.pipeline.features import KINDS
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving.encoder import Encoder
 from tests import everything
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clickforest import UserError
-from clickforest.pipeline import cells, words
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import parse_feature
-from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.values import cells, words
 from clickforest.serving.encoder import Encoder
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import clickforest
-from clickforest.pipeline.calibration import Calibration
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.measures.calibration import Calibration
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving import latency
 from clickforest.serving.forest import base, model_file
 from clickforest.serving.forest.lesson import Lesson

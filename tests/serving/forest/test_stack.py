@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 from clickforest.serving.forest.stack import MEMORIES, Stack
 
 

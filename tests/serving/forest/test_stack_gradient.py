@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.native import frozen
 from clickforest.serving.forest.stack import MATCHES, Stack
 from clickforest.serving.forest.stack_gradient import table_gradient

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 
 
 def drawn(seed, rows=300):

@@ -8,15 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import limits, printed, words
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline import limits
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import (
+    MISSING,
+    QUESTION,
+    QUEUE,
+    RESERVED,
+    Lexicon,
+    answer,
+    ask,
+)
+from clickforest.pipeline.encoding.messagepack import BLANK, LIST, TEXT, as_id, as_number, header
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import cross, numeric, time, vector
 from clickforest.pipeline.features.base import Op
-from clickforest.pipeline.lexicon import MISSING, QUESTION, QUEUE, RESERVED, Lexicon, answer, ask
-from clickforest.pipeline.messagepack import BLANK, LIST, TEXT, as_id, as_number, header
 from clickforest.pipeline.native import as_int, inlined, routine
-from clickforest.pipeline.schema import Schema
-from clickforest.pipeline.tokens import copy, respell
+from clickforest.pipeline.values import printed, words
+from clickforest.pipeline.values.tokens import copy, respell
 
 STEP = np.dtype(
     [(name, "i8") for name in ("op", "slot", "value", "first", "size", "hashed", "low", "high")]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Layout, Schema
 from clickforest.pipeline.errors import UserError, quoted
-from clickforest.pipeline.lexicon import RESERVED, UNKNOWN
-from clickforest.pipeline.schema import Layout, Schema
 
 
 def _shape(schema: Layout) -> dict[str, object]:

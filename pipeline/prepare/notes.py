@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from clickforest.pipeline.encoding.lexicon import MISSING, UNKNOWN
 from clickforest.pipeline.errors import quoted
-from clickforest.pipeline.lexicon import MISSING, UNKNOWN
-from clickforest.pipeline.records import Records
+from clickforest.pipeline.stored.records import Records
 
 _ROWS = 20_000
 

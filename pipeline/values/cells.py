@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline import limits, printed
-from clickforest.pipeline.encoded import gather_spans
+from clickforest.pipeline import limits
+from clickforest.pipeline.encoding.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
-from clickforest.pipeline.spelling import spell, spell_all, spell_float
-from clickforest.pipeline.tokens import respell_all
+from clickforest.pipeline.values import printed
+from clickforest.pipeline.values.spelling import spell, spell_all, spell_float
+from clickforest.pipeline.values.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import linear_model
 
-from clickforest.pipeline import metrics
-from clickforest.pipeline.calibration import Calibration
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.calibration import Calibration
 
 
 def test_calibration_is_logistic_regression_on_the_logit():

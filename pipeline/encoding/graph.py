@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from clickforest.pipeline import cells, tokens, words
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.features import KINDS, Feature
-from clickforest.pipeline.lexicon import MISSING, RESERVED, UNKNOWN
-from clickforest.pipeline.schema import Schema
+from clickforest.pipeline.values import cells, tokens, words
 
 Tensor = Any
 

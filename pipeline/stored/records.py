@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import manifest, tfrecord
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.label import Label
-from clickforest.pipeline.schema import Schema, mapped
+from clickforest.pipeline.stored import manifest, tfrecord
 
 BLOCK_ROWS = 512
 _TYPES = {

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clickforest.pipeline.native import as_int, frozen, inlined, routine
-from clickforest.pipeline.tokens import copy, fingerprint
+from clickforest.pipeline.values.tokens import copy, fingerprint
 
 SPACE = 32
 TABLE_SIZE = 0x20000  # code points past it are ideographs, and stay as they are

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import cells, words
-from clickforest.pipeline.encoded import Encoded
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import RESERVED, Block, Lexicon
 from clickforest.pipeline.errors import BadValue, UserError, quoted
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
 from clickforest.pipeline.features.lists import History, lengths_of
-from clickforest.pipeline.lexicon import RESERVED, Block, Lexicon
 from clickforest.pipeline.native import frozen
+from clickforest.pipeline.values import cells, words
 
 
 class Field(NamedTuple):

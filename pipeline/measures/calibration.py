@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import metrics
+from clickforest.pipeline.measures import metrics
 
 # Pulls the slope towards 1 about as hard as a few rows do, which only matters when rows are few.
 _SLOPE_PRIOR = 4.0

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.native import distinct
-from clickforest.pipeline.schema import Schema
 
 PACKED = ("id", "number")
 """The forms whose columns the `packed` signature takes as one matrix each."""

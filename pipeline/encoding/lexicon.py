@@ -17,7 +17,7 @@ from clickforest.pipeline.native import (
     prefetch,
     routine,
 )
-from clickforest.pipeline.tokens import HASH_FACTOR, fingerprint
+from clickforest.pipeline.values.tokens import HASH_FACTOR, fingerprint
 
 # The first two rows of every block. Padding has no row: lists are ragged.
 MISSING, UNKNOWN, RESERVED = 0, 1, 2

@@ -7,7 +7,7 @@ types to compiled code. The bytes always come from msgspec in this process, neve
 import numpy as np
 
 from clickforest.pipeline.native import as_int, inlined
-from clickforest.pipeline.tokens import EXACT, copy, respell
+from clickforest.pipeline.values.tokens import EXACT, copy, respell
 
 BLANK, TEXT, LIST, NUMBER, BOOLEAN, OTHER = range(6)
 _TRUE, _FALSE = (np.frombuffer(word, np.uint8) for word in (b"true", b"false"))

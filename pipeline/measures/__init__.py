@@ -1,0 +1,1 @@
+"""How good scores are, and their calibration."""

@@ -1,0 +1,1 @@
+"""The formats of what a run keeps."""

@@ -1,0 +1,1 @@
+"""Raw cells into clean ids, numbers, words, lists and pictures."""
