@@ -62,7 +62,7 @@ def parse_model(given: Any) -> ModelOptions:
 def check_features(name: str, features: Iterable[Feature]) -> None:
     features, refuses = list(features), models()[name].refuses
     reason = refuses(features) if refuses else None
-    if all(feature.kind == "vector" for feature in features):
+    if not any(feature.has_ids for feature in features):
         reason = "needs a feature with ids beside vectors"
     if reason:
         raise UserError(f"the model {quoted(name)} {reason}")
@@ -71,11 +71,11 @@ def check_features(name: str, features: Iterable[Feature]) -> None:
 def no_images(features: list[Feature]) -> str | None:
     """For models without embeddings, which have no place for a tower's output."""
     for feature in features:
-        if feature.kind == "image":
+        if feature.form == "image":
             return f"has no embeddings, so it cannot take the image {quoted(feature.name)}"
     return None
 
 
 def needs_pairs(features: list[Feature]) -> str | None:
-    with_ids = [feature for feature in features if feature.kind not in ("vector", "overlap")]
-    return "needs at least two features with ids" if len(with_ids) < 2 else None
+    count = sum(feature.has_ids for feature in features)
+    return "needs at least two features with ids" if count < 2 else None

@@ -1,6 +1,5 @@
 """A run's embeddings as a Parquet file."""
 
-import itertools
 import os
 from pathlib import Path
 
@@ -12,14 +11,12 @@ from clickforest.pipeline import quiet, storage
 from clickforest.pipeline.encoding.lexicon import RESERVED
 from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.features.numeric import Numeric
 from clickforest.pipeline.storage import Folder
 from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
 from clickforest.serving import loading, versions
 
 _GROUP_ROWS = 65_536
-_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
 def _table(directory: Path) -> tuple[Schema, np.ndarray, int]:
@@ -44,23 +41,14 @@ def _table(directory: Path) -> tuple[Schema, np.ndarray, int]:
     return trained.schema, Teacher(trained, records).table(), network.weight_columns
 
 
-def _bucket_names(schema: Schema, field: str) -> list[str]:
-    """What the rows of a numeric or a time field stand for."""
-    feature = schema.fields[field].feature
-    if isinstance(feature, Numeric):
-        edges = ["-inf", *(str(np.float32(edge)) for edge in feature.edges or ()), "inf"]
-        return [f"[{low}, {high})" for low, high in itertools.pairwise(edges)]
-    if feature.kind == "time" and field.endswith(".weekday"):
-        return _DAYS
-    return [str(number) for number in range(schema.block(field).size - RESERVED)]
-
-
 def _keys(schema: Schema, name: str) -> tuple[str, pa.Array]:
     if name in schema.vocabulary_sizes:
         return "token", schema.tokens(name)
+    numbers = pa.array(np.arange(schema.blocks[name].size - RESERVED))
     if schema.blocks[name].hashed:
-        return "hash", pa.array(np.arange(schema.blocks[name].size - RESERVED))
-    return "bucket", pa.array(_bucket_names(schema, name))
+        return "hash", numbers
+    names = schema.fields[name].feature.bucket_names(name)
+    return "bucket", pa.array(names) if names else numbers
 
 
 def export_embeddings(directory: Folder, out: Folder) -> int:

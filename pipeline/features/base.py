@@ -26,7 +26,7 @@ Ragged = tuple[np.ndarray, np.ndarray]
 
 
 class Op(IntEnum):
-    """What the row encoder (packed.py) can do with a cell."""
+    """What the row encoder (encoding/packed.py) can do with a cell."""
 
     ID = 0
     NUMBER = 1
@@ -65,6 +65,8 @@ class Feature(Settings):
     form: ClassVar[str] = ""
     """What its column holds: id, ids, number, vector, time, text or image. The readers, the
     SavedModel and the server go by this. Empty for a feature made from others, with no column."""
+    has_ids: ClassVar[bool] = True
+    """False for a kind that gives a model values alone, and no row of the table."""
     converts: ClassVar[bool] = False
     """Whether the row encoder gets every value through `plain`, and not only unusual ones."""
     fitted: ClassVar[tuple[str, ...]] = ()
@@ -113,6 +115,10 @@ class Feature(Settings):
     def declare(self, layout: "Layout") -> None:
         """Adds its fields and values."""
         raise NotImplementedError
+
+    def bucket_names(self, field: str) -> Sequence[str]:
+        """What the rows of a field with no vocabulary stand for, if not for their numbers."""
+        return ()
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         """`ids` are the single fields encoded so far."""

@@ -1,5 +1,6 @@
 """One number per row, as a quantile bucket and as a scaled value."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -104,6 +105,10 @@ class Numeric(Feature):
         layout.reserve(self.name, len(self.edges or ()) + 1)
         layout.add_field(self.name, self)
         layout.add_values(self, [self.name])
+
+    def bucket_names(self, field: str) -> Sequence[str]:
+        edges = ["-inf", *(str(np.float32(edge)) for edge in self.edges or ()), "inf"]
+        return [f"[{low}, {high})" for low, high in itertools.pairwise(edges)]
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         numbers = frozen(columns[self.name].to_numpy())

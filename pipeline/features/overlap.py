@@ -20,6 +20,7 @@ class Overlap(Feature):
     whether the second has the first's first, last and every word; and the first's length."""
 
     kind: Literal["overlap"] = "overlap"
+    has_ids = False
 
     of: tuple[str, str]
     """Two text features, the query first."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
 # Seconds per step, steps per cycle, and the step at 1970-01-01, a Thursday.
 _PARTS = {"hour": (3600, 24, 0), "weekday": (86_400, 7, 3)}
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 def bucket(second: Any, step: Any, cycle: Any, origin: Any) -> Any:
@@ -107,6 +108,9 @@ class Time(Feature):
         for part, (_, cycle, _) in _PARTS.items():
             layout.reserve(f"{self.name}.{part}", cycle)
             layout.add_field(f"{self.name}.{part}", self)
+
+    def bucket_names(self, field: str) -> Sequence[str]:
+        return _DAYS if field.endswith(".weekday") else ()
 
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         seconds = columns[self.name].to_numpy()

@@ -26,6 +26,7 @@ class Vector(Feature):
 
     kind: Literal["vector"] = "vector"
     form = "vector"
+    has_ids = False
     converts = True
     fitted = ("scale",)
 
