@@ -12,15 +12,14 @@ Tensor = Any
 
 
 class Timeline(NamedTuple):
-    """Parallel histories of a batch, as one run of events."""
+    """Parallel histories of a batch, as one run of events with no padding."""
 
     items: Tensor
     """[events, histories * width]"""
     candidate: Tensor
     """[rows, histories * width]"""
     rows: Tensor
-    """[events]: the row that each event belongs to. Training may pad the run, with events
-    that belong to one row past the last."""
+    """[events]: the row that each event belongs to."""
     age: Tensor
     """[events]: 0 for a row's newest event."""
 

@@ -15,7 +15,7 @@ class ListField:
         self.ends, self.size = tf.cumsum(lengths), tf.size(items)
         ended = tf.math.unsorted_segment_sum(tf.ones_like(lengths), self.ends, self.size + 1)
         self.owners = tf.cumsum(ended[:-1])
-        """Each item's row, as tf.repeat would give in many more ops. Padding gets one row more."""
+        """Each item's row, as tf.repeat would give in many more ops."""
         self.found = [tf.gather(part, items) for part in table]
         """[items, columns]"""
         rows, sizes = tf.size(lengths), tf.cast(tf.maximum(lengths, 1), tf.float32)[:, None]
@@ -26,5 +26,4 @@ class ListField:
 
     def ages(self) -> Tensor:
         """How many items follow each in its row."""
-        ends = tf.concat([self.ends, [self.size]], 0)
-        return tf.gather(ends, self.owners) - 1 - tf.range(self.size)
+        return tf.gather(self.ends, self.owners) - 1 - tf.range(self.size)

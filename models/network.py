@@ -19,8 +19,7 @@ from clickforest.pipeline.encoding.schema import Schema
 
 Batch = Mapping[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
-`pictures`, each image field's distinct pictures and the one that each row shows, or -1.
-In training, items may go on past the lengths' sum: that padding belongs to no row."""
+`pictures`, each image field's distinct pictures and the one that each row shows, or -1."""
 
 
 def batch_of(encoded: Encoded) -> dict[str, Any]:

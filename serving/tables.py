@@ -11,6 +11,7 @@ import pyarrow as pa
 from clickforest.pipeline.encoding.schema import one_array
 from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import Feature
+from clickforest.serving.fields import Fields
 
 Rows = Any
 """A DataFrame, an Arrow table, a list of dicts, or a dict of equally long columns."""
@@ -84,7 +85,7 @@ def columns_of(table: Rows, wanted: Mapping[str, Feature]) -> dict[str, pa.Array
 def _from_series(series: Any, feature: Feature) -> pa.Array:
     categories = getattr(series.dtype, "categories", series)
     if categories.dtype == object or hasattr(series.array, "sp_values"):
-        return feature.from_python(series.tolist())
+        return feature.from_python(Fields({"": feature}).blanked(series.tolist()))
     if hasattr(categories.dtype, "closed"):  # the intervals of `pandas.cut`, as a CSV has them
         return feature.from_python(series.astype(str).where(series.notna()).tolist())
     plain = isinstance(series.dtype, np.dtype)  # pandas' wrapper of it is slow to convert

@@ -81,7 +81,8 @@ class Reading:
     def options(self, path: str) -> files.FileOptions:
         stored = self.scorer.facts["file_options"]
         if self.skip_lines is None:
-            return files.for_another_file(path, files.FileOptions(**stored), self.wanted)
+            known = self.scorer.facts.get("skipped")
+            return files.for_another_file(path, files.FileOptions(**stored), self.wanted, known)
         with files.FileOptions.within(""):
             return files.FileOptions(**stored | {"skip_lines": self.skip_lines})
 

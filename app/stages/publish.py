@@ -59,6 +59,7 @@ def _publish(
             name: records.facts[name]
             for name in ("label", "group", "weight", "file_options", "max_bad_rows")
         },
+        "skipped": records.facts.get("skipped"),
         "samples": {
             "rows": rows,
             "scores": score(Encoder(records.schema).from_dicts(rows)).tolist(),

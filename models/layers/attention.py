@@ -6,7 +6,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from clickforest.models.layers.dice import Dice
 from clickforest.models.layers.perceptron import activation
 from clickforest.models.layers.ragged import row_sums
 
@@ -50,14 +49,9 @@ class HistoryAttention(keras.layers.Layer):
 
     def call(self, timeline: Sequence[Any], training: bool = False) -> tuple[Any, Any]:
         items, candidates, rows, age = timeline
-        candidates = tf.pad(candidates, [[0, 1], [0, 0]])  # a row for the padding
         count, x = tf.shape(candidates)[0], self._first_layer(items, candidates, rows)
         for layer in self.stack[1:]:
-            x = (
-                layer(x, rows < count - 1, training=training)
-                if isinstance(layer, Dice)
-                else layer(x)
-            )
+            x = layer(x, training=training)
         weights = tf.cast(x[:, 0], tf.float32)  # long sums need more digits than bfloat16 has
         if self.recency:
             # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
@@ -67,5 +61,5 @@ class HistoryAttention(keras.layers.Layer):
             weights = tf.exp(weights - tf.gather(top, rows))
             weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
         weighted = tf.cast(items, tf.float32) * weights[:, None]
-        sums = row_sums(weighted, rows, count - 1, training)
+        sums = row_sums(weighted, rows, count, training)
         return tf.cast(sums, items.dtype), weights

@@ -14,7 +14,7 @@ class Dice(keras.layers.Layer):
     """p * s + (1 - p) * alpha * s, where p = sigmoid((s - mean) / sqrt(variance + 1e-8)).
 
     [n, units] -> [n, units]. Training uses the statistics of the batch over all replicas, and
-    scoring their moving averages. They are of the `real` rows [n] alone, and there may be none.
+    scoring their moving averages. A batch may be empty, if none of its rows has a history.
     """
 
     def build(self, shape: Sequence[int]) -> None:
@@ -24,11 +24,10 @@ class Dice(keras.layers.Layer):
             for name, start in (("mean", "zeros"), ("variance", "ones"))
         )
 
-    def call(self, s: Any, real: Any = None, training: bool = False) -> Any:
+    def call(self, s: Any, training: bool = False) -> Any:
         x, mean, variance = tf.cast(s, tf.float32), self.mean, self.variance
         if training:
-            counted = 1.0 if real is None else tf.cast(real, tf.float32)[:, None]
-            sums = [tf.reduce_sum(part * counted, 0) for part in (tf.ones_like(x), x, x * x)]
+            sums = [tf.reduce_sum(part, 0) for part in (tf.ones_like(x), x, x * x)]
             count, total, squares = tf.distribute.get_replica_context().all_reduce("sum", sums)
             mean = tf.math.divide_no_nan(total, count)
             variance = tf.nn.relu(tf.math.divide_no_nan(squares, count) - mean * mean)

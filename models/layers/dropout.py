@@ -18,8 +18,8 @@ class Dropout(keras.layers.Dropout):
     longer than the layers around it."""
 
     def call(self, x: Any, training: bool = False) -> Any:
-        if not (training and self.rate):
-            return x
+        if not (training and self.rate) or self.noise_shape is not None:
+            return super().call(x, training)
         seed, calls = (tf.cast(n, tf.uint32) for n in tf.unstack(self.seed_generator.next()))
         places = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
         draws = _mixed(_mixed(places + _mixed(seed)) + _mixed(calls))

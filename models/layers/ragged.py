@@ -7,8 +7,8 @@ import tensorflow as tf
 
 def row_sums(x: Any, owners: Any, rows: Any, training: bool) -> Any:
     """[items, columns] -> [rows, columns]. `owners` has each item's row, in rising order."""
-    if training:  # the form that XLA compiles; padding belongs to a row past the last
-        return tf.math.unsorted_segment_sum(x, owners, rows + 1)[:-1]
+    if training:  # the form that XLA compiles
+        return tf.math.unsorted_segment_sum(x, owners, rows)
     sums = tf.math.segment_sum(x, owners)  # ten times as fast without XLA
     return tf.ensure_shape(
         tf.pad(sums, [[0, rows - tf.shape(sums)[0]], [0, 0]]), [None, x.shape[1]]

@@ -14,6 +14,7 @@ from clickforest.pipeline.native import routine
 from clickforest.pipeline.stored.records import Examples
 
 _SAMPLES, _GROWTH = 8, 1.25
+_BY_ROW = ("ids", "values", "label", "weight")
 
 
 @routine
@@ -51,11 +52,8 @@ class Feeder:
         A batch's shape depends on itself and on the stream's start alone. So a resumed run has
         the shapes, and with them the rounding, of an unbroken one.
         """
-        sizes = [
-            [len(batch["rows"]), *(len(items) for _, items in batch["lists"])]
-            for examples in itertools.islice(stream, _SAMPLES)
-            for batch in self(examples)
-        ]
+        first = itertools.islice(stream, _SAMPLES)
+        sizes = [_sizes(batch) for examples in first for batch in self(examples)]
         self.room = 1.03 * np.mean(sizes, 0) + 4 * np.std(sizes, 0) + 32
 
     def __call__(self, examples: Examples) -> list[dict[str, Any]]:
@@ -72,19 +70,32 @@ class Feeder:
         rows = np.empty_like(ids)
         rows = rows[: _renumber(ids, self.places, rows)]
         flat, *lists = np.split(ids, np.cumsum([len(part) for part in parts[:-1]]))
-        if self.room is not None:
-            excess = max(1, *(np.array([len(rows), *map(len, lists)]) / self.room))
-            room = np.ceil(self.room * _GROWTH ** math.ceil(math.log(excess, _GROWTH)))
-            spare = [self.network.schema.rows, *(0 for _ in lists)]
-            rows, *lists = map(_padded, [rows, *lists], room.astype(int), spare)
-        return batch | {
+        batch |= {
             "rows": rows,
             "ids": flat.reshape(singles.shape),
             "lists": [(old[0], new) for old, new in zip(batch["lists"], lists, strict=True)],
             "label": examples.label,
             "weight": examples.weight / self.mean_weight,
         }
+        return batch if self.room is None else self._padded(batch, self.room)
+
+    def _padded(self, batch: dict[str, Any], room: np.ndarray) -> dict[str, Any]:
+        """Spare items go to one more row, of no weight, so that no model need know of them."""
+        excess = max(1, *(_sizes(batch) / room))
+        rows, *room = np.ceil(room * _GROWTH ** math.ceil(math.log(excess, _GROWTH))).astype(int)
+        batch["rows"] = _filled(batch["rows"], rows, self.network.schema.rows)
+        count = len(batch["label"]) + bool(batch["lists"])
+        batch["lists"] = [
+            (_filled(lengths, count, size - len(items)), _filled(items, size))
+            for (lengths, items), size in zip(batch["lists"], room, strict=True)
+        ]
+        return batch | {key: _filled(batch[key], count) for key in _BY_ROW}
 
 
-def _padded(array: np.ndarray, size: int, fill: int) -> np.ndarray:
-    return np.concatenate([array, np.full(size - len(array), fill, array.dtype)])
+def _sizes(batch: dict[str, Any]) -> np.ndarray:
+    return np.array([len(batch["rows"]), *(len(items) for _, items in batch["lists"])])
+
+
+def _filled(array: np.ndarray, size: int, value: int = 0) -> np.ndarray:
+    more = np.full((size - len(array), *array.shape[1:]), value, array.dtype)
+    return np.concatenate([array, more]) if len(more) else array

@@ -40,9 +40,11 @@ class Stepper:
         self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
         seeds = [v for v in self._layer_variables() if v.name == "seed_generator_state"]
         self.seeds = [(v.value, int(v.numpy()[0])) for v in seeds]
-        # Normalising layers talk across replicas, and each batch has its own number of pictures.
-        talks = self.strategy.num_replicas_in_sync > 1 and network.head.non_trainable_weights
-        self.compiles = bool(options.xla and not talks and not network.towers)
+        # Batch statistics would count the row that pads lists, and they talk across replicas.
+        normalises = bool(network.head.non_trainable_weights)
+        unsuited = normalises and (network.schema.lists or self.strategy.num_replicas_in_sync > 1)
+        # Each batch has its own number of pictures.
+        self.compiles = bool(options.xla and not unsuited and not network.towers)
         column, rows = tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32)
         self.spec = network.batch_spec() | {"rows": rows, "label": column, "weight": column}
         self.traced: Any = None
@@ -113,7 +115,9 @@ class Stepper:
             output = network.finish(network.look_up(rows.weights, batch, True), training=True)
             losses = row_losses(output + self.offset, batch["label"], self.options, network)
             loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
-            loss += sum(network.head.losses) * tf.cast(tf.size(losses) / self.own_rows, tf.float32)
+            loss += sum(network.head.losses) / (
+                1 if self.alone else self.strategy.num_replicas_in_sync
+            )
         found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
 

@@ -70,7 +70,7 @@ class Time(Feature):
     def plain(self, value: Any) -> Any:
         if type(value) in (int, float) and not self.format:
             return value / self.per_second
-        if isinstance(value, datetime.datetime) and value == value and not self.format:
+        if type(value) is datetime.datetime and not self.format:  # pandas's own would round up
             return _since_1970(value)
         return self._seconds(spell(value))
 

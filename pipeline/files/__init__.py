@@ -4,7 +4,7 @@ from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.paths import expand
 from clickforest.pipeline.files.reader import cut, parts, read, scan
 from clickforest.pipeline.files.rows import Part, Piece, Rejected, Rows, coded
-from clickforest.pipeline.files.skipping import for_another_file
+from clickforest.pipeline.files.skipping import for_another_file, skipped_digest
 
 __all__ = [
     "FileOptions",
@@ -19,4 +19,5 @@ __all__ = [
     "parts",
     "read",
     "scan",
+    "skipped_digest",
 ]

@@ -42,6 +42,8 @@ def recognise(
     text = decode(path, head[start:], line, newline)
     if not text.strip():
         raise UserError(f"{path} is empty{' below the skipped lines' if line > 1 else ''}")
+    if text.count("\0", 0, 64) > 4:
+        raise UserError(f"{path} is not {options.encoding} text; set `data.encoding` if it is text")
     if re.match(r'\s*\{\s*["}]', text) or re.search(r"\.(jsonl|ndjson)(\.gz)?$", path):
         lines = JsonLines(path, (), options.encoding, newline, start, line)
         return lines.with_keys(head[start:], [*wanted, *optional])

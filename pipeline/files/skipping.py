@@ -1,5 +1,6 @@
 """`skip_lines` describes the training files, and must cost another file none of its rows."""
 
+import hashlib
 from collections.abc import Sequence
 
 from clickforest.pipeline.errors import UserError
@@ -11,7 +12,15 @@ from clickforest.pipeline.files.rows import Request
 from clickforest.pipeline.files.text import TextFormat
 
 
-def for_another_file(path: str, options: FileOptions, wanted: Sequence[str]) -> FileOptions:
+def skipped_digest(path: str, options: FileOptions) -> str | None:
+    """Stands for the lines that are skipped."""
+    return hashlib.sha256(first_lines(path, options)).hexdigest() if options.skip_lines else None
+
+
+def for_another_file(
+    path: str, options: FileOptions, wanted: Sequence[str], known: str | None = None
+) -> FileOptions:
+    """`known` is the digest of the lines that training skipped, which are no rows."""
     if not options.skip_lines:
         return options
     try:
@@ -20,8 +29,10 @@ def for_another_file(path: str, options: FileOptions, wanted: Sequence[str]) -> 
     except UserError:  # its header, or all of it, lies in those lines
         return options.model_copy(update={"skip_lines": None})
     has_header = isinstance(file, Delimited) and not options.columns
-    if isinstance(file, TextFormat) and not has_header:
-        skipped = file.parse(first_lines(path, options), 1, request)
+    if isinstance(file, TextFormat) and not has_header and known != skipped_digest(path, options):
+        skipped = file.parse(
+            first_lines(path, options).decode(errors="replace").encode(), 1, request
+        )
         if skipped.table.num_rows:
             raise UserError(
                 f"{skipped.place(0)} looks like a row, but training had `skip_lines: "

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import storage
+from clickforest.pipeline import files, storage
 from clickforest.pipeline.encoding.lexicon import RESERVED
 from clickforest.pipeline.encoding.schema import Schema, one_array
 from clickforest.pipeline.errors import UserError
@@ -61,6 +61,7 @@ def prepare(
             "group": log.group,
             "weight": log.weight,
             "file_options": log.data.file_options().model_dump(),
+            "skipped": files.skipped_digest(paths[0][1], log.data),
             "negative_rate": log.negative_rate,
             "overlap": any(("train", path) in paths for split, path in paths if split != "train"),
             "rejected": len(bad),

@@ -73,6 +73,14 @@ def test_lines_that_training_skipped_cost_no_row(trained, frame, tmp_path):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv").score, expected)
 
 
+def test_a_header_that_training_renamed_is_skipped_again(tmp_path):
+    (log := tmp_path / "log.csv").write_text("u,c\n" + "a,1\nb,0\nb,1\n" * 100)
+    data = {"train": log, "columns": ["user", "click"], "skip_lines": 1}
+    job = {"data": data, "label": "click", "features": {"user": "categorical"}, "model": "fm"}
+    clickforest.forest(job | {"train": {"epochs": 1, "search": False}}, tmp_path / "run")
+    assert len(clickforest.predict(tmp_path / "run", log)) == 300
+
+
 def test_parts_that_threads_score_stay_in_order(trained, log_file, monkeypatch):
     monkeypatch.setattr(files, "parts", functools.partial(files.parts, size=10_000))
     expected = clickforest.predict(trained, pd.read_csv(log_file))

@@ -17,7 +17,7 @@ def test_ids_lead_back_to_their_table_rows_even_in_a_batch_that_outgrows_its_roo
         rows = batch["rows"].numpy()
         real = rows[rows < records.schema.rows]
         assert len(set(real)) == len(real)
-        assert np.array_equal(rows[batch["ids"]], examples.encoded.ids)
+        assert np.array_equal(rows[batch["ids"][:64]], examples.encoded.ids)
         for (_, places), (_, items) in zip(batch["lists"], examples.encoded.lists(), strict=True):
             assert np.array_equal(rows[places[: len(items)]], items)
         shapes.append((len(rows), *(len(places) for _, places in batch["lists"])))

@@ -1,11 +1,15 @@
 """Steps on table rows against the dense rules, written in NumPy."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit
 
+from clickforest.models import layers
 from clickforest.models.options import Optimizer
+from clickforest.models.registry import models
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.rules import Rule
 from clickforest.models.training.trainer import Trainer
@@ -138,15 +142,24 @@ def test_penalties_store_exact_zeros_for_ids_that_say_nothing(name, wide, noisy_
     assert users.mean() < 0.2
 
 
+def mean_of_events(fields, options):
+    items, candidate, rows, _ = fields.timelines[0]
+    pool = layers.Lambda(lambda x: tf.math.unsorted_segment_mean(*x[:2], tf.shape(x[2])[0]), (3,))
+    return layers.Dense(1)(pool([layers.Dense(3, "tanh")(items), rows, candidate]))
+
+
 @pytest.mark.parametrize(
     "model",
     [
-        {"name": "deepfm", "batch_norm": True, "dropout": 0.3},
+        {"name": "deepfm", "dropout": 0.3},
+        {"name": "afm", "attention_l2": 0.1},
         {"name": "din"},
         {"name": "din", "activation": "dice", "softmax": False},
+        {"name": "lr"},  # replaced by a model of a user's, which knows of no padding
     ],
 )
-def test_xla_and_its_padding_change_no_step(model, records):
+def test_xla_and_its_padding_change_no_step(model, records, monkeypatch):
+    monkeypatch.setitem(models(), "lr", dataclasses.replace(models()["lr"], build=mean_of_events))
     states = []
     for xla in (False, True):
         parts = {"wide": {"name": "ftrl", "l1": 0.1}, "embeddings": {"decay": 5, "l2": 1}}

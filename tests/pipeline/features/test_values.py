@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -156,7 +157,8 @@ def test_times_in_every_form():
         RESERVED + 23,
         encoder.schema.block("t.weekday").first + RESERVED + moment.weekday(),
     ]
-    for form in [*forms, np.datetime64("2024-02-29T23:30")]:
+    last = pd.Timestamp("2024-02-29 23:59:59.999999999")
+    for form in [*forms, last, np.datetime64("2024-02-29T23:30")]:
         assert encode(encoder, t=[form]).ids[0].tolist() == expected
         assert encoder.from_columns(encoder.raw_columns([{"t": form}])).ids[0].tolist() == expected
     assert encoder.from_columns({"t": pa.array([moment])}).ids[0].tolist() == expected

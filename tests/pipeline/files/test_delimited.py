@@ -133,6 +133,7 @@ def test_decimal_marks(load, cells, settings, numbers):
         ('click,user,price\n1,a,"1,234"\n', "line 2, field 'price': '1,234'.*data.decimal"),
         ("click;user;price\n1;a;1,234\n", "line 2, field 'price': '1,234'.*data.decimal"),
         (CLEAN.encode("utf-16"), "data.encoding"),
+        ("a,b,c\n1,2,3\n".encode("utf-16-le"), "data.encoding"),
         (FORMS["gzip"][:-12], "cut off"),
         (FORMS["gzip"][:-8] + bytes(8), "damaged"),
         (b"PK\x03\x04" + bytes(40), "Excel"),

@@ -8,7 +8,7 @@ HEADLESS = {"columns": ["user", "price"]}
 
 
 def users(folder, text, **options):
-    (folder / "log").write_text(text)
+    (folder / "log").write_text(text, "latin-1")
     path, trained = str(folder / "log"), FileOptions(skip_lines=2, **options)
     (rows,) = scan(path, for_another_file(path, trained, ["user"]), ["user"])
     return rows.table["user"].to_pylist()
@@ -21,6 +21,7 @@ def users(folder, text, **options):
         ("Report\nuser,price\n", {}),
         ("user,price\n", {}),
         ("Report\n2024,01,02\n", HEADLESS),
+        ("Rapport\nde l'été\n", HEADLESS),
     ],
 )
 def test_no_row_is_lost(tmp_path, above, options):

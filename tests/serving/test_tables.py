@@ -1,0 +1,10 @@
+import pandas as pd
+
+from clickforest.pipeline.features import parse_feature
+from clickforest.serving import tables
+
+
+def test_a_number_that_means_missing_does_so_among_texts_too():
+    feature = parse_feature("x", {"kind": "categorical", "missing": ["-1"]})
+    columns = tables.columns_of(pd.DataFrame({"x": ["a", -1.0, 2]}), {"x": feature})
+    assert feature.clean(columns["x"]).to_pylist() == ["a", "", "2"]
