@@ -11,6 +11,7 @@ _FEWEST_ROWS = 10
 _MOST_ROWS = 50_000
 _BINS = 128
 _CHANCE = 1e-9
+_ANSWERS = {"probability", "prediction", "predicted", "pctr"}
 
 
 class LeakCheck:
@@ -22,6 +23,8 @@ class LeakCheck:
 
     def reason(self, column: Column) -> str | None:
         """Why the column is taken for a leak, if it is."""
+        if self._binary and _is_an_answer(column):
+            return "by its name and range, it is the chance of a click, and unknown when scoring"
         targets, codes = self._targets, column.codes[self._rows] + 1
         fewest = min(targets.sum(), (~targets).sum()) if self._binary else len(targets) // 2
         if fewest < _FEWEST_ROWS:
@@ -51,6 +54,12 @@ class LeakCheck:
         if not self._binary:
             return float(1 - np.mean((means[groups[half:]] - truth) ** 2) / truth.var())
         return metrics.auc(truth, means[groups[half:]]) or 0.0
+
+
+def _is_an_answer(column: Column) -> bool:
+    """Logs often keep the score that was served. `rain_probability` is an input like any other."""
+    named = not _ANSWERS.isdisjoint(column.words[:1]) and {*column.words} <= _ANSWERS | {"ctr"}
+    return named and column.numbers is not None and not (abs(column.numbers - 0.5) > 0.5).any()
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:

@@ -109,6 +109,13 @@ def test_what_is_left_out_has_its_reason(log):
         assert f"# {name}: {reason}" in text
 
 
+def test_a_logged_score_is_left_out(log):
+    chance = np.random.default_rng(1).random(ROWS).round(3)
+    scores = dict.fromkeys(["probability", "predictedCTR", "rain_probability"], chance)
+    job = job_of(log[["click", "item"]].assign(**scores, prediction=chance * 90))
+    assert list(job["features"]) == ["item", "rain_probability", "prediction"]
+
+
 def test_regression_and_its_leaks(log):
     job = job_of(log[["price", "item"]].assign(cents=log.price * 100), "price")
     assert (job["task"], list(job["features"])) == ("regression", ["item"])
