@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -74,6 +75,16 @@ class Time(Feature):
             return _since_1970(value)
         return self._seconds(spell(value))
 
+    def _in_bulk(self, texts: pa.Array) -> np.ndarray:
+        """NaN where Python must decide. Arrow's strptime takes February 30, so only what it
+        prints back unchanged counts."""
+        if self.format and re.fullmatch("(%[YymdHMS]|[^%])+", self.format):
+            with contextlib.suppress(pa.ArrowInvalid):  # printing needs the system's time zones
+                found = pc.strptime(texts, self.format, "s", error_is_null=True)
+                sure = pc.equal(pc.strftime(found, self.format), texts)
+                return np.array(pc.if_else(sure, found.cast(pa.int64()), None), np.float64)
+        return np.full(len(texts), np.nan)
+
     def moments(self, raw: pa.Array) -> np.ndarray:
         """Seconds since 1970, with no limit on their range."""
         if pa.types.is_timestamp(raw.type) or pa.types.is_date(raw.type):
@@ -90,7 +101,10 @@ class Time(Feature):
                 return self.moments(pc.cast(values, pa.timestamp("ns", zone)))[index]
             except pa.ArrowInvalid:
                 pass
-        seconds = np.array([self._seconds(text) for text in values.to_pylist()], np.float64)[index]
+        seconds = self._in_bulk(values)
+        left = np.isnan(seconds)
+        seconds[left] = [self._seconds(text) for text in values.filter(left).to_pylist()]
+        seconds = seconds[index]
         expected = f"in the format {self.format}" if self.format else "in ISO 8601; set `format`"
         cells.refuse(self.name, raw, np.isinf(seconds), f"is not a time {expected}")
         return seconds

@@ -170,6 +170,21 @@ def test_times_in_every_form():
         encode(encoder, t=["01/02/2024"])
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M:%S", "%y%m%d%H", "%H:%M", "%m-%d", "%d %b %Y"])
+def test_times_with_a_format_are_what_python_reads(form):
+    moments = pd.to_datetime(np.random.default_rng(0).integers(-(2**31), 2**32, 300), unit="s")
+    texts = [text for text in moments.strftime(form) if text != "02-29"]
+    texts += [text.removeprefix("0") for text in texts if "%y" not in form]
+    read = [datetime.datetime.strptime(text, form).replace(tzinfo=datetime.UTC) for text in texts]
+    found = parse_feature("t", {"kind": "time", "format": form}).clean(pa.array([*texts, None]))
+    np.testing.assert_array_equal(found, [*(moment.timestamp() for moment in read), np.nan])
+
+
+def test_a_day_that_does_not_exist_is_refused():
+    with pytest.raises(UserError, match="30/02/2024"):
+        parse_feature("t", {"kind": "time", "format": "%d/%m/%Y"}).clean(pa.array(["30/02/2024"]))
+
+
 def test_a_cross_spreads_its_pairs():
     tokens = list(map(str, range(30)))
     features = {"a": "categorical", "b": "categorical", "c": {"kind": "cross", "of": ["a", "b"]}}
