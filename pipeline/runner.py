@@ -11,7 +11,7 @@ import pickle
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def cores() -> int:
 
 def in_threads(
     function: Callable[[Any], Result], tasks: Iterable[Any], workers: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` that looks only a few tasks ahead, so that memory stays bounded."""
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:

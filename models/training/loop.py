@@ -1,8 +1,9 @@
 """The training loop: steps between checks, until an attempt ends."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import keras
@@ -21,6 +22,7 @@ from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
 from clickforest.pipeline import progress
+from clickforest.pipeline.runner import in_threads
 from clickforest.pipeline.stored.records import Records
 
 
@@ -89,15 +91,15 @@ class Loop:
         self.table.strength.assign(attempt.strength)
         step = int(self.stepper.step.numpy())
         batches = map(self.feeder, self.stream.batches(step))
-        with progress.stage(title) as advance, ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(next, batches)  # made while the step before it runs
+        # Made a few steps ahead, since one batch in several waits for the disk.
+        ahead = in_threads(lambda _: next(batches), itertools.count(), workers=1)
+        with progress.stage(title) as advance, closing(ahead):
             while step < last and not attempt.stalled(options.patience):
                 losses, stop = [], step + every if step + 1.5 * every < last else last
                 if self.blocks:
                     self.blocks.begin()
                 for step in range(step + 1, stop + 1):  # noqa: B020
-                    batch, coming = coming.result(), reader.submit(next, batches)
-                    losses.append(float(self.stepper(batch)))
+                    losses.append(float(self.stepper(next(ahead))))
                     if not math.isfinite(losses[-1]):
                         raise diverged(step)
                     if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
