@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from clickforest.models.gallery import Gallery
 from clickforest.models.network import Network
+from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.native import routine
 from clickforest.pipeline.stored.records import Examples
 
@@ -67,6 +68,8 @@ class Feeder:
         singles = np.minimum(batch["ids"], self.network.last_rows)
         parts = [singles.ravel(), *(items for _, items in batch["lists"])]
         ids = np.concatenate(parts)
+        if ids.view(np.uint32).max(initial=0) >= len(self.places):  # compiled code checks no index
+            raise UserError("the records hold an id that their schema lacks; prepare them again")
         rows = np.empty_like(ids)
         rows = rows[: _renumber(ids, self.places, rows)]
         flat, *lists = np.split(ids, np.cumsum([len(part) for part in parts[:-1]]))

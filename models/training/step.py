@@ -109,15 +109,13 @@ class Stepper:
 
     def _gradients(self, batch: Batch, rows: Rows) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The loss, and its gradients for the rows' weights and for the layers'."""
-        network = self.network
+        network, sharing = self.network, 1 if self.alone else self.strategy.num_replicas_in_sync
         with tf.GradientTape() as tape:
             tape.watch(rows.weights)
             output = network.finish(network.look_up(rows.weights, batch, True), training=True)
             losses = row_losses(output + self.offset, batch["label"], self.options, network)
             loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
-            loss += sum(network.head.losses) / (
-                1 if self.alone else self.strategy.num_replicas_in_sync
-            )
+            loss += sum(network.head.losses) / sharing
         found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
 

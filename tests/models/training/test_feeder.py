@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from clickforest.pipeline.errors import UserError
 from tests.models import logs
 
 
@@ -23,3 +24,12 @@ def test_ids_lead_back_to_their_table_rows_even_in_a_batch_that_outgrows_its_roo
         shapes.append((len(rows), *(len(places) for _, places in batch["lists"])))
     assert (len(set(shapes[:-1])) == 1) == xla
     assert shapes[-1] not in shapes[:-1]
+
+
+@pytest.mark.parametrize("shift", [-1000, 1000])
+def test_an_id_outside_the_table_is_refused(shift, pair_records):
+    loop = logs.loop(pair_records, logs.model("mf"), logs.options())
+    examples = next(loop.stream.batches())
+    examples.encoded.ids[3, 1] += shift
+    with pytest.raises(UserError, match="prepare them again"):
+        loop.feeder(examples)
