@@ -51,9 +51,8 @@ class Data(FileOptions):
         """Each file once per split. One named for valid or test is left out of a wider `train`."""
         found = {split: {_identity(p): p for p in expand(getattr(self, split))} for split in SPLITS}
         held_out = found["valid"] | found["test"]
-        found["train"] = {k: v for k, v in found["train"].items() if k not in held_out} or found[
-            "train"
-        ]
+        rest = {key: path for key, path in found["train"].items() if key not in held_out}
+        found["train"] = rest or found["train"]
         return [(split, path) for split in SPLITS for path in found[split].values()]
 
     def file_options(self) -> FileOptions:

@@ -18,7 +18,8 @@ Rows = Any
 
 
 def is_frame(rows: Rows) -> bool:
-    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
+    """Without importing pandas, which another thread may be halfway through."""
+    return isinstance(rows, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def is_table(rows: Rows) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clickforest.pipeline.values.spelling import NUMBER
+
 LIST_MARK = "\x1f"
 """Joins the items of a column that was stored as lists."""
-NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _EXAMPLES = 2000
 _CODED = pa.dictionary(pa.int32(), pa.string())
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clickforest.describe.columns import NUMBER, Column, is_list
+from clickforest.describe.columns import Column, is_list
 from clickforest.describe.guess import Guess
 from clickforest.describe.integers import are_ids, named_as_id
 from clickforest.describe.lists import as_list
@@ -14,6 +14,7 @@ from clickforest.describe.sample import Sample
 from clickforest.describe.times import as_time
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.values.spelling import NUMBER
 
 _IMAGE = r"(?i)\.(jpe?g|png|gif|webp|bmp)$"
 _TEXT_WORDS = {"query", "title", "text", "description", "headline", "review", "comment", "keyword"}

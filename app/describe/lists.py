@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.describe.columns import LIST_MARK, NUMBER, Column, is_list
+from clickforest.describe.columns import LIST_MARK, Column, is_list
 from clickforest.describe.guess import Guess
+from clickforest.pipeline.values.spelling import NUMBER
 
 _SEPARATORS = "|;^,\x01\x02 "
 _HISTORY = {"history", "hist", "sequence", "seq", "recent", "previous", "prev", "past", "last"}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from clickforest.describe.columns import NUMBER, Column
+from clickforest.describe.columns import Column
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import FileOptions, Rejected, Rows, expand, scan
@@ -17,6 +17,7 @@ from clickforest.pipeline.files.delimited import Delimited
 from clickforest.pipeline.files.formats import recognise
 from clickforest.pipeline.files.header import NoHeader
 from clickforest.pipeline.files.names import locate
+from clickforest.pipeline.values.spelling import NUMBER
 
 _ROWS = 300_000
 _CELLS = 4_000_000

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from clickforest.describe.columns import NUMBER, Column
+from clickforest.describe.columns import Column
 from clickforest.describe.lists import is_named_as_list
 from clickforest.describe.times import ISO
+from clickforest.pipeline.values.spelling import NUMBER
 
 _NEVER_A_VALUE = ("?", "\\N", "NULL", "null", "#N/A", "<NA>")
 _MISSING_AMONG_NUMBERS = r"(?i)^(n/?a|n\.a\.|none|nil|null|nat|unknown|missing|[-.?]+|)$"

@@ -12,9 +12,13 @@ from clickforest.pipeline.files.rows import Request
 from clickforest.pipeline.files.text import TextFormat
 
 
+def _digest(lines: bytes) -> str:
+    return hashlib.sha256(lines).hexdigest()
+
+
 def skipped_digest(path: str, options: FileOptions) -> str | None:
     """Stands for the lines that are skipped."""
-    return hashlib.sha256(first_lines(path, options)).hexdigest() if options.skip_lines else None
+    return _digest(first_lines(path, options)) if options.skip_lines else None
 
 
 def for_another_file(
@@ -29,10 +33,10 @@ def for_another_file(
     except UserError:  # its header, or all of it, lies in those lines
         return options.model_copy(update={"skip_lines": None})
     has_header = isinstance(file, Delimited) and not options.columns
-    if isinstance(file, TextFormat) and not has_header and known != skipped_digest(path, options):
-        skipped = file.parse(
-            first_lines(path, options).decode(errors="replace").encode(), 1, request
-        )
+    if has_header or not isinstance(file, TextFormat):
+        return options
+    if _digest(lines := first_lines(path, options)) != known:
+        skipped = file.parse(lines.decode(errors="replace").encode(), 1, request)
         if skipped.table.num_rows:
             raise UserError(
                 f"{skipped.place(0)} looks like a row, but training had `skip_lines: "

@@ -15,11 +15,10 @@ from clickforest.pipeline.encoding.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
 from clickforest.pipeline.values import printed
-from clickforest.pipeline.values.spelling import spell, spell_all, spell_float
+from clickforest.pipeline.values.spelling import NUMBER, spell, spell_all, spell_float
 from clickforest.pipeline.values.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _LISTS = (list, tuple, np.ndarray)
 _NUMERIC_ARRAYS = {(char, 1) for char in np.typecodes["AllInteger"] + "fd"}
@@ -87,7 +86,7 @@ def numbers(name: str, raw: pa.Array) -> np.ndarray:
         values = pc.if_else(pc.is_in(values, pa.array(_BLANKS)), None, values)
         for word, digit in (("true", "1"), ("false", "0")):
             values = pc.if_else(pc.equal(values, word), digit, values)
-        valid = pc.match_substring_regex(values, _NUMBER).fill_null(True)
+        valid = pc.match_substring_regex(values, NUMBER).fill_null(True)
         refuse(name, raw, ~valid.to_numpy(zero_copy_only=False)[index], "is not a number")
         values = pc.if_else(valid, values, None)
     return as_type(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)[index]
@@ -129,7 +128,7 @@ def _split(name: str, raw: pa.Array, separator: str) -> tuple[pa.Array, np.ndarr
 
 
 def numbers_among(words: Sequence[str]) -> list[float]:
-    return [float(word) for word in words if re.match(_NUMBER, word)]
+    return [float(word) for word in words if re.match(NUMBER, word)]
 
 
 def blanked(raw: pa.Array, missing: Sequence[str]) -> pa.Array:

@@ -10,6 +10,9 @@ import pyarrow as pa
 
 from clickforest.pipeline.errors import BadValue, quoted
 
+NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+"""The texts that count as a number."""
+
 
 def spell_float(value: Any) -> str | None:
     if value != value:

@@ -1,3 +1,6 @@
+import sys
+import types
+
 import pandas as pd
 
 from clickforest.pipeline.features import parse_feature
@@ -8,3 +11,8 @@ def test_a_number_that_means_missing_does_so_among_texts_too():
     feature = parse_feature("x", {"kind": "categorical", "missing": ["-1"]})
     columns = tables.columns_of(pd.DataFrame({"x": ["a", -1.0, 2]}), {"x": feature})
     assert feature.clean(columns["x"]).to_pylist() == ["a", "", "2"]
+
+
+def test_rows_are_no_frame_while_pandas_is_half_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", types.ModuleType("pandas"))
+    assert not tables.is_frame([{}])
