@@ -70,6 +70,8 @@ class Log(Settings):
     """The column for GAUC, usually the user."""
     time: str | None = None
     """The column by which to split."""
+    session: str | None = None
+    """The column of a session's or request's id. Rows that share one lie in one split."""
     weight: str | None = None
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of negative training rows to keep. Scores are corrected for it."""
@@ -90,7 +92,7 @@ class Log(Settings):
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
-        taken = [*self.features, self.group, self.time, self.weight]
+        taken = [*self.features, self.group, self.time, self.session, self.weight]
         if self.label.casefold() in [name.casefold() for name in taken if name]:
             raise ValueError(f"the label {quoted(self.label)} cannot be an input too")
         if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
@@ -99,9 +101,9 @@ class Log(Settings):
 
     def columns(self) -> list[str]:
         named = [name for name, feature in self.features.items() if feature.form]
-        roles = (self.label, self.group, self.time, self.weight)
+        roles = (self.label, self.group, self.time, self.session, self.weight)
         return list(dict.fromkeys([*named, *filter(None, roles)]))
 
     def number_columns(self) -> list[str]:
-        features = self.features.items()
-        return [name for name, f in features if f.form == "number" and name != self.group]
+        numbers = [name for name, feature in self.features.items() if feature.form == "number"]
+        return [name for name in numbers if name not in (self.group, self.session)]

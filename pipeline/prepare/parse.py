@@ -13,7 +13,7 @@ from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.native import buffers, distinct
-from clickforest.pipeline.prepare.plan import GROUP, LABEL, TIME, WEIGHT, Plan
+from clickforest.pipeline.prepare.plan import GROUP, LABEL, SESSION, TIME, WEIGHT, Plan
 from clickforest.pipeline.values import cells, images
 from clickforest.pipeline.values.tokens import fingerprints
 
@@ -63,6 +63,9 @@ def outcomes(
 def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
     raw = raw_columns(files.coded(table, table.column_names))
     columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
+    if log.session:
+        values, index = distinct(cells.ids(log.session, raw[log.session]))
+        columns[SESSION] = pa.array(fingerprints(*buffers(values))[index])
     if log.time:
         clock = log.features.get(log.time)
         seconds = (clock if isinstance(clock, Time) else Time(name=log.time)).moments(raw[log.time])

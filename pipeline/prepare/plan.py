@@ -16,6 +16,7 @@ from clickforest.pipeline.native import compiled
 
 # Spill columns that are not features. No column of a file has a name like these.
 LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
+SESSION = "\0session"
 
 
 class Spill(NamedTuple):
@@ -67,6 +68,7 @@ class Plan:
     def _places(self) -> dict[str, int]:
         names = [name for name, feature in self.log.features.items() if feature.form]
         names += [LABEL, WEIGHT, GROUP, *([TIME] if self.log.time else [])]
+        names += [SESSION] if self.log.session else []
         return {name: place for place, name in enumerate(names)}
 
     def write(self, number: int, columns: dict[str, pa.Array]) -> np.ndarray:
@@ -95,6 +97,10 @@ class Plan:
         if spill.source != "train" or self.cuts[0] == np.inf:
             return np.full(spill.rows, SPLITS.index(spill.source), np.int8)
         order = self.read(spill, [TIME])[TIME].to_numpy() if self.log.time else uniform(spill, 0)
+        if self.log.session and not self.log.time:
+            sessions = self.read(spill, [SESSION])[SESSION].to_numpy()
+            mixed = (sessions ^ sessions >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
+            order = np.where(sessions == 0, order, mixed / 2.0**64)
         return (order >= self.cuts[0]).astype(np.int8) + (order >= self.cuts[1])
 
     def too_few(self, split: str) -> UserError:
