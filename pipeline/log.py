@@ -70,6 +70,8 @@ class Log(Settings):
     """The column for GAUC, usually the user."""
     time: str | None = None
     """The column by which to split."""
+    refit: bool = True
+    """With `time`: once it is chosen and measured, the model learns the split-off rows too."""
     session: str | None = None
     """The column of a session's or request's id. Rows that share one lie in one split."""
     weight: str | None = None
@@ -98,6 +100,13 @@ class Log(Settings):
         if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
             raise ValueError("`negative_rate`, `positive` and `negative` are only for clicks")
         return self
+
+    @property
+    def refits(self) -> bool:
+        """Whether the newest rows are split off, and are to be learned in the end."""
+        data = self.data
+        splits_off = not data.valid or (not data.test and data.test_fraction > 0)
+        return self.refit and self.time is not None and splits_off
 
     def columns(self) -> list[str]:
         named = [name for name, feature in self.features.items() if feature.form]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from clickforest.pipeline.encoding.lexicon import UNKNOWN
+from clickforest.pipeline.stored import strata
 from clickforest.pipeline.stored.records import Examples, Records
 
 BUFFER_BLOCKS = 64
@@ -41,9 +42,12 @@ class Stream:
         self.unknown = np.array([block.first + UNKNOWN for block in blocks_of], np.int32)
 
     def _buffer(
-        self, blocks: np.ndarray, random: np.random.Generator
+        self, slices: np.ndarray, random: np.random.Generator
     ) -> tuple[Examples, np.ndarray]:
-        examples = self.records.read("train", blocks)
+        """The rows of one of `strata.deal`'s buffers, and the order in which to train on them."""
+        examples = Examples.concat(
+            [self.records.block("train", n).take(slice(start, end)) for n, start, end in slices]
+        )
         if self.forget and len(self.unknown):
             self._forget(examples.encoded.ids, random)
         order = random.permutation(examples.rows)
@@ -65,22 +69,21 @@ class Stream:
 
     def batches(self, step: int = 0) -> Iterator[Examples]:
         """From the batch after `step` steps."""
-        sizes = self.records.index["train"][:, 3]
-        epoch, skip = divmod(step * self.size, int(sizes[self.blocks].sum()))
+        blocks = self.records.blocks("train")
+        epoch, skip = divmod(step * self.size, int(blocks.rows[self.blocks].sum()))
+        buffers = -(-len(self.blocks) // BUFFER_BLOCKS)
         parts: list[Examples] = []
         wanted = self.size
         while True:
-            shuffled = np.random.default_rng([self.seed, self.worker, epoch]).permutation(
-                self.blocks
-            )
-            for number, blocks in enumerate(
-                np.array_split(shuffled, -(-len(shuffled) // BUFFER_BLOCKS))
-            ):
-                if skip >= (rows := sizes[blocks].sum()):
+            random = np.random.default_rng([self.seed, self.worker, epoch])
+            dealt = strata.deal(blocks, random.permutation(self.blocks), buffers)
+            for number, slices in enumerate(dealt):
+                rows = (slices[:, 2] - slices[:, 1]).sum()
+                if skip >= rows:
                     skip -= rows
                     continue
                 random = np.random.default_rng([self.seed, self.worker, epoch, number + 1])
-                examples, order = self._buffer(blocks, random)
+                examples, order = self._buffer(slices, random)
                 order, skip = order[skip:], 0
                 while len(order):
                     parts.append(examples.take(order[:wanted]))

@@ -1,4 +1,4 @@
-"""Second stage: vocabularies and statistics, from the training rows alone.
+"""Third stage: vocabularies and statistics, from the training rows alone.
 
 Results are exact, and do not depend on the number of workers or on how files were cut.
 """
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.base import Vocabulary
 from clickforest.pipeline.native import buffers, distinct
-from clickforest.pipeline.prepare.plan import TIME, Plan, uniform
+from clickforest.pipeline.prepare.plan import Plan, uniform
 from clickforest.pipeline.values.tokens import fingerprints
 
 SAMPLE_VALUES = 500_000
@@ -33,28 +33,12 @@ class Count(NamedTuple):
 
 def sample(plan: Plan, name: str, width: int = 1) -> pa.Array:
     """A column on a random sample of the training rows."""
-    spills = [spill for spill in plan.spills if spill.source == "train"]
-    share = max(SAMPLE_VALUES // width, 1000) / sum(spill.rows for spill in spills)
-    return pa.concat_arrays(
-        [
-            plan.read(spill, [name])[name].filter(
-                (uniform(spill, 1) < share) & (plan.splits(spill) == 0)
-            )
-            for spill in spills
-        ]
-    )
-
-
-def time_cuts(plan: Plan, shares: tuple[float, float]) -> tuple[float, float]:
-    """The times at which valid and test begin. Rows of one moment stay together."""
-    times, counts = np.unique(sample(plan, TIME), return_counts=True)
-    before = np.append(0, counts.cumsum()) / counts.sum()
-    last = (
-        len(times) if shares[1] == 1 else min(np.abs(before - shares[1]).argmin(), len(times) - 1)
-    )
-    first = last if shares[0] == shares[1] else min(np.abs(before - shares[0]).argmin(), last - 1)
-    edges = np.append(times, np.inf)
-    return float(edges[max(first, 0)]), float(edges[last])
+    share = max(SAMPLE_VALUES // width, 1000) / plan.source_rows
+    parts = []
+    for spill in plan.source_spills:
+        chosen = (uniform(spill, 1) < share) & plan.training_rows(spill)
+        parts.append(plan.read(spill, [name])[name].filter(chosen))
+    return pa.concat_arrays(parts)
 
 
 def _partial_counts(plan: Plan, task: Count) -> Iterator[pa.Table]:
@@ -62,7 +46,7 @@ def _partial_counts(plan: Plan, task: Count) -> Iterator[pa.Table]:
     # A picture is an input like any other, so those of valid and test rows are kept too.
     everywhere = sources[0].form == "image"
     for spill in plan.spills:
-        train = (plan.splits(spill) == 0) | everywhere
+        train = plan.training_rows(spill) | everywhere
         if not train.any():
             continue
         columns = plan.read(spill, [feature.name for feature in sources])

@@ -27,6 +27,8 @@ def shards(plan: Plan, written: Sequence[write.Shard], draft: Path) -> dict[str,
             raise plan.too_few(split)
         index = np.concatenate([np.zeros((0, 4), np.int64), *blocks])
         np.save(draft / f"{split}.index.npy", index)
+        means = [shard.means for shard in written if shard.split == split]
+        np.save(draft / f"{split}.means.npy", np.concatenate([np.zeros(0), *means]))
         rows[split] = int(index[:, 3].sum())
         for name in (records.shard_name(split, some[0, 0]) for some in blocks):
             if storage.is_remote(plan.scratch):

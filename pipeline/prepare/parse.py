@@ -13,7 +13,8 @@ from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.native import buffers, distinct
-from clickforest.pipeline.prepare.plan import GROUP, LABEL, SESSION, TIME, WEIGHT, Plan
+from clickforest.pipeline.prepare.plan import GROUP, HASH, LABEL, ROW, SESSION, TIME, WEIGHT, Plan
+from clickforest.pipeline.stored.learned import row_hashes
 from clickforest.pipeline.values import cells, images
 from clickforest.pipeline.values.tokens import fingerprints
 
@@ -22,6 +23,8 @@ _MOST_LABELS = 100
 
 class Parsed(NamedTuple):
     rows: int
+    rows_read: int
+    """With those that were then rejected for a value."""
     rejects: list[rejects.Reject]
     labels: dict[str, tuple[int, int]]
     """Each word's count and first row."""
@@ -60,7 +63,8 @@ def outcomes(
     }
 
 
-def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
+def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
+    log, label = plan.log, plan.label
     raw = raw_columns(files.coded(table, table.column_names))
     columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
     if log.session:
@@ -71,6 +75,7 @@ def _clean(log: Log, label: Label, table: pa.Table) -> dict[str, pa.Array]:
         seconds = (clock if isinstance(clock, Time) else Time(name=log.time)).moments(raw[log.time])
         cells.refuse(log.time, raw[log.time], ~np.isfinite(seconds), "is no time to split by")
         columns[TIME] = pa.array(seconds)
+    columns[HASH] = pa.array(row_hashes(raw, plan.identity))
     return columns
 
 
@@ -82,12 +87,14 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     (number, piece), log = numbered, plan.log
 
     def clean(table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, dict[str, str]]]:
-        columns = _clean(log, plan.label, table)
+        columns = _clean(plan, table)
         folder = log.data.images or os.path.dirname(piece.path)
         named = [name for name, feature in log.features.items() if feature.form == "image"]
         return columns, {n: images.check_column(n, columns[n], folder, plan.scratch) for n in named}
 
-    (columns, pictures), kept, bad = rejects.sift(read(log, piece), clean, log.data.max_bad_rows)
+    rows = read(log, piece)
+    (columns, pictures), kept, bad = rejects.sift(rows, clean, log.data.max_bad_rows)
+    columns[ROW] = pa.array(kept, pa.int32())
     labels = {}
     if log.task == "click":
         words = columns[LABEL]
@@ -97,7 +104,8 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
             labels[word] = (int(counts[i]), int(kept[first[i]]))
     columns = raw_columns(files.coded(pa.table(columns), list(columns)))
     sizes = {name: _size(column) for name, column in columns.items()}
-    return Parsed(len(kept), bad, labels, sizes, pictures, plan.write(number, columns))
+    bounds = plan.write(number, columns)
+    return Parsed(len(kept), rows.table.num_rows, bad, labels, sizes, pictures, bounds)
 
 
 def _size(column: pa.Array) -> int:

@@ -12,11 +12,11 @@ from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.native import compiled
+from clickforest.pipeline.stored.learned import scrambled
 
 # Spill columns that are not features. No column of a file has a name like these.
 LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
-SESSION = "\0session"
+SESSION, HASH, ROW = "\0session", "\0hash", "\0row"
 
 
 class Spill(NamedTuple):
@@ -30,6 +30,10 @@ class Spill(NamedTuple):
     rows: int
     bounds: np.ndarray
     """Where each column lies in its file."""
+    file: int
+    """The number of the log's file that it comes from."""
+    file_row: int
+    """Where in that file it starts."""
 
 
 def uniform(spill: Spill, purpose: int) -> np.ndarray:
@@ -38,18 +42,9 @@ def uniform(spill: Spill, purpose: int) -> np.ndarray:
     A hash of a row's content would put equal rows in one split, and in a log with few distinct
     rows that separates clicks from non-clicks.
     """
-    return _split_mix(spill.first_row + 1 + (purpose << 48), spill.rows)
-
-
-@compiled
-def _split_mix(first: int, count: int) -> np.ndarray:
-    numbers = np.empty(count)
-    for i in range(count):
-        x = np.uint64(first + i) * np.uint64(0x9E3779B97F4A7C15)
-        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        numbers[i] = np.int64((x ^ x >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
-    return numbers
+    first = spill.first_row + 1 + (purpose << 48)
+    states = np.arange(first, first + spill.rows, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (scrambled(states) >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
 @dataclass
@@ -57,9 +52,20 @@ class Plan:
     log: Log
     label: Label
     scratch: str
+    identity: list[str]
+    """The columns by whose cells a row is recognised in a later log."""
     spills: list[Spill] = field(default_factory=list)
-    cuts: tuple[float, float] = (np.inf, np.inf)
-    """Where valid and test begin, in time or in a row's random number."""
+    refit: bool = False
+    """Whether the rows that were split off count as training rows."""
+
+    @property
+    def source_spills(self) -> list[Spill]:
+        """Those of the training files."""
+        return [spill for spill in self.spills if spill.source == "train"]
+
+    @cached_property
+    def source_rows(self) -> int:
+        return sum(spill.rows for spill in self.source_spills)
 
     def _path(self, number: int) -> str:
         return f"{self.scratch}/{number}.arrow"
@@ -67,7 +73,7 @@ class Plan:
     @cached_property
     def _places(self) -> dict[str, int]:
         names = [name for name, feature in self.log.features.items() if feature.form]
-        names += [LABEL, WEIGHT, GROUP, *([TIME] if self.log.time else [])]
+        names += [LABEL, WEIGHT, GROUP, HASH, ROW, *([TIME] if self.log.time else [])]
         names += [SESSION] if self.log.session else []
         return {name: place for place, name in enumerate(names)}
 
@@ -92,19 +98,32 @@ class Plan:
                 columns[name] = pa.ipc.open_stream(file.read(stop - start)).read_next_batch()[0]
         return columns
 
+    def column(self, spill: Spill, name: str) -> np.ndarray:
+        return self.read(spill, [name])[name].to_numpy()
+
+    def store_splits(self, spill: Spill, splits: np.ndarray) -> None:
+        with storage.create(f"{self.scratch}/{spill.number}.splits") as file:
+            file.write(splits.tobytes())
+
     def splits(self, spill: Spill) -> np.ndarray:
         """Each row's place in SPLITS."""
-        if spill.source != "train" or self.cuts[0] == np.inf:
+        if spill.source != "train":
             return np.full(spill.rows, SPLITS.index(spill.source), np.int8)
-        order = self.read(spill, [TIME])[TIME].to_numpy() if self.log.time else uniform(spill, 0)
-        if self.log.session and not self.log.time:
-            sessions = self.read(spill, [SESSION])[SESSION].to_numpy()
-            mixed = (sessions ^ sessions >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-            order = np.where(sessions == 0, order, mixed / 2.0**64)
-        return (order >= self.cuts[0]).astype(np.int8) + (order >= self.cuts[1])
+        with storage.open_file(f"{self.scratch}/{spill.number}.splits") as file:
+            return np.frombuffer(file.read(), np.int8)
+
+    def training_rows(self, spill: Spill) -> np.ndarray:
+        """A mask."""
+        if self.refit:
+            return np.full(spill.rows, spill.source == "train")
+        return self.splits(spill) == 0
 
     def too_few(self, split: str) -> UserError:
-        cause = "rows" if self.log.time is None else f"distinct times in {quoted(self.log.time)}"
+        cause = "rows"
+        if self.log.session:
+            cause = f"sessions in {quoted(self.log.session)}"
+        elif self.log.time:
+            cause = f"distinct times in {quoted(self.log.time)}"
         return UserError(
             f"too few {cause} to make a {split} split; add more, or give each its files"
         )

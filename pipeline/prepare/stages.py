@@ -19,10 +19,11 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.prepare import fit, gather, inspect, parse, write
+from clickforest.pipeline.prepare import fit, gather, inspect, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
-from clickforest.pipeline.stored import manifest, records
+from clickforest.pipeline.stored import manifest, probe, records
+from clickforest.pipeline.stored.learned import LearnedRows
 
 
 def prepare(
@@ -31,44 +32,91 @@ def prepare(
     beam: BeamSettings,
     facts: Mapping[str, Any],
     previous: Schema | None = None,
+    learned: LearnedRows | None = None,
 ) -> None:
-    """Writes `target`. With a `previous` schema, its ids and statistics keep their meaning."""
+    """Writes `target`.
+
+    With a `previous` schema, its ids and statistics keep their meaning. Rows that are among the
+    `learned` ones are not split off.
+    """
     paths = log.data.files()
-    features = inspect.settle(log, [path for split, path in paths if split == "train"])
+    features = inspect.settle(log, [path for source, path in paths if source == "train"])
     if previous:
         features = {name: _inherited(feature, previous) for name, feature in features.items()}
     log = log.model_copy(update={"features": features})
+    identity = sorted(set(log.columns()) - {log.label, log.weight})
+    if learned and not set(learned.columns) <= set(identity):
+        learned = None
     with manifest.publishing(target) as draft:
         scratch = f"{beam.scratch or draft.resolve()}/scratch-{uuid.uuid4().hex}"
         label = Label(column=log.label, task=log.task, positive=log.positive, negative=log.negative)
-        plan = Plan(log, label, scratch)
+        plan = Plan(log, label, scratch, learned.columns if learned else identity)
         runner = Runner(beam, scratch, inline=is_small([path for _, path in paths]))
         try:
             parsed = _parse(plan, runner, paths)
-            _split(plan, runner)
-            schema, counts = _fit(plan, runner, parsed, previous)
-            shards = runner.map("Writing records", write.write, (plan, schema), plan.spills)
-            summary = gather.shards(plan, [shard for some in shards for shard in some], draft)
+            # Locally, splitting is too quick to repay a pipeline.
+            splitting = split.split(plan, replace(runner, inline=True), learned)
+            described = _described(plan, paths, parsed, splitting)
+            schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
+            if log.refits:
+                final = draft / records.REFIT
+                final.mkdir()
+                fitted = log.model_copy(update={"features": schema.features})
+                whole = replace(plan, log=fitted, refit=True)
+                _, sizes = _write_records(whole, runner, parsed, splitting, schema, final)
+                manifest.write(final, "records", {**described, **sizes})
         finally:
             storage.remove_tree(scratch)
-        schema.save(draft / "schema")
-        np.save(draft / "counts.npy", counts)
-        (draft / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
         if bad := [reject for piece in parsed for reject in piece.rejects]:
             rejects.write(str(draft / "rejects.jsonl"), bad)
-        described = {
-            "label": plan.label.model_dump(),
-            "group": log.group,
-            "weight": log.weight,
-            "file_options": log.data.file_options().model_dump(),
-            "skipped": files.skipped_digest(paths[0][1], log.data),
-            "negative_rate": log.negative_rate,
-            "overlap": any(("train", path) in paths for split, path in paths if split != "train"),
-            "rejected": len(bad),
-            "max_bad_rows": log.data.max_bad_rows,
-            "images": storage.stamps(gather.pictures(schema, parsed, draft)),
-        }
         manifest.write(draft, "records", {**facts, **described, **summary})
+
+
+def _described(
+    plan: Plan,
+    paths: Sequence[tuple[str, str]],
+    parsed: Sequence[parse.Parsed],
+    splitting: split.Split,
+) -> dict[str, Any]:
+    log = plan.log
+    return {
+        "label": plan.label.model_dump(),
+        "group": log.group,
+        "weight": log.weight,
+        "file_options": log.data.file_options().model_dump(),
+        "skipped": files.skipped_digest(paths[0][1], log.data),
+        "negative_rate": log.negative_rate,
+        "overlap": any(("train", path) in paths for source, path in paths if source != "train"),
+        "rejected": sum(len(piece.rejects) for piece in parsed),
+        "max_bad_rows": log.data.max_bad_rows,
+        "random_split": splitting.random,
+        "repeats": splitting.repeats,
+    }
+
+
+def _write_records(
+    plan: Plan,
+    runner: Runner,
+    parsed: Sequence[parse.Parsed],
+    splitting: split.Split,
+    previous: Schema | None,
+    folder: Path,
+) -> tuple[Schema, dict[str, Any]]:
+    """All of a records folder but its manifest. Gives the schema, and entries for the manifest."""
+    schema, counts = _fit(plan, runner, parsed, previous)
+    spills = plan.source_spills if plan.refit else plan.spills
+    written = runner.map("Writing records", write.write, (plan, schema, splitting.rows), spills)
+    summary = gather.shards(plan, [shard for some in written for shard in some.shards], folder)
+    summary["images"] = storage.stamps(gather.pictures(schema, parsed, folder))
+    schema.save(folder / "schema")
+    np.save(folder / "counts.npy", counts)
+    (folder / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
+    if plan.refit:
+        splitting.whole.save(folder)
+    else:
+        splitting.train.save(folder)
+        np.save(folder / probe.FILE, np.concatenate([some.probe for some in written]))
+    return schema, summary
 
 
 def _inherited(feature: Feature, previous: Schema) -> Feature:
@@ -82,20 +130,22 @@ def _inherited(feature: Feature, previous: Schema) -> Feature:
 def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list[parse.Parsed]:
     opener = replace(runner, inline=True)  # locally, cutting is too quick to repay a pipeline
     cuts = opener.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
-    pieces = [
-        (split, piece) for (split, _), some in zip(paths, cuts, strict=True) for piece in some
-    ]
+    pieces = [(file, piece) for file, some in enumerate(cuts) for piece in some]
     parsed = runner.map("Reading rows", parse.parse, plan, list(enumerate(p for _, p in pieces)))
     rejects.check([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
-    rows = dict.fromkeys(SPLITS, 0)
+    rows, file_rows = dict.fromkeys(SPLITS, 0), [0] * len(paths)
     counts = Counter[str]()
-    for number, ((split, _), piece) in enumerate(zip(pieces, parsed, strict=True)):
+    for number, ((file, _), piece) in enumerate(zip(pieces, parsed, strict=True)):
+        source = paths[file][0]
         if piece.rows:
-            plan.spills.append(Spill(number, split, rows[split], piece.rows, piece.bounds))
-        rows[split] += piece.rows
+            plan.spills.append(
+                Spill(number, source, rows[source], piece.rows, piece.bounds, file, file_rows[file])
+            )
+        rows[source] += piece.rows
+        file_rows[file] += piece.rows_read
         counts.update({word: count for word, (count, _) in piece.labels.items()})
-    for split, path in paths:
-        if not rows[split]:
+    for source, path in paths:
+        if not rows[source]:
             raise UserError(f"{path} has no rows")
 
     def place(word: str) -> str:
@@ -104,17 +154,6 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
 
     plan.label = plan.label.fit(counts, place)
     return parsed
-
-
-def _split(plan: Plan, runner: Runner) -> None:
-    data = plan.log.data
-    test_from = 1 - (0 if data.test else data.test_fraction)
-    shares = (test_from - (0 if data.valid else data.valid_fraction), test_from)
-    if shares[0] < 1:
-        by_time = plan.log.time is not None
-        plan.cuts = runner.map("Splitting", fit.time_cuts, plan, [shares])[0] if by_time else shares
-    if not any((plan.splits(spill) == 0).any() for spill in plan.spills):
-        raise plan.too_few("train")
 
 
 def _fit(
@@ -145,8 +184,7 @@ def _fit(
         if previous and name in previous.vocabulary_sizes and not is_image:
             tables[name] = fit.grown(previous.tokens(name), tables[name], limits[name])
     vocabularies = {name: one_array(table["token"]) for name, table in tables.items()}
-    rows = sum(spill.rows for spill in plan.spills if spill.source == "train")
-    schema = Schema.build(list(features.values()), vocabularies, rows)
+    schema = Schema.build(list(features.values()), vocabularies, plan.source_rows)
     counts = np.zeros(schema.rows, np.float32)
     for name, table in tables.items():
         first, size, _ = schema.blocks[name]

@@ -1,4 +1,4 @@
-"""Third stage: clean columns into shards of records."""
+"""Fourth stage: clean columns into shards of records."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,25 @@ from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Columns
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
-from clickforest.pipeline.prepare.plan import GROUP, LABEL, WEIGHT, Plan, Spill, uniform
-from clickforest.pipeline.stored import records
+from clickforest.pipeline.prepare.plan import GROUP, LABEL, ROW, TIME, WEIGHT, Plan, Spill, uniform
+from clickforest.pipeline.stored import probe, records
 
 
 class Shard(NamedTuple):
     split: str
     blocks: np.ndarray
     """Its lines of `Records.index`."""
+    means: np.ndarray
+    """Each block's mean label."""
     sums: np.ndarray
     """Of the weight, and of the weighted label and squared label."""
+
+
+class Written(NamedTuple):
+    """What was made of one spill."""
+
+    shards: list[Shard]
+    probe: np.ndarray
 
 
 def examples_of(encoded: Encoded, label: Label, outcomes: Columns) -> records.Examples:
@@ -28,28 +37,50 @@ def examples_of(encoded: Encoded, label: Label, outcomes: Columns) -> records.Ex
     return records.Examples(encoded, label.encode(outcomes[LABEL]), weight, group)
 
 
-def write(shared: tuple[Plan, Schema], spill: Spill) -> list[Shard]:
-    plan, schema = shared
+def write(shared: tuple[Plan, Schema, np.ndarray], spill: Spill) -> Written:
+    """The array has the number of rows in each split."""
+    plan, schema, split_rows = shared
     columns = plan.read(spill, [*schema.inputs, LABEL, WEIGHT, GROUP])
     examples = examples_of(schema.encode(columns), plan.label, columns)
-    label, splits, shards = examples.label, plan.splits(spill), []
-    for number, split in enumerate(SPLITS):
-        rows = np.flatnonzero(splits == number)
-        if split == "train":
-            if plan.log.negative_rate < 1:
-                rows = rows[((label > 0) | (uniform(spill, 2) < plan.log.negative_rate))[rows]]
-            rows = rows[np.argsort(uniform(spill, 3)[rows])]
-        if not len(rows):
-            continue
-        chosen, blocks = examples.take(rows), []
-        with storage.create(f"{plan.scratch}/{records.shard_name(split, spill.number)}") as file:
-            offset = 0
-            for start in range(0, len(rows), records.BLOCK_ROWS):
-                block = chosen.take(slice(start, start + records.BLOCK_ROWS))
-                file.write(record := records.pack(block))
-                blocks.append((spill.number, offset, len(record), block.rows))
-                offset += len(record)
-        weight, y = chosen.weight.astype(np.float64), chosen.label.astype(np.float64)
-        sums = np.array([weight.sum(), (weight * y).sum(), (weight * y * y).sum()])
-        shards.append(Shard(split, np.array(blocks, np.int64), sums))
-    return shards
+    splits = plan.splits(spill)
+    train = plan.training_rows(spill)
+    if plan.log.negative_rate < 1:
+        train &= (examples.label > 0) | (uniform(spill, 2) < plan.log.negative_rate)
+    shuffled = np.flatnonzero(train)[np.argsort(uniform(spill, 3)[train])]
+    # A refit has no held-out rows. Its valid split repeats the newest rows, for the calibration.
+    held_out = [splits > 0] if plan.refit else [splits == 1, splits == 2]
+    shards = [
+        _write_shard(plan, spill, split, examples.take(rows))
+        for split, rows in zip(SPLITS, [shuffled, *map(np.flatnonzero, held_out)], strict=False)
+        if len(rows)
+    ]
+    return Written(shards, _probe(plan, spill, splits, examples.label, split_rows))
+
+
+def _write_shard(plan: Plan, spill: Spill, split: str, examples: records.Examples) -> Shard:
+    blocks, means, offset = [], [], 0
+    with storage.create(f"{plan.scratch}/{records.shard_name(split, spill.number)}") as file:
+        for start in range(0, examples.rows, records.BLOCK_ROWS):
+            block = examples.take(slice(start, start + records.BLOCK_ROWS))
+            record = records.pack(block)
+            file.write(record)
+            blocks.append((spill.number, offset, len(record), block.rows))
+            means.append(block.label.mean(dtype=np.float64))
+            offset += len(record)
+    weight, y = examples.weight.astype(np.float64), examples.label.astype(np.float64)
+    sums = np.array([weight.sum(), (weight * y).sum(), (weight * y * y).sum()])
+    return Shard(split, np.array(blocks, np.int64), np.array(means), sums)
+
+
+def _probe(
+    plan: Plan, spill: Spill, splits: np.ndarray, label: np.ndarray, split_rows: np.ndarray
+) -> np.ndarray:
+    chosen = np.flatnonzero(uniform(spill, 4) * split_rows[splits] < probe.ROWS_PER_SPLIT)
+    rows = np.zeros(len(chosen), probe.PROBE)
+    rows["file"] = spill.file
+    rows["row"] = plan.column(spill, ROW)[chosen].astype(np.int64) + spill.file_row
+    rows["split"] = splits[chosen]
+    rows["label"] = label[chosen]
+    if plan.log.time:
+        rows["time"] = plan.column(spill, TIME)[chosen]
+    return rows

@@ -1,6 +1,7 @@
 """The records folder: encoded rows in blocks, and the schema that made them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.label import Label
-from clickforest.pipeline.stored import manifest, tfrecord
+from clickforest.pipeline.stored import manifest, strata, tfrecord
 
 BLOCK_ROWS = 512
+REFIT = "refit"
+"""The folder, inside a records folder, whose train split has the split-off rows too."""
 _TYPES = {
     "ids": "<i4",
     "values": "<f4",
@@ -106,27 +109,53 @@ class Records:
         """What dropping negatives added to the log-odds of the training rows."""
         return -float(np.log(self.facts["negative_rate"]))
 
+    @property
+    def mean(self) -> float:
+        """The mean label of the training rows, before any negatives were dropped."""
+        mean = self.facts["mean"]
+        if self.facts["negative_rate"] == 1:
+            return mean
+        return mean / (mean + (1 - mean) / self.facts["negative_rate"])
+
+    @cached_property
+    def refit(self) -> "Records | None":
+        folder = self.folder / REFIT
+        return Records(folder) if folder.exists() else None
+
+    def blocks(self, split: str) -> strata.Blocks:
+        shards, rows = self.index[split][:, 0], self.index[split][:, 3]
+        path = self.folder / f"{split}.means.npy"
+        means = np.load(path) if path.exists() else np.zeros(len(rows))  # format 1 has none
+        return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.facts["deviation"]))
+
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
-        parts = []
-        for shard, offset, size, _ in self.index[split][list(blocks)]:
-            path = self.folder / shard_name(split, shard)
-            with path.open("rb", buffering=0) as file:
-                file.seek(offset)
-                try:
-                    parts.append(_unpack(file.read(size)))
-                except ValueError as error:
-                    raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
-        return Examples.concat(parts)
+        return Examples.concat([self.block(split, number) for number in blocks])
+
+    def block(self, split: str, number: int) -> Examples:
+        shard, offset, size, _ = self.index[split][number]
+        path = self.folder / shard_name(split, shard)
+        with path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            try:
+                return _unpack(file.read(size))
+            except ValueError as error:
+                raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
 
     def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
-        """A split in bounded memory; with `limit`, about that many rows from all over it."""
-        order = np.arange(len(self.index[split]))
+        """A split in bounded memory; with `limit`, a sample of about that many rows."""
+        sizes = self.index[split][:, 3]
         if limit is not None and limit < self.rows[split]:
-            order = np.random.default_rng(0).permutation(order)
-            enough = np.searchsorted(self.index[split][order, 3].cumsum(), limit) + 1
-            order = np.sort(order[:enough])
-        for start in range(0, len(order), blocks):
-            yield self.read(split, order[start : start + blocks])
+            sizes = strata.sample_sizes(self.blocks(split), limit)
+        numbers, random = np.flatnonzero(sizes), np.random.default_rng(0)
+
+        def sampled(number: int) -> Examples:
+            block = self.block(split, number)
+            if sizes[number] == block.rows:
+                return block
+            return block.take(np.sort(random.permutation(block.rows)[: sizes[number]]))
+
+        for start in range(0, len(numbers), blocks):
+            yield Examples.concat([sampled(number) for number in numbers[start : start + blocks]])
 
     def sample(self, split: str, limit: int | None = None) -> Examples:
         return Examples.concat(list(self.chunks(split, limit)))

@@ -1,0 +1,182 @@
+"""Second stage: gives each row its split, and fingerprints the rows that will be learned.
+
+Valid and test are split off by time or at random. Two kinds of row are exceptions: a session's
+rows stay together, and a row that an earlier model has learned stays in train.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline.prepare.plan import HASH, SESSION, TIME, Plan, Spill, uniform
+from clickforest.pipeline.runner import Runner
+from clickforest.pipeline.stored import learned
+from clickforest.pipeline.stored.learned import LearnedRows
+
+_SAMPLE_ROWS = 500_000
+_LEAST_OVERLAP = 0.05  # fewer rows than this may match an earlier log's by chance
+_LEAST_NEW_SHARE, _FEWEST_VALID_ROWS = 0.005, 20
+_FEWEST_NEW_TIMES = 10  # new rows that share a few dates cannot be split by them
+_MOST_REPEATS = 0.02  # with more equal rows than this, a row's own cells do not identify it
+_CONTEXTS = (1, learned.CONTEXT_ROWS)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How the rows of the training files are split."""
+
+    cuts: tuple[float, float]
+    """Where valid and test begin, in time or in a row's random number."""
+    by_time: bool = False
+    earlier: LearnedRows | None = None
+    """The rows that stay in train."""
+    late_sessions: Sequence[np.ndarray] = ()
+    """The sessions that reach into valid, and those that reach into test."""
+
+
+class Split(NamedTuple):
+    rows: np.ndarray
+    """How many each split has."""
+    random: bool
+    """Whether valid is a random sample of the training files."""
+    repeats: float
+    """The share of rows that equal an earlier row."""
+    train: LearnedRows
+    """What a model learns from the train split."""
+    whole: LearnedRows
+    """What it learns from all rows of the training files."""
+
+
+class _Assigned(NamedTuple):
+    """The result for one spill."""
+
+    rows: np.ndarray
+    moved: int
+    latest_times: tuple[float, float]
+    """In train, and in all its rows."""
+    fingerprints: dict[tuple[int, bool], np.ndarray]
+    """By context, and by whether the rows are in train."""
+
+
+def _times(plan: Plan, spill: Spill) -> np.ndarray:
+    return plan.column(spill, TIME) if plan.log.time else np.zeros(spill.rows)
+
+
+def _random_numbers(plan: Plan, spill: Spill) -> np.ndarray:
+    """One per row in [0, 1), shared by the rows of a session."""
+    numbers = uniform(spill, 0)
+    if not plan.log.session:
+        return numbers
+    sessions = plan.column(spill, SESSION)
+    shared = (learned.scrambled(sessions) >> np.uint64(11)) * 2.0**-53
+    return np.where(sessions == 0, numbers, shared)
+
+
+def _old_rows(plan: Plan, earlier: LearnedRows, spill: Spill) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the earlier model may have learned, and those that it is sure about."""
+    known, sure = earlier.recognises(plan.column(spill, HASH))
+    return known | (~sure & (_times(plan, spill) <= earlier.latest_time)), sure
+
+
+def _sample(shared: tuple[Plan, LearnedRows | None], spill: Spill) -> np.ndarray:
+    """[3, some rows]: the time, and the two masks of `_old_rows`."""
+    plan, earlier = shared
+    old, sure = _old_rows(plan, earlier, spill) if earlier else np.zeros((2, spill.rows))
+    chosen = uniform(spill, 1) < _SAMPLE_ROWS / plan.source_rows
+    return np.array([_times(plan, spill)[chosen], old[chosen], sure[chosen]])
+
+
+def _time_cuts(times: np.ndarray, shares: tuple[float, float]) -> tuple[float, float]:
+    """The times at which valid and test begin. Rows of one moment stay together."""
+    times, counts = np.unique(times, return_counts=True)
+    before = np.append(0, counts.cumsum()) / counts.sum()
+    nearest = [int(np.abs(before - share).argmin()) for share in shares]
+    last = len(times) if shares[1] == 1 else min(nearest[1], len(times) - 1)
+    first = last if shares[0] == shares[1] else min(nearest[0], last - 1)
+    edges = np.append(times, np.inf)
+    return float(edges[max(first, 0)]), float(edges[last])
+
+
+def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
+    data = plan.log.data
+    test_from = 1 - (0 if data.test else data.test_fraction)
+    shares = (test_from - (0 if data.valid else data.valid_fraction), test_from)
+    if shares[0] == 1 or not (plan.log.time or earlier):
+        return Rule(shares)
+    samples = runner.map("Sampling rows", _sample, (plan, earlier), plan.source_spills)
+    times, old, sure = np.hstack(samples)
+    new = old == 0
+    overlaps = (old * sure).sum() > _LEAST_OVERLAP * sure.sum()
+    new_valid_rows = new.mean() * plan.source_rows * data.valid_fraction
+    if not overlaps or new.mean() < _LEAST_NEW_SHARE or new_valid_rows < _FEWEST_VALID_ROWS:
+        return Rule(_time_cuts(times, shares), True) if plan.log.time else Rule(shares)
+    if len(np.unique(times[new])) < _FEWEST_NEW_TIMES:
+        return Rule(shares, False, earlier)
+    return Rule(_time_cuts(times[new], shares), True, earlier)
+
+
+def _cut(plan: Plan, rule: Rule, spill: Spill) -> np.ndarray:
+    order = _times(plan, spill) if rule.by_time else _random_numbers(plan, spill)
+    return (order >= rule.cuts[0]).astype(np.int8) + (order >= rule.cuts[1])
+
+
+def _late_sessions(shared: tuple[Plan, Rule], spill: Spill) -> list[np.ndarray]:
+    plan, rule = shared
+    splits, sessions = _cut(plan, rule, spill), plan.column(spill, SESSION)
+    return [learned.union([sessions[(splits == split) & (sessions != 0)]]) for split in (1, 2)]
+
+
+def _assign(shared: tuple[Plan, Rule], spill: Spill) -> _Assigned:
+    plan, rule = shared
+    splits, moved = _cut(plan, rule, spill), 0
+    for split, sessions in enumerate(rule.late_sessions, 1):
+        splits[learned.among(plan.column(spill, SESSION), sessions)] = split
+    if rule.earlier:
+        old, _ = _old_rows(plan, rule.earlier, spill)
+        moved = np.count_nonzero(splits[old])
+        splits[old] = 0
+    plan.store_splits(spill, splits)
+
+    train, times, hashes = splits == 0, _times(plan, spill), plan.column(spill, HASH)
+    fingerprints = {}
+    for context in _CONTEXTS:
+        every = learned.fingerprints(hashes, context)
+        kept = every <= learned.ceiling_for(plan.source_rows)
+        for side in (True, False):
+            fingerprints[context, side] = learned.union([every[kept & (train == side)]])
+    latest = times[train].max(initial=-np.inf), times.max()
+    return _Assigned(np.bincount(splits, minlength=3), moved, latest, fingerprints)
+
+
+def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
+    """Stores each row's split, for `plan.splits`."""
+    rule, spills = _rule(plan, runner, earlier), plan.source_spills
+    if rule.by_time and plan.log.session:
+        found = runner.map("Finding sessions", _late_sessions, (plan, rule), spills)
+        late = [learned.union(parts) for parts in zip(*found, strict=True)]
+        rule = replace(rule, late_sessions=late)
+    assigned = runner.map("Splitting", _assign, (plan, rule), spills)
+    rows = np.sum([result.rows for result in assigned], axis=0)
+    if not rows[0]:
+        raise plan.too_few("train")
+    for spill in plan.spills:
+        if spill.source != "train":
+            rows[1 if spill.source == "valid" else 2] += spill.rows
+
+    def collected(context: int, *sides: bool) -> np.ndarray:
+        return learned.union([r.fingerprints[context, side] for r in assigned for side in sides])
+
+    sampled_rows = min(plan.source_rows, learned.MOST_FINGERPRINTS)
+    repeats = max(1 - len(collected(1, True, False)) / sampled_rows, 0)
+    context = learned.CONTEXT_ROWS if repeats > _MOST_REPEATS else 1
+    train, held_out = collected(context, True), collected(context, False)
+    latest_in_train, latest = np.max([result.latest_times for result in assigned], axis=0)
+    ceiling = learned.ceiling_for(plan.source_rows)
+    whole = LearnedRows(plan.identity, context, ceiling, learned.union([train, held_out]), latest)
+    # A held-out row is not learned for having an equal in train.
+    only_train = train[~learned.among(train, held_out)]
+    random = not (plan.log.data.valid or rule.by_time or any(r.moved for r in assigned))
+    in_train = replace(whole, fingerprints=only_train, latest_time=latest_in_train)
+    return Split(rows, random, repeats, in_train, whole)
