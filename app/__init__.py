@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from clickforest.job import load_job as load_job
     from clickforest.models.registry import register as register
     from clickforest.pipeline.errors import UserError as UserError
+    from clickforest.repository.commands import promote as promote
+    from clickforest.repository.commands import prune as prune
+    from clickforest.repository.commands import rollback as rollback
+    from clickforest.repository.commands import versions as versions
     from clickforest.scoring.bench import bench as bench
     from clickforest.scoring.prediction import predict as predict
     from clickforest.selection.comparison import compare as compare
@@ -39,6 +43,7 @@ _NAMES = {
     "job": ("Job", "load_job", "json_schema"),
     "models.registry": ("register",),
     "pipeline.errors": ("UserError",),
+    "repository.commands": ("versions", "promote", "rollback", "prune"),
     "scoring.bench": ("bench",),
     "scoring.prediction": ("predict",),
     "serving.loading": ("load",),

@@ -11,7 +11,7 @@ import numpy as np
 
 import clickforest
 from clickforest.cli.terminal import show
-from clickforest.stages.folder import key_of
+from clickforest.pipeline.stored.manifest import key_of
 
 WORK = Path(__file__).parent / ".work" / "accuracy"
 

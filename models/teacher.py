@@ -11,6 +11,7 @@ from clickforest.models.predictor import Predictor
 from clickforest.models.trained import Trained
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.measures import calibration
 from clickforest.pipeline.stored.records import Records
 
 
@@ -32,6 +33,9 @@ class Teacher:
     def logits(self, encoded: Encoded) -> np.ndarray:
         each = [predict(encoded) for predict in self._predictors]
         return self.trained.calibration(np.mean(each, axis=0, dtype=np.float64))
+
+    def scores(self, encoded: Encoded) -> np.ndarray:
+        return calibration.scores(self.logits(encoded), self.records.regression)
 
     def table(self) -> np.ndarray:
         """The first network's table, with each known picture's vector in the row of its name.

@@ -5,6 +5,8 @@ from pathlib import Path
 from clickforest.pipeline.errors import UserError, nearest, quoted
 
 ENGINES = ("forest", "savedmodel")
+HELD = "held"
+"""The folder, laid out like a run's, of the versions that were held back or rolled back."""
 
 
 def versions(directory: Path | str, engine: str) -> list[int]:
@@ -19,7 +21,3 @@ def versions(directory: Path | str, engine: str) -> list[int]:
 def latest(directory: Path | str, engine: str) -> Path | None:
     numbers = versions(directory, engine)
     return Path(directory) / engine / str(numbers[-1]) if numbers else None
-
-
-def following(directory: Path | str, engine: str) -> Path:
-    return Path(directory) / engine / str(max(versions(directory, engine), default=0) + 1)

@@ -1,13 +1,12 @@
 """How each field's values are spread, kept in fixed memory, and the drift between two spreads."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
-from clickforest.pipeline.encoding.schema import Field, Schema
+from clickforest.pipeline.encoding.schema import Schema
 
 _BANDS = 32
 _VALUE_EDGES = np.sinh(np.linspace(-2.5, 2.5, _BANDS + RESERVED - 1))
@@ -47,18 +46,6 @@ def _share(part: int, whole: int) -> float | None:
     return float(part / whole) if whole else None
 
 
-def field_ids(schema: Schema, encoded: Encoded) -> Iterator[tuple[Field, np.ndarray]]:
-    """Each field's ids, counted from the start of its block. An empty list is one missing id."""
-    lists = encoded.lists()
-    for name, field in schema.fields.items():
-        first = schema.block(name).first
-        if field.many:
-            lengths, items = lists[field.slot]
-            yield field, np.append(items - first, np.full((lengths == 0).sum(), MISSING))
-        else:
-            yield field, encoded.ids[:, field.slot] - first
-
-
 class Census:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -83,9 +70,9 @@ class Census:
             self.spreads[name] = Spread(counts, False, False)
 
     def add(self, encoded: Encoded) -> "Census":
-        for field, ids in field_ids(self.schema, encoded):
-            bins = self._bins[field.name].take(ids)
-            self.spreads[field.name].counts[0] += np.bincount(bins, minlength=_BINS)
+        for name, ids in self.schema.local_ids(encoded):
+            bins = self._bins[name].take(ids)
+            self.spreads[name].counts[0] += np.bincount(bins, minlength=_BINS)
         for name, values in self._valued.items():
             for counts, x in zip(self.spreads[name].counts, encoded.values.T[values], strict=True):
                 counts += np.bincount(np.searchsorted(_VALUE_EDGES, x), minlength=_BINS)

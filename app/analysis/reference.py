@@ -21,6 +21,7 @@ def own_records(scorer: Scorer) -> Records | str:
         return f"{folder} is not there"
     try:
         records = Records(folder)
+        records = records.refit or records
     except UserError as error:
         return str(error)
     if any(records.facts["files"][name] != scorer.facts["files"][name] for name in _SCHEMA_FILES):

@@ -7,7 +7,7 @@ import sys
 import typer
 
 import clickforest
-from clickforest.cli import analysis, jobs, scoring, selection
+from clickforest.cli import analysis, jobs, scoring, selection, versions
 from clickforest.pipeline import quiet
 from clickforest.pipeline.errors import UserError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (
     *(jobs.init, jobs.run, jobs.prepare, jobs.train, jobs.forest),
+    *(versions.versions, versions.promote, versions.rollback, versions.prune),
     *(scoring.predict, scoring.serve, scoring.bench),
     *(selection.compare, selection.tune),
     *(analysis.evaluate, analysis.explain, analysis.embeddings),

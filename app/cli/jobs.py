@@ -1,6 +1,7 @@
 """The commands that write a job and run it."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +12,21 @@ import clickforest
 from clickforest.cli.arguments import File, Job, Out, Set
 from clickforest.pipeline.errors import UserError
 
+_NOT_PUBLISHED = 3
+"""The exit status of a run whose version was held back or rolled back; an error gives 1."""
 
-def _show(summary: dict[str, object]) -> None:
+
+def _show(summary: dict[str, object], out: Path) -> None:
     from clickforest.cli.terminal import show_summary
+    from clickforest.pipeline import progress
 
     show_summary(summary)
+    if summary["reason"]:
+        number = summary["version"]
+        command = shlex.join(["clickforest", "promote", str(out), str(number)])
+        progress.say(f"Version {number} is not published: {summary['reason']}.")
+        progress.say(f"To serve it all the same: {command}")
+        raise typer.Exit(_NOT_PUBLISHED)
 
 
 def init(
@@ -40,7 +51,7 @@ def schema() -> None:
 
 def run(job: Job, out: Out, changes: Set = None) -> None:
     """Prepare, train, export and report, skipping what is up to date."""
-    _show(clickforest.run(job, out, changes or ()))
+    _show(clickforest.run(job, out, changes or ()), out)
 
 
 def prepare(job: Job, out: Out, changes: Set = None) -> None:
@@ -50,12 +61,12 @@ def prepare(job: Job, out: Out, changes: Set = None) -> None:
 
 def train(job: Job, out: Out, changes: Set = None) -> None:
     """Train the network and export its SavedModel."""
-    _show(clickforest.train(job, out, changes or ()))
+    _show(clickforest.train(job, out, changes or ()), out)
 
 
 def forest(job: Job, out: Out, changes: Set = None) -> None:
     """Fit the forest on the network's embeddings."""
-    _show(clickforest.forest(job, out, changes or ()))
+    _show(clickforest.forest(job, out, changes or ()), out)
 
 
 def simulate(

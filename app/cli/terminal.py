@@ -47,4 +47,6 @@ def show_summary(summary: Mapping[str, Any], best: Mapping[str, Any] | None = No
     title = (
         f"{summary['model']} on {measured[0]['rows']:,} {'simulated ' if best else ''}{split} rows"
     )
+    if summary["refit"]:
+        title += ", before it learned the split-off rows"
     show(["engine", *(TITLES[key] for key in keys), "one row"], rows, title)

@@ -31,6 +31,8 @@ class Job(Log):
     model: SerializeAsAny[ModelOptions] = "deepfm"  # type: ignore[assignment]
     train: TrainOptions = TrainOptions()
     forest: ForestOptions = ForestOptions()
+    gate: bool = True
+    """Hold a version back if it is clearly worse than the one in service, or its data is broken."""
     beam: BeamSettings = BeamSettings()
     plugins: Texts = []
     """Python files that register models of your own. They are run when the job is read."""

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from clickforest.analysis.mixing import Mixer, logits_of
+from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.stored.records import Examples
 from clickforest.report.heldout import Estimate, mean
-from clickforest.stages.publish import Score
 
 _FEWEST_ROWS, _MOST_ROWS = 100, 20_000
 _WORK = 4e8  # columns filled and tree levels walked, in all

@@ -1,26 +1,22 @@
-"""Measures the forest in service on held-out rows, and fills in the template."""
+"""Measures a forest on held-out rows, and fills in the template."""
 
 import datetime
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
-from clickforest.pipeline.encoding.remap import remapped, row_map
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.progress import printable
+from clickforest.pipeline.stored.records import Records
 from clickforest.report import charts, figures, verdict
 from clickforest.report.heldout import Scored
 from clickforest.report.importance import importances
 from clickforest.report.profile import profiles
 from clickforest.report.slices import slices
 from clickforest.serving import loading
-from clickforest.stages.publish import Score
-
-if TYPE_CHECKING:
-    from clickforest.stages.run import Run
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 5_000
 _WORK = 1e8  # columns filled and tree levels walked, for the whole sample
@@ -49,19 +45,13 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def _scoring(run: "Run", forest: Any, older: bool) -> Score:
-    if not older:
-        return forest.score_encoded
-    rows, _ = row_map(run.records.schema, forest.schema)
-    return lambda encoded: forest.score_encoded(remapped(encoded, rows))
-
-
-def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -> str:
-    records, regression = run.records, summary["task"] == "regression"
+def render(
+    records: Records, network: Mapping[str, Any], folder: Path, summary: Mapping[str, Any]
+) -> str:
+    regression = records.regression
     split = "test" if records.rows["test"] else "valid"
-    forest: Any = loading.load(run.folder, "forest")
-    older = forest.facts["key"] != run.version_key("forest")
-    score = _scoring(run, forest, older)
+    forest: Any = loading.load(folder, "forest")
+    score = forest.score_encoded
 
     # Samples shrink as the work of scoring a row grows, which keeps the report quick.
     items = len((first := records.read(split, [0])).encoded.items) / first.rows
@@ -76,10 +66,7 @@ def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -
     scored = Scored(
         weighted.label.astype(float), scores[order], weighted.weight.astype(float), regression
     )
-    if older:
-        measured = metrics.summarize(sample.label, scores, sample.weight, None, regression)
-    else:
-        measured = summary["engines"]["forest"][split]
+    measured = summary["engines"]["forest"][split]
     groups = slices(
         records, weighted.encoded, scored, [n for entry in ranked for n in entry.features]
     )
@@ -91,14 +78,13 @@ def render(run: "Run", summary: Mapping[str, Any], network: Mapping[str, Any]) -
         date=datetime.date.today().isoformat(),
         regression=regression,
         split=split,
-        older=older,
         names=metrics.TITLES,
         measured=measured,
         scored=scored,
         telling=verdict.is_telling(scored),
         sample_rows=sample.rows,
         headline=verdict.headline(scored, measured, split),
-        findings=list(verdict.findings(scored, summary, split, groups, older)),
+        findings=list(verdict.findings(scored, summary, split, groups, False)),
         notes=[note.replace(str(records.folder), "records") for note in summary["notes"]],
         learning=list(figures.learning(network["members"], regression, sampled)),
         ranking=list(figures.ranking(scored)),

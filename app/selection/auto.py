@@ -56,7 +56,7 @@ def _plan(names: Sequence[str], pool: Sequence[Member]) -> Iterator[str]:
 def choose(trainer: Trainer, job: Job) -> list[Member]:
     """The best single network comes first, since the forest takes its table."""
     assert isinstance(job.model, Auto)
-    began, valid = time.monotonic(), trainer.records.sample("valid", defaults.VALID_ROWS)
+    began, valid = time.monotonic(), trainer.records.validation(defaults.VALID_ROWS)
     shared = job.model.model_dump(exclude_unset=True, exclude={"name", "minutes"})
 
     def loss_of(logits: np.ndarray) -> float:

@@ -19,7 +19,7 @@ from clickforest.selection import bootstrap, contestants
 from clickforest.selection.boosted import boosted
 from clickforest.selection.bootstrap import Interval
 from clickforest.selection.candidates import promising, suited
-from clickforest.stages.run import Run
+from clickforest.stages.run import prepared
 
 _BASELINES = ("constant", "lightgbm")
 
@@ -117,13 +117,13 @@ def compare(
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
         checked, _ = frames.split_off(job, changes, Path(folder))
         jobs = _jobs(checked, [models] if isinstance(models, str) else models)
-        with Run.open(job, folder, changes) as run:
+        with prepared(job, folder, changes) as run:
             records = run.records
             quiet.tensorflow()
             from clickforest.models.training.defaults import VALID_ROWS
             from clickforest.models.training.trainer import Trainer
 
-            trainer, valid = Trainer(records, run.job.seed), records.sample("valid", VALID_ROWS)
+            trainer, valid = Trainer(records, run.job.seed), records.validation(VALID_ROWS)
             field = {name: contestants.networks(trainer, one, valid) for name, one in jobs.items()}
             field["constant"] = contestants.constant(records, valid)
             field["lightgbm"] = boosted(records, valid, run.job.seed)

@@ -50,10 +50,8 @@ def constant(records: Records, valid: Examples) -> Contestant:
 
 def networks(trainer: "Trainer", job: Job, valid: Examples) -> Contestant:
     """The job's model, trained as a run trains it."""
-    from clickforest.models.network import Network
     from clickforest.models.predictor import Predictor
-    from clickforest.models.registry import parse_model
-    from clickforest.models.trained import set_weights
+    from clickforest.models.training.saving import network_of
     from clickforest.selection.auto import choose
 
     began = time.monotonic()
@@ -62,9 +60,7 @@ def networks(trainer: "Trainer", job: Job, valid: Examples) -> Contestant:
     seconds, latency = time.monotonic() - began, 0.0
     assert trainer.gallery
     for member in members:
-        model = parse_model(member.facts["model"])
-        network = Network(trainer.records.schema, model, *member.facts["output"])
-        set_weights([network.table, *network.layer_weights], member.weights)
+        network = network_of(member, trainer.records.schema)
         latency += one_row_us(Predictor(network, trainer.gallery), valid)
     logits = np.mean([member.valid_logits for member in members], axis=0)
     parameters = sum(member.facts["parameters"] for member in members)

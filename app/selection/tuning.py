@@ -19,9 +19,10 @@ from optuna.trial import TrialState
 from clickforest.job import Auto, Changes, Job, JobSource, frames, read_entries
 from clickforest.pipeline import progress, quiet, storage
 from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.stored.manifest import key_of
 from clickforest.selection.space import Space
-from clickforest.stages.folder import key_of
-from clickforest.stages.run import Run
+from clickforest.stages.keys import network_key
+from clickforest.stages.run import Run, prepared
 
 _RANDOM_TRIALS, _UNPRUNED_TRIALS, _UNPRUNED_CHECKS = 6, 3, 3
 
@@ -58,7 +59,8 @@ class _Search:
         network = Network(records.schema, self.model)
         used = {"wide": network.weight_columns, "embeddings": network.width, "dense": True}
         self.parts = [part for part, size in used.items() if size]
-        self.key = key_of(run.network_key, self.settled.model_dump(), self.space(1).ranges)
+        key = network_key(job, run.folder, records)
+        self.key = key_of(key, self.settled.model_dump(), self.space(1).ranges)
         """A study of other data, settings or ranges has another."""
 
     def space(self, strength: float) -> Space:
@@ -171,8 +173,7 @@ def tune(
         raise UserError("tune takes one model, not `auto`; name it, as in --set model=deepfm")
     if checked.train.warm_start:
         raise UserError("tune trains from the start; remove train.warm_start")
-    with Run.open(job, out, changes) as run:
-        _ = run.records
+    with prepared(job, out, changes) as run:
         deadline = time.monotonic() + 60 * minutes
         quiet.tensorflow()
         search = _Search(run)

@@ -8,9 +8,9 @@ from pyarrow import csv
 
 from clickforest.pipeline import progress
 from clickforest.pipeline.measures import metrics
+from clickforest.repository.lock import claimed
 from clickforest.simulation.logs import simulate
 from clickforest.stages import api
-from clickforest.stages.folder import claimed
 
 JOB = """\
 data:

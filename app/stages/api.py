@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clickforest.job import Changes, JobSource
-from clickforest.pipeline import quiet
+from clickforest.pipeline import progress, quiet
 from clickforest.pipeline.storage import Folder
 from clickforest.pipeline.stored.records import Records
-from clickforest.stages.run import Run
+from clickforest.report import write_report
+from clickforest.repository.ledger import Version
+from clickforest.repository.repository import ModelRepository, summary_of
+from clickforest.stages.run import Run, prepared
 
 if TYPE_CHECKING:
     from clickforest.models.network import Network
@@ -20,24 +23,34 @@ if TYPE_CHECKING:
 
 def prepare(job: JobSource, out: Folder, changes: Changes = ()) -> Records:
     """Writes OUT/records."""
-    with Run.open(job, out, changes) as started:
+    with prepared(job, out, changes) as started:
         return started.records
 
 
 def _through(
     engines: Sequence[str], job: JobSource, out: Folder, changes: Changes
 ) -> dict[str, Any]:
-    with Run.open(job, out, changes) as started:
-        if not started.train():
-            return {"engines": {}}
-        for engine in engines:
-            started.export(engine)
-        summary = started.summary()
-        if len(engines) > 1:
-            from clickforest.report import write_report
+    from clickforest.stages.publishing import publish
 
-            write_report(started, summary)
-        return summary
+    with prepared(job, out, changes) as started:
+        repository = ModelRepository(started.folder)
+        version = publish(started, repository, engines)
+        if version is None:
+            return summary_of(None, {})
+        if len(engines) > 1 and version.status != "rolled back":
+            _report(started, repository, version)
+        return repository.summary(version)
+
+
+def _report(started: Run, repository: ModelRepository, version: Version) -> None:
+    summary = repository.summary(version)
+    owner = repository.get(summary["engines"]["forest"]["version"])
+    assert owner and owner.network
+    network = repository.network_path(owner.network, measured=owner.training.refit)
+    forest, target = repository.measured_forest(owner), repository.report_path(owner)
+    if write_report(target, started.records, network, forest, summary):
+        repository.save()
+        progress.say(f"Wrote {started.folder / 'report.html' if summary['published'] else target}")
 
 
 def train(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]:
@@ -51,13 +64,13 @@ def forest(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]
 
 
 def run(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]:
-    """Every stage, and the report. Gives what OUT/metrics.json holds; `engines` is empty if a
-    warm start did not improve, and on a training worker other than the chief."""
+    """Every stage, and the report. Gives the version's summary, as OUT/metrics.json holds it for
+    the one in service. If `published` is false in it, `reason` says why."""
     return _through(["savedmodel", "forest"], job, out, changes)
 
 
 def networks(directory: Folder) -> "list[Network]":
-    """A run's Keras models: one, unless `model: auto` combined several."""
+    """The Keras models of the version in service: one, unless `model: auto` combined several."""
     quiet.tensorflow()
     from clickforest.models.trained import Trained
 

@@ -25,6 +25,8 @@ class Attempt:
 
     strength: float = 1.0
     towers_held_back: bool = False
+    keeps_last: bool = False
+    """For a refit, whose validation rows are training rows: it neither stops early nor chooses."""
     history: list[dict[str, Any]] = field(default_factory=list)
     best: list[np.ndarray] = field(default_factory=list)
     average: list[np.ndarray] = field(default_factory=list)
@@ -34,7 +36,16 @@ class Attempt:
     def loss(self) -> float:
         return min((check["valid_loss"] for check in self.history), default=math.inf)
 
+    @property
+    def epochs(self) -> float:
+        """How long the kept weights were trained."""
+        if self.keeps_last:
+            return self.history[-1]["epoch"]
+        return min(self.history, key=lambda check: check["valid_loss"])["epoch"]
+
     def stalled(self, patience: int) -> bool:
+        if self.keeps_last:
+            return False
         losses = [check["valid_loss"] for check in self.history]
         return len(losses) > patience and (
             min(losses[-patience:]) > min(losses[:-patience]) * (1 - _LEAST_GAIN)
@@ -63,7 +74,7 @@ class Checker:
             raise diverged(step)
         label, weight, regression = self.valid.label, self.valid.weight, self.network.regression
         loss = devices.agreed(self.stepper.strategy, self._valid_loss(logits))
-        if loss < attempt.loss:
+        if loss < attempt.loss or attempt.keeps_last:
             table = self.network.table
             best = attempt.best[0] if attempt.best else np.empty(table.shape, np.float32)
             attempt.best = [read_into(best, table.value), *attempt.average]

@@ -58,7 +58,7 @@ class Loop:
         self.first_values = [variable.numpy() for variable in self.stepper.variables()]
         self.gallery = gallery or Gallery(records, self.network)
         self.predict = Predictor(self.network, self.gallery)
-        self.valid = records.sample("valid", defaults.VALID_ROWS)
+        self.valid = records.validation(defaults.VALID_ROWS)
         self.check = Checker(self.stepper, self.predict, self.valid)
         if options.wide.l2_by_count or options.embeddings.l2_by_count:
             share = self.stepper.own_rows / self.stepper.batch_size

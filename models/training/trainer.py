@@ -1,24 +1,22 @@
-"""Trains a job's networks, searching for the strength of the decay, and stores them."""
+"""Trains one network on records, searching for the strength of the decay."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clickforest.models.gallery import Gallery
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models, parse_model
-from clickforest.models.trained import save_arrays, set_weights
+from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
 from clickforest.models.training.checks import Attempt
 from clickforest.models.training.loop import Loop
+from clickforest.models.training.neutral import StartingRows, neutralize
 from clickforest.models.training.warm import Earlier
-from clickforest.pipeline.measures.calibration import Calibration
-from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
 
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
@@ -33,12 +31,14 @@ class Member:
     weights: list[np.ndarray]
     state: list[np.ndarray]
     valid_logits: np.ndarray
-    """On `records.sample("valid", defaults.VALID_ROWS)`, before calibration."""
+    """On `records.validation(defaults.VALID_ROWS)`, before calibration."""
 
-    @property
-    def improved(self) -> bool:
-        """False if a warm start never did better than the weights that it began with."""
-        return min(self.facts["history"], key=lambda check: check["valid_loss"])["step"] > 0
+
+class Start(NamedTuple):
+    """Where a network's first weights come from, if they are not random."""
+
+    earlier: Earlier | None
+    pretrained: Member | None
 
 
 @dataclass
@@ -61,76 +61,112 @@ class Trainer:
     ) -> Member:
         """`number` is the network's place in an ensemble, and changes its seed. A known `strength`
         of the decay saves the search."""
-        began, rows = time.monotonic(), self.records.rows["train"]
+        began = time.monotonic()
         model = earlier.model if earlier else defaults.sized(model, self.records.schema)
         if earlier:  # slots hold gradients of a batch's mean, so they suit one batch size
             given = given.model_copy(update={"batch_size": earlier.facts["train"]["batch_size"]})
             strength = earlier.facts["strength"]
-        regression = self.records.label.task == "regression"
-        replicas = self.strategy.num_replicas_in_sync
-        sizes = self.records.rows, self.records.schema
-        options = defaults.settle(given, model, *sizes, regression, replicas, devices.bfloat16())
-        first = None
-        if (name := models()[model.name].pretrain) and not earlier:
-            shared = model.model_dump(include={"width", "init"})
-            first = self.train(parse_model({"name": name, **shared}), given, number).weights[0]
-        output = earlier.facts["output"] if earlier else None
-        loop = Loop(
-            self.records,
+        options = defaults.settle(
+            given,
             model,
-            options,
-            self.seed + 1000 * number,
-            self.strategy,
-            self.gallery,
-            output,
+            self.records.rows,
+            self.records.schema,
+            self.records.regression,
+            self.strategy.num_replicas_in_sync,
+            devices.bfloat16(),
         )
-        self.gallery = loop.gallery
+        pretrained = None
+        pretraining_model = models()[model.name].pretrain
+        if pretraining_model and not earlier:
+            shared = model.model_dump(include={"width", "init"})
+            pretrained = self.train(
+                parse_model({"name": pretraining_model, **shared}), given, number
+            )
+        start = Start(earlier, pretrained)
+        loop = self._loop(model, options, number, start)
         search = options.search and strength is None and loop.decays
-        # A small day's log must not wipe out what a larger one taught.
-        memory = max(rows, earlier.facts["memory"]) if earlier else rows
+        first_strength = (strength or 1) * self._share_of_memory(start)
         tried: dict[float, float] = {}
         best, state = Attempt(), []
         while (factor := _next_strength(tried)) is not None and (search or not tried):
             undecided = search and loop.network.towers and not tried
             for held in (False, True) if undecided else (best.towers_held_back,):
-                attempt = Attempt(factor * (strength or 1) * rows / memory, held)
+                attempt = Attempt(factor * first_strength, held)
                 name = f"{model.name}-{number}-{len(tried)}{'held' * held}"
-                self._attempt(name, loop, attempt, first, earlier)
+                self._attempt(name, loop, attempt, start)
                 tried[factor] = min(attempt.loss, tried.get(factor, np.inf))
                 if attempt.loss < best.loss:
                     best, state = attempt, state_of(loop)
-        network = loop.network
-        set_weights([network.table, *network.layer_weights], best.best)
-        facts = {
-            "model": model.model_dump(mode="json"),
-            "train": options.model_dump(mode="json"),
-            "output": [regression, network.shift, network.scale],
-            "strength": best.strength * memory / rows,
-            "memory": memory,
-            "search": list(tried.items()),
-            "history": best.history,
-            "parameters": sum(weight.size for weight in best.best),
-            "seconds": time.monotonic() - began,
-        }
-        return Member(facts, best.best, state, loop.predict(loop.valid.encoded))
+        member = self._member(loop, best, state, start)
+        member.facts["number"] = number
+        member.facts["search"] = list(tried.items())
+        member.facts["seconds"] = time.monotonic() - began
+        return member
 
-    def _attempt(
-        self,
-        name: str,
-        loop: Loop,
-        attempt: Attempt,
-        first: np.ndarray | None,
-        earlier: Earlier | None,
-    ) -> None:
+    def refit(self, chosen: Mapping[str, Any], earlier: Earlier | None = None) -> Member:
+        """Trains as the member with the facts `chosen` was trained, for as many epochs as it kept,
+        and for one at least. No validation row decides anything."""
+        began = time.monotonic()
+        model, number = parse_model(chosen["model"]), chosen["number"]
+        options = TrainOptions.model_validate(
+            {**chosen["train"], "epochs": max(chosen["epochs"], 1)}
+        )
+        pretrained = self.refit(chosen["pretraining"]) if chosen["pretraining"] else None
+        start = Start(earlier, pretrained)
+        loop = self._loop(model, options, number, start)
+        strength = chosen["strength"] * self._share_of_memory(start)
+        attempt = Attempt(strength, chosen["towers_held_back"], keeps_last=True)
+        self._attempt(f"{model.name}-{number}-refit", loop, attempt, start)
+        member = self._member(loop, attempt, state_of(loop), start)
+        member.facts["seconds"] = chosen["seconds"] + time.monotonic() - began
+        return member
+
+    def _loop(self, model: ModelOptions, options: TrainOptions, number: int, start: Start) -> Loop:
+        output = start.earlier.facts["output"] if start.earlier else None
+        seed = self.seed + 1000 * number
+        loop = Loop(self.records, model, options, seed, self.strategy, self.gallery, output)
+        self.gallery = loop.gallery
+        return loop
+
+    def _memory(self, start: Start) -> int:
+        """The rows of the largest log that the network has learned from."""
+        earlier = start.earlier.facts["memory"] if start.earlier else 0
+        return max(self.records.rows["train"], earlier)
+
+    def _share_of_memory(self, start: Start) -> float:
+        """Scales the decay: a small day's log must not wipe out what a larger one taught."""
+        return self.records.rows["train"] / self._memory(start)
+
+    def _member(self, loop: Loop, kept: Attempt, state: list[np.ndarray], start: Start) -> Member:
+        network = loop.network
+        touched = state[0][:-1, -1] > 0  # the last column is the step that last wrote a row
+        starting_rows = _starting_rows(loop, kept, start)
+        neutralize(kept.best[0], touched, self.records, loop.options.forget, starting_rows)
+        set_weights([network.table, *network.layer_weights], kept.best)
+        facts = {
+            "model": network.options.model_dump(mode="json"),
+            "train": loop.options.model_dump(mode="json"),
+            "output": [network.regression, network.shift, network.scale],
+            "strength": kept.strength / self._share_of_memory(start),
+            "memory": self._memory(start),
+            "epochs": kept.epochs,
+            "towers_held_back": kept.towers_held_back,
+            "pretraining": start.pretrained.facts if start.pretrained else None,
+            "history": kept.history,
+            "parameters": sum(weight.size for weight in kept.best),
+        }
+        return Member(facts, kept.best, state, loop.predict(loop.valid.encoded))
+
+    def _attempt(self, name: str, loop: Loop, attempt: Attempt, start: Start) -> None:
         if not (self.checkpoints and self.checkpoints.restore(name, loop, attempt)):
             loop.reset()
             for tower in loop.network.towers if attempt.towers_held_back else ():
                 tower.hold_back()
-            if earlier:
-                earlier.carry_over(loop)
+            if start.earlier:
+                start.earlier.carry_over(loop)
                 loop.check(attempt)
-            if first is not None:
-                loop.table.start_from(first)
+            if start.pretrained:
+                loop.table.start_from(start.pretrained.weights[0])
 
         def on_check(attempt: Attempt) -> None:
             if self.checkpoints:
@@ -139,28 +175,15 @@ class Trainer:
 
         loop.run(attempt, f"Training {loop.network.name}", on_check)
 
-    def calibration(self, members: Sequence[Member]) -> Calibration:
-        if not members[0].facts["train"]["calibrate"]:
-            return Calibration()
-        valid = self.records.sample("valid", defaults.VALID_ROWS)
-        logits = np.mean([member.valid_logits for member in members], axis=0)
-        return Calibration.fit(
-            logits, valid.label, valid.weight, self.records.label.task == "regression"
-        )
 
-    def save(self, members: Sequence[Member], target: Path, facts: Mapping[str, Any]) -> None:
-        """The folder that `Trained.load` opens."""
-        with manifest.publishing(target) as draft:
-            self.records.schema.save(draft / "schema")
-            for number, member in enumerate(members):
-                save_arrays(draft / f"weights-{number}.npz", member.weights)
-                save_arrays(draft / f"state-{number}.npz", member.state)
-            described = {
-                "members": [member.facts for member in members],
-                "label": self.records.facts["label"],
-                "calibration": self.calibration(members),
-            }
-            manifest.write(draft, "network", {**facts, **described})
+def _starting_rows(loop: Loop, kept: Attempt, start: Start) -> StartingRows | None:
+    """A warm start's first table, after the decay of the kept epochs."""
+    if start.earlier is None:
+        return None
+    table = start.earlier.table_for(loop.records.schema)
+    factors = [float(rule.decayed(1.0, kept.epochs * kept.strength)) for rule in loop.table.rules]
+    by_column = np.repeat(factors, loop.table.widths).astype(np.float32)
+    return lambda rows: table[rows] * by_column
 
 
 def _next_strength(tried: Mapping[float, float]) -> float | None:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
@@ -45,3 +47,8 @@ class Earlier:
         set_weights(loop.network.layer_weights, layers)
         loop.stepper.earlier_steps.assign(variables[-2] + variables[-1])
         loop.stepper.step.assign(0)
+
+    def table_for(self, schema: Schema) -> np.ndarray:
+        """The earlier weights of each of the schema's rows."""
+        rows, _ = row_map(schema, Schema.load(self.folder / "schema"))
+        return load_arrays(self.folder / f"weights-{self.number}.npz")[0][rows]

@@ -1,6 +1,6 @@
 """Rows after their features are applied: what networks and the forest both take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,3 +63,7 @@ class Encoded(NamedTuple):
             (sizes.astype(np.int32), self.items[gather_spans(starts, sizes)])
             for starts, sizes in zip(self.spans[:, :, 0].T, lengths.T, strict=True)
         ]
+
+
+Score = Callable[[Encoded], np.ndarray]
+"""A model, as a function from rows to their scores."""

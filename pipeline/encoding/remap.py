@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
 from clickforest.pipeline.encoding.schema import Layout, Schema
 from clickforest.pipeline.errors import UserError, quoted
@@ -36,7 +35,3 @@ def row_map(new: Schema, old: Schema) -> tuple[np.ndarray, np.ndarray]:
             rows[first + RESERVED : first + size] = found
             known[first + RESERVED : first + size] = found != before.first + UNKNOWN
     return rows, known
-
-
-def remapped(encoded: Encoded, rows: np.ndarray) -> Encoded:
-    return encoded._replace(ids=rows[encoded.ids], items=rows[encoded.items])

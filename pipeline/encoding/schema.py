@@ -1,7 +1,7 @@
 """The fitted features of a job: plain data, and how rows are encoded with it."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.lexicon import RESERVED, Block, Lexicon
+from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, Block, Lexicon
 from clickforest.pipeline.errors import BadValue, UserError, quoted
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
@@ -148,6 +148,17 @@ class Schema(Layout):
 
     def lookup(self, field: str, tokens: pa.Array) -> np.ndarray:
         return self.lexicon.rows(self.block(field), tokens)
+
+    def local_ids(self, encoded: Encoded) -> Iterator[tuple[str, np.ndarray]]:
+        """Each field's ids, from the start of its block. An empty list is one missing id."""
+        lists = encoded.lists()
+        for name, field in self.fields.items():
+            first = self.block(name).first
+            if field.many:
+                lengths, items = lists[field.slot]
+                yield name, np.append(items - first, np.full((lengths == 0).sum(), MISSING))
+            else:
+                yield name, encoded.ids[:, field.slot] - first
 
     def encode(self, columns: Columns, context: Encoded | None = None) -> Encoded:
         """From clean columns. Features without a column take the one row of `context`."""

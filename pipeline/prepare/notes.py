@@ -26,9 +26,7 @@ def column_notes(records: Records) -> list[str]:
             notes.append(f"{column} is constant in the training rows, and adds nothing")
         elif np.ptp(local) == 0 and name.endswith(".weekday") and field.feature.form == "time":
             notes.append(f"{column} spans one weekday only; if it should not, set its `format`")
-    if label.task == "click" and records.facts["mean"] in (0, 1):
-        notes.append(f"the label {quoted(label.column)} has one class only in the training rows")
-    elif label.positive and "1" not in label.positive:
+    if label.positive and "1" not in label.positive:
         notes.append(f"the label {quoted(label.positive[0])} counts as a click (see `positive`)")
     if records.facts["overlap"]:
         notes.append("the training rows are also the held-out rows, so the metrics flatter")

@@ -32,6 +32,7 @@ class Rule:
     by_time: bool = False
     earlier: LearnedRows | None = None
     """The rows that stay in train."""
+    relearned: bool = False
     late_sessions: Sequence[np.ndarray] = ()
     """The sessions that reach into valid, and those that reach into test."""
 
@@ -41,6 +42,8 @@ class Split(NamedTuple):
     """How many each split has."""
     random: bool
     """Whether valid is a random sample of the training files."""
+    relearned: bool
+    """Whether the log has no new rows, so that learned ones had to be split off."""
     repeats: float
     """The share of rows that equal an earlier row."""
     train: LearnedRows
@@ -111,7 +114,8 @@ def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
     overlaps = (old * sure).sum() > _LEAST_OVERLAP * sure.sum()
     new_valid_rows = new.mean() * plan.source_rows * data.valid_fraction
     if not overlaps or new.mean() < _LEAST_NEW_SHARE or new_valid_rows < _FEWEST_VALID_ROWS:
-        return Rule(_time_cuts(times, shares), True) if plan.log.time else Rule(shares)
+        cuts = _time_cuts(times, shares) if plan.log.time else shares
+        return Rule(cuts, by_time=bool(plan.log.time), relearned=bool(overlaps))
     if len(np.unique(times[new])) < _FEWEST_NEW_TIMES:
         return Rule(shares, False, earlier)
     return Rule(_time_cuts(times[new], shares), True, earlier)
@@ -135,7 +139,7 @@ def _assign(shared: tuple[Plan, Rule], spill: Spill) -> _Assigned:
         splits[learned.among(plan.column(spill, SESSION), sessions)] = split
     if rule.earlier:
         old, _ = _old_rows(plan, rule.earlier, spill)
-        moved = np.count_nonzero(splits[old])
+        moved = int(np.count_nonzero(splits[old]))
         splits[old] = 0
     plan.store_splits(spill, splits)
 
@@ -179,4 +183,4 @@ def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
     only_train = train[~learned.among(train, held_out)]
     random = not (plan.log.data.valid or rule.by_time or any(r.moved for r in assigned))
     in_train = replace(whole, fingerprints=only_train, latest_time=latest_in_train)
-    return Split(rows, random, repeats, in_train, whole)
+    return Split(rows, random, rule.relearned, repeats, in_train, whole)

@@ -57,6 +57,7 @@ def prepare(
             # Locally, splitting is too quick to repay a pipeline.
             splitting = split.split(plan, replace(runner, inline=True), learned)
             described = _described(plan, paths, parsed, splitting)
+            described["overlap"] |= previous is not None and splitting.relearned
             schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
             if log.refits:
                 final = draft / records.REFIT

@@ -1,15 +1,17 @@
 """Stored folders that appear whole or not at all, and are checked when they are opened."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from isal import isal_zlib
 
+from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError
 
 FORMAT = 1
@@ -18,6 +20,19 @@ NAME = "manifest.json"
 
 class NewerFormat(UserError):
     """Such a folder is not damaged, and must not be replaced."""
+
+
+def key_of(*inputs: object) -> str:
+    """Stands for all that a stage's result depends on."""
+    return hashlib.sha256(json.dumps(inputs, default=str).encode()).hexdigest()[:32]
+
+
+def refuse_newer(path: Path, found: int) -> None:
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {found}, and this clickforest reads up to {FORMAT}; "
+            "upgrade clickforest"
+        )
 
 
 def _checksum(path: Path) -> list[int]:
@@ -46,11 +61,7 @@ def read(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
     """The facts given to `write`. Without `verify`, files are checked by size alone."""
     try:
         content = json.loads((folder / NAME).read_bytes())
-        if content["format"] > FORMAT:
-            raise NewerFormat(
-                f"{folder} has format {content['format']}, and this clickforest reads up to "
-                f"{FORMAT}; upgrade clickforest"
-            )
+        refuse_newer(folder, content["format"])
         whole = content.pop("checksum") == _seal(content) and content["clickforest"] == kind
         broken = [] if whole else [NAME]
         for name, (size, crc) in content["files"].items() if whole else ():
@@ -106,3 +117,46 @@ def publishing(target: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
+
+
+def same(folder: Path, other: Path) -> bool:
+    """Whether both have one manifest."""
+    try:
+        return (folder / NAME).read_bytes() == (other / NAME).read_bytes()
+    except OSError:
+        return False
+
+
+def copy(source: Path, target: Path) -> None:
+    """Replaces `target`, unless it is a whole copy already."""
+    if same(source, target):
+        with suppress(UserError):
+            read(target, json.loads((source / NAME).read_bytes())["clickforest"])
+            return
+    with publishing(target) as draft:
+        shutil.copytree(source, draft, dirs_exist_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+    _flush(target.parent)
+
+
+def remove(folder: Path) -> None:
+    """It disappears at once, so that no reader finds half of it."""
+    if folder.exists():
+        draft = folder.with_name(f".{folder.name}.draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(folder.rename(draft))
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Whole and lasting. A file that has this content is left alone."""
+    if path.exists() and path.read_bytes() == content:
+        return
+    with storage.create(str(path)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    _flush(path.parent)

@@ -11,9 +11,11 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.measures import outliers
 from clickforest.pipeline.stored import manifest, strata, tfrecord
 
 BLOCK_ROWS = 512
+_REFERENCE_ROWS = 200_000
 REFIT = "refit"
 """The folder, inside a records folder, whose train split has the split-off rows too."""
 _TYPES = {
@@ -98,6 +100,7 @@ class Records:
         self.facts = manifest.read(folder, "records", verify=False)  # blocks have checksums
         self.schema = Schema.load(folder / "schema")
         self.label = Label(**self.facts["label"])
+        self.regression = self.label.task == "regression"
         self.rows: dict[str, int] = self.facts["rows"]
         self.counts = mapped(folder / "counts.npy")
         """How often each table row's token occurs in training; 0 for rows without a token."""
@@ -159,3 +162,22 @@ class Records:
 
     def sample(self, split: str, limit: int | None = None) -> Examples:
         return Examples.concat(list(self.chunks(split, limit)))
+
+    def validation(self, limit: int) -> Examples:
+        """The rows on which to choose and calibrate: a sample of valid, with outliers capped."""
+        valid = self.sample("valid", limit)
+        label, weight = self.capped(valid.label, valid.weight)
+        return valid._replace(label=label, weight=weight)
+
+    def capped(self, label: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Held-out rows' labels and weights, with none that is extreme by the training rows."""
+        if self.regression:
+            label = outliers.capped(label, self._training_outcomes[0])
+        if self.facts["weight"]:
+            weight = np.minimum(weight, outliers.capped(weight, self._training_outcomes[1]))
+        return label, weight
+
+    @cached_property
+    def _training_outcomes(self) -> np.ndarray:
+        """[2, rows]: the labels and the weights of a sample."""
+        return np.hstack([(c.label, c.weight) for c in self.chunks("train", _REFERENCE_ROWS)])

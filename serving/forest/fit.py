@@ -31,6 +31,10 @@ class Forest:
     valid: dict[str, float | None]
     loss: float
 
+    @property
+    def boosted_trees(self) -> int:
+        return self.trees.count - model_file.STAIR_TREES
+
     def save(self, folder: Path) -> None:
         (folder / "model.txt").write_text(self.model_txt)
         table, _, projections, base = self.stack
@@ -42,9 +46,13 @@ class Forest:
 
 @dataclass
 class Judge:
-    """Calibrates trees on validation rows, and measures them there."""
+    """Calibrates trees on validation rows, and measures them there.
+
+    They are calibrated to the network's scores, which have more behind them than these labels.
+    """
 
     valid: Examples
+    network_scores: np.ndarray
     regression: bool
     calibrate: bool
 
@@ -57,7 +65,7 @@ class Judge:
         label, weight, fitted = self.valid.label, self.valid.weight, Calibration()
         logits = Trees.from_text(model_file.compose(trees, x.shape[1], True, fitted)).predict(x)
         if self.calibrate:
-            fitted = Calibration.fit(logits, label, weight, self.regression)
+            fitted = Calibration.fit(logits, self.network_scores, weight, self.regression)
         text = model_file.compose(trees, x.shape[1], self.regression, fitted)
         scores = calibration.scores(fitted(logits), self.regression)
         summary = metrics.summarize(label, scores, weight, regression=self.regression)

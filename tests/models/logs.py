@@ -7,7 +7,7 @@ from PIL import Image
 import clickforest
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model
-from clickforest.models.training import defaults, devices
+from clickforest.models.training import defaults, devices, saving
 from clickforest.models.training.loop import Loop
 from clickforest.pipeline.measures import metrics
 
@@ -141,3 +141,7 @@ def steps(loop, count):
 def assert_close(ours, theirs, tolerance=1e-5):
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def save(member, records, folder):
+    saving.save([member], saving.calibration_of([member], records), records, folder, {})

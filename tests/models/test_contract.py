@@ -38,7 +38,7 @@ def fitted(records_for, tmp_path_factory):
         trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name) / "net"
         given = logs.options(epochs=12 if name == "din" else 5, batch_size=128, wide={"rate": 0.3})
         member = trainer.train(logs.model(name), given)
-        trainer.save([member], folder, {})
+        logs.save(member, trainer.records, folder)
         return SimpleNamespace(member=member, loop=trainer.loop, folder=folder)
 
     return fit

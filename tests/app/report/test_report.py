@@ -12,7 +12,7 @@ import clickforest
 from clickforest import evaluate, explain
 from clickforest.pipeline.stored import manifest
 from clickforest.report import page, write_report
-from clickforest.stages.run import Run
+from clickforest.stages.run import prepared
 
 SECTIONS = [
     "verdict",
@@ -47,7 +47,7 @@ def assert_stands_alone(text):
 
 @pytest.fixture
 def opened(job, trained, tmp_path):
-    with Run.open(job, shutil.copytree(trained, tmp_path / "run")) as run:
+    with prepared(job, shutil.copytree(trained, tmp_path / "run")) as run:
         yield run
 
 
@@ -56,7 +56,7 @@ def test_a_run_ends_with_its_report(trained):
     assert re.findall('<section id="(.*?)"', text) == SECTIONS
     assert_stands_alone(text)
     forest = json.loads((trained / "metrics.json").read_text())["engines"]["forest"]
-    assert "is clearly better" in text and "earlier network" not in text
+    assert "is clearly better" in text
     assert f"AUC {forest['test']['auc']:.4f}" in words(section(text, "verdict"))
     assert "some id unseen" in text and not re.search(r"\b[uis][0-9]+\b", words(text))
 
@@ -68,11 +68,18 @@ def test_slices_count_the_test_rows(opened):
     assert cells in words((opened.folder / "report.html").read_text())
 
 
+def served(run):
+    """The network's folder, the forest's, and the summary."""
+    summary = json.loads((run.folder / "metrics.json").read_text())
+    return run.folder / "network", run.folder / "forest" / "1", summary
+
+
 def test_it_is_written_again_only_after_a_change(opened, monkeypatch):
     monkeypatch.setattr(page, "render", lambda *_: "new")
-    summary = opened.summary()
-    assert not write_report(opened, summary).read_text().startswith("new")
-    assert write_report(opened, summary | {"notes": ["x"]}).read_text().startswith("new")
+    (network, forest, summary), target = served(opened), opened.folder / "report.html"
+    assert not write_report(target, opened.records, network, forest, summary)
+    assert write_report(target, opened.records, network, forest, summary | {"notes": ["x"]})
+    assert target.read_text().startswith("new")
 
 
 @pytest.mark.parametrize("column", ["label", "weight"])
@@ -80,25 +87,11 @@ def test_one_class_and_an_ensemble(opened, monkeypatch, column):
     test = opened.records.sample("test")
     blank = test._replace(**{column: np.zeros(test.rows, np.float32)})
     monkeypatch.setattr(opened.records, "sample", lambda *_: blank)
-    network = manifest.read(opened.folder / "network", "network")
-    text = page.render(opened, opened.summary(), network | {"members": network["members"] * 3})
+    network, forest, summary = served(opened)
+    members = manifest.read(network, "network")["members"]
+    text = page.render(opened.records, {"members": members * 3}, forest, summary)
     assert "cannot be judged" in text and text.count("<h3>Loss of deepfm") == 3
     assert_stands_alone(text)
-
-
-def test_an_older_forest_is_measured_through_its_own_vocabulary(job, opened, tmp_path):
-    frames = {
-        split: pd.read_csv(clickforest.simulate(tmp_path / f"{split}.csv", 3000, seed))
-        for seed, split in enumerate(["train", "valid", "test"], 7)
-    }
-    summary, network = opened.summary(), manifest.read(opened.folder / "network", "network")
-    warm = job | {"data": frames, "train": job["train"] | {"warm_start": str(opened.folder)}}
-    before, opened.records = opened.records, clickforest.prepare(warm, tmp_path / "next")
-    assert opened.records.schema.rows > before.schema.rows
-    opened.version_key = lambda engine: "of a newer network"
-    text = words(page.render(opened, summary, network))
-    auc = evaluate(opened.folder, frames["test"]).metrics["auc"]
-    assert "earlier network" in text and f"AUC {auc:.4f}" in text
 
 
 def test_regression_on_many_kinds_of_feature_without_a_test_split(tmp_path):
@@ -139,10 +132,8 @@ def test_regression_on_many_kinds_of_feature_without_a_test_split(tmp_path):
         "train": {"epochs": 3, "search": False, "batch_size": 64},
         "forest": {"trees": 5},
     }
-    with Run.open(job, tmp_path) as run:
-        run.train()
-        run.export("forest")
-        text = write_report(run, run.summary()).read_text()
+    clickforest.run(job, tmp_path)
+    text = (tmp_path / "report.html").read_text()
     assert_stands_alone(text)
     assert "no test rows" in text and "AUC" not in text and "is blank" in text
     assert "<script> " in words(text) and "a\\u202eb" in text

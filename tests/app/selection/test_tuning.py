@@ -15,7 +15,6 @@ from clickforest.pipeline.stored import manifest
 from clickforest.selection import tuning
 from clickforest.selection.space import Space
 from clickforest.selection.tuning import tune
-from clickforest.stages.run import Run
 
 
 @pytest.fixture
@@ -42,8 +41,7 @@ def test_the_best_job_gives_the_best_loss_from_anywhere(small, tmp_path, monkeyp
     result = tune(small, tmp_path / "odd ?#% [name]", trials=2, changes={"train.epochs": 1})
     assert result.changes and result.loss < result.first_loss
     moved = shutil.copy(result.job_file, tmp_path / "moved.yaml")
-    with Run.open(moved, tmp_path / "run") as run:
-        run.train()
+    clickforest.train(moved, tmp_path / "run")
     history = manifest.read(tmp_path / "run" / "network", "network")["members"][0]["history"]
     assert min(check["valid_loss"] for check in history) == pytest.approx(result.loss, rel=1e-4)
 

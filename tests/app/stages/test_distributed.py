@@ -11,7 +11,6 @@ from clickforest.models.trained import load_arrays
 from clickforest.models.training.stream import LEAST_BLOCKS
 from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
-from clickforest.stages.run import Run
 from tests.models import logs
 
 TESTS = Path(__file__).parents[2]
@@ -48,8 +47,7 @@ def cluster(tmp_path_factory):
 
 
 def test_two_workers_end_with_the_weights_of_one(cluster):
-    with Run.open(cluster / "small.yaml", cluster / "alone") as run:
-        run.train()
+    clickforest.train(cluster / "small.yaml", cluster / "alone")
     weights = (load_arrays(cluster / name / "network/weights-0.npz") for name in ("small", "alone"))
     logs.assert_close(*weights, 1e-4)
 

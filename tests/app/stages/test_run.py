@@ -8,8 +8,7 @@ import pytest
 
 import clickforest
 from clickforest import UserError
-from clickforest.stages import publish
-from clickforest.stages.folder import claimed
+from clickforest.repository.lock import claimed
 
 STAGES = ("records", "network", "savedmodel", "forest")
 
@@ -25,7 +24,7 @@ def test_only_stale_stages_run_again(job, log_file, tmp_path):
     log, folder = tmp_path / "log.csv", tmp_path / "run"
     frame = pd.read_csv(log_file)[:2000]
     frame.to_csv(log, index=False)
-    job = job | {"data": {"train": str(log)}, "model": "lr"}
+    job = job | {"data": {"train": str(log)}, "model": "lr", "gate": False}
 
     def redone(*changes):
         before = stamps(folder)
@@ -84,13 +83,12 @@ def test_one_class_in_a_split_is_undefined_and_no_crash(job, log_file, tmp_path)
         assert 0 < engine["test"]["log_loss"] < 5
 
 
-def test_a_warm_start_keeps_the_meaning_of_the_label(job, log_file, tmp_path, monkeypatch):
+def test_a_warm_start_keeps_the_meaning_of_the_label(job, log_file, tmp_path):
     frame = pd.read_csv(log_file)[:3000]
     job = job | {"model": "lr", "train": job["train"] | {"warm_start": str(tmp_path)}}
     words = frame.assign(click=frame.click.map({0: "left", 1: "bought"}))
     clickforest.run(job | {"data": {"train": words}}, tmp_path)
     mostly_bought = pd.concat([words[:500], *[words[words.click == "bought"]] * 2])
-    monkeypatch.setattr(publish, "_serving_loss", lambda *_: 0.0)  # better than any new forest
-    summary = clickforest.run(job | {"data": {"train": mostly_bought}}, tmp_path)
-    assert clickforest.load(tmp_path, "savedmodel").facts["label"]["positive"] == ["bought"]
-    assert [engine["version"] for engine in summary["engines"].values()] == [2, 1]
+    clickforest.run(job | {"data": {"train": mostly_bought}, "gate": False}, tmp_path)
+    scorer = clickforest.load(tmp_path, "savedmodel")
+    assert (scorer.version, scorer.facts["label"]["positive"]) == (2, ["bought"])

@@ -19,7 +19,6 @@ from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
 from clickforest.serving.encoder import Encoder
-from clickforest.stages.run import Run
 from tests.models import logs
 
 FM = {"name": "fm", "width": 4, "init": 0.1}
@@ -29,11 +28,6 @@ FOREST = {"trees": 5}
 def make_job(folder, train, valid, model=FM, **settings):
     entries = {"model": model, "train": logs.settings(**settings), "forest": FOREST}
     return logs.job(folder, train, valid, logs.PAIR) | entries
-
-
-def train_network(job, folder):
-    with Run.open(job, folder) as run:
-        return run.train()
 
 
 def member(folder):
@@ -61,10 +55,10 @@ def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(tmp_path, capf
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert not (broken / "network").exists()
-    train_network(job, broken)
+    clickforest.train(job, broken)
     assert "Resuming from step" in capfd.readouterr().err
     assert not (broken / "checkpoints").exists()
-    train_network(job, unbroken)
+    clickforest.train(job, unbroken)
     assert member(broken)["history"] == member(unbroken)["history"]
     for name in ("weights-0.npz", "state-0.npz"):
         logs.assert_close(*(load_arrays(run / "network" / name) for run in (broken, unbroken)), 0)
@@ -128,7 +122,7 @@ def test_weights_and_slots_carry_over_by_token(inherited, yesterday, tmp_path):
 
 
 def test_a_warm_start_from_another_folder_begins_where_that_ended(yesterday, tmp_path):
-    train_network(today(tmp_path, yesterday, epochs=2), tmp_path / "run")
+    clickforest.train(today(tmp_path, yesterday, epochs=2), tmp_path / "run")
     first, *_, last = member(tmp_path / "run")["history"]
     assert first["step"] == 0
     assert 0.68 < first["valid_auc"] < last["valid_auc"] - 0.02
@@ -143,12 +137,12 @@ def test_a_new_version_is_published_only_if_it_is_not_worse(yesterday, tmp_path)
     flipped = logs.frame(2000, 4).assign(click=lambda log: 1 - log.click)
     kept = member(folder)
     job = make_job(tmp_path, flipped, logs.frame(400, 1), warm_start=str(folder))
-    assert clickforest.train(job, folder) == {"engines": {}}
+    assert not clickforest.train(job, folder)["published"]
     assert (versions(), member(folder)) == (["1"], kept)
     job = today(tmp_path, folder, epochs=2)
     for _ in range(2):  # the second time, nothing has changed
         clickforest.train(job, folder)
-        assert versions() == ["1", "2"]
+        assert versions() == ["1", "3"]
     rows = [{"user": user, "item": "i1"} for user in ("u11", "u8")]
     liked, disliked = clickforest.load(folder, "savedmodel").score_many(rows)
     assert liked > disliked + 0.3
@@ -165,8 +159,8 @@ def test_a_new_version_is_published_only_if_it_is_not_worse(yesterday, tmp_path)
 )
 def test_a_warm_start_refuses_what_it_cannot_carry_over(changes, message, yesterday, tmp_path):
     job = today(tmp_path, yesterday)
-    with pytest.raises(UserError, match=message), Run.open(job, tmp_path / "run", changes) as run:
-        run.train()
+    with pytest.raises(UserError, match=message):
+        clickforest.train(job, tmp_path / "run", changes)
 
 
 @pytest.mark.parametrize("calibrate", [False, True])

@@ -119,7 +119,7 @@ def test_mixed_precision_learns_and_is_stored_in_float32(features, records, tmp_
     assert not graphs.off_gpu(loop.stepper.traced)
     member = trainer.train(model, given)
     assert member.facts["history"][-1]["valid_auc"] > 0.8
-    trainer.save([member], tmp_path / "network", {})
+    logs.save(member, records, tmp_path / "network")
     trained = Trained.load(tmp_path / "network")
     assert {layer.compute_dtype for layer in trained.networks[0].head.layers} == {"float32"}
     logits = Teacher(trained, records).logits(records.sample("valid").encoded)

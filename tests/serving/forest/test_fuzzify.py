@@ -28,7 +28,7 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
 
     valid, lesson = records.sample("valid"), Lesson.of(records, teacher, 4000)
     options = ForestOptions(trees=12, leaves=8, rate=0.4, squares=0)
-    judge = fit.Judge(valid, regression, calibrate=False)
+    judge = fit.Judge(valid, valid.label, regression, calibrate=False)
     sound = fit.fit(Stack.over(records.schema, table, 1), lesson, judge, options, 0)[-1]
 
     def shifted(line):
