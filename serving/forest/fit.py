@@ -12,7 +12,7 @@ from clickforest.pipeline.measures import calibration, metrics
 from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.runner import cores
 from clickforest.pipeline.stored.records import Examples
-from clickforest.serving.forest import base, model_file
+from clickforest.serving.forest import base, lightgbm_parameters, model_file
 from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions
 from clickforest.serving.forest.stack import Stack
@@ -69,8 +69,9 @@ def _boost(
 ) -> list[str]:
     import lightgbm
 
-    parameters = {
+    defaults: lightgbm_parameters.Parameters = {
         "objective": "regression" if lesson.regression else "cross_entropy",
+        "num_iterations": options.trees,
         "num_leaves": options.leaves,
         "max_depth": options.depth,
         "learning_rate": options.rate,
@@ -87,16 +88,14 @@ def _boost(
         "seed": seed,
         "num_threads": cores(),
         "verbosity": -1,
-        **options.lightgbm,
     }
-    with progress.stage("Growing trees", options.trees) as advance:
+    parameters = lightgbm_parameters.merged(defaults, options.lightgbm)
+    with progress.stage("Growing trees", int(parameters["num_iterations"])) as advance:
         try:
             data = lightgbm.Dataset(
                 x, lesson.scores, weight=lesson.weight, init_score=start + lesson.offset
             )
-            booster = lightgbm.train(
-                parameters, data, options.trees, callbacks=[lambda _: advance(1)]
-            )
+            booster = lightgbm.train(parameters, data, callbacks=[lambda _: advance(1)])
         except lightgbm.basic.LightGBMError as error:
             raise UserError(f"LightGBM could not fit the forest: {error}") from None
     return model_file.trees_of(booster.model_to_string())

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from clickforest.pipeline.settings import Settings
+from clickforest.serving.forest import lightgbm_parameters
 
 
 class ForestOptions(Settings):
@@ -23,4 +24,9 @@ class ForestOptions(Settings):
     """Refine the forest by partial fuzzification, and keep the result if it is better. By default,
     when its validation loss is over 0.25% above the network's."""
     lightgbm: dict[str, Any] = {}
-    """More LightGBM parameters."""
+    """More LightGBM parameters, under any of their names. They win over the keys above."""
+
+    @field_validator("lightgbm")
+    @classmethod
+    def _resolve(cls, given: dict[str, object]) -> lightgbm_parameters.Parameters:
+        return lightgbm_parameters.resolve(given) if given else {}
