@@ -7,6 +7,7 @@ import numpy as np
 from clickforest.pipeline.measures import metrics
 
 Z = 1.96  # standard errors in half a 95% interval
+FEWEST_EVENTS = 10  # below which the normal intervals are not to be believed
 
 
 class Estimate(NamedTuple):
@@ -38,6 +39,19 @@ class Scored(NamedTuple):
     @property
     def varies(self) -> bool:
         return len(self.label) > 0 and bool(np.ptp(self.label))
+
+    @property
+    def events(self) -> int:
+        """The rows that estimates depend on most: the rarer class, which is usually the clicks.
+
+        In regression, the rows whose target is not the commonest one. Uneven weights lower the
+        count, by Kish's effective sample size.
+        """
+        if not self.varies:
+            return 0
+        values, counts = np.unique(self.label, return_counts=True)
+        weight = self.weight[self.label != values[counts.argmax()]]
+        return round(float(weight.sum() ** 2 / (weight**2).sum()))
 
     @property
     def observed(self) -> float:
@@ -88,12 +102,14 @@ class Scored(NamedTuple):
         return clicks[1:] / clicks[-1], clicks[1:] / (clicks + others)[1:]
 
     def auc(self) -> Estimate:
-        """With DeLong's standard error."""
+        """With DeLong's standard error, widened where few clicks all rank well."""
         clicks, others, step = self._steps()
         passed, passing = ((x[step] + x[step - 1]) / (2 * x[-1]) for x in (others, clicks))
         hit = self.label > 0
         a, b = mean(1 - passed[hit], self.weight[hit]), mean(passing[~hit], self.weight[~hit])
-        return Estimate(a.value, float(np.hypot(a.error, b.error)))
+        # By the rule of three, n clicks can miss a share 3 / n that the model ranks at random.
+        unseen = 0.5 * 3 / max(self.events, 3)
+        return Estimate(a.value, max(float(np.hypot(a.error, b.error)), unseen / Z))
 
     def bands(self, count: int) -> list["Scored"]:
         """Of about equal weight, the highest scores first. Equal scores stay together."""

@@ -11,7 +11,7 @@ from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.encoding.schema import Field
 from clickforest.pipeline.features.numeric import Numeric
 from clickforest.pipeline.stored.records import Records
-from clickforest.report.heldout import Scored
+from clickforest.report.heldout import FEWEST_EVENTS, Scored, mean
 
 UNSEEN, ANY_UNSEEN, NONE_UNSEEN = "Unseen ids", "some id unseen", "every id seen"
 _FEWEST_ROWS, _MOST_FIELDS = 30, 5
@@ -27,7 +27,9 @@ class Slice(NamedTuple):
     observed: float
     predicted: float
     quality: float | None
-    """AUC, or RMSE in regression."""
+    """AUC, or RMSE in regression. None for an AUC of too few clicks."""
+    margin: float
+    """Half the 95% interval of `quality`."""
     off: bool
     """Predicted and observed differ by more than chance and by enough to matter."""
 
@@ -95,6 +97,29 @@ def _by_novelty(records: Records, fields: Sequence[Field], encoded: Encoded) -> 
         yield f"{field.name} has unseen items", ends > starts
 
 
+def _measure(name: str, scored: Scored, rows: np.ndarray) -> Slice:
+    part = scored.where(rows)
+    telling = part.events >= FEWEST_EVENTS
+    quality, margin = None, 0.0
+    if part.regression:
+        squares = mean(part.losses(), part.weight)
+        quality = squares.value**0.5
+        margin = squares.margin / (2 * quality or 1)
+    elif telling:
+        auc = part.auc()
+        quality, margin = auc.value, auc.margin
+    bias = part.bias()
+    scale = float(scored.label.std()) if part.regression else part.observed
+    # Three errors and not two, because many slices are looked at.
+    off = abs(bias.value) > max(3 * bias.error, 0.1 * scale)
+    # The error of a click rate holds even with no clicks. That of a mostly constant target doesn't.
+    off = off and (telling or not part.regression)
+    count = len(part.label)
+    return Slice(
+        name, count, count / len(rows), part.observed, part.predicted, quality, margin, off
+    )
+
+
 def slices(
     records: Records, encoded: Encoded, scored: Scored, features: Sequence[str]
 ) -> list[tuple[str, list[Slice]]]:
@@ -103,24 +128,10 @@ def slices(
         return []
     rank = {name: place for place, name in enumerate(features)}
     fields = sorted(records.schema.fields.values(), key=lambda field: rank[field.feature.name])
-    unit = float(scored.label.std())
 
     def measured(masks: Masks) -> list[Slice]:
-        found = []
-        for name, rows in masks:
-            if (count := int(rows.sum())) >= _FEWEST_ROWS:
-                part = scored.where(rows)
-                quality: float | None
-                if part.regression:
-                    quality = float(np.average(part.losses(), weights=part.weight)) ** 0.5
-                else:
-                    quality = part.auc().value if part.varies else None
-                bias, scale = part.bias(), unit if part.regression else part.observed
-                # Three errors and not two, because many slices are looked at.
-                off = abs(bias.value) > max(3 * bias.error, 0.1 * scale)
-                share = count / len(rows)
-                found.append(Slice(name, count, share, part.observed, part.predicted, quality, off))
-        return found
+        large = ((name, rows) for name, rows in masks if rows.sum() >= _FEWEST_ROWS)
+        return [_measure(name, scored, rows) for name, rows in large]
 
     by_value = ((field.name, measured(_by_value(records, field, encoded))) for field in fields)
     groups = [
