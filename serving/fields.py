@@ -1,6 +1,7 @@
 """The keys of a caller's rows, and the values that stand for a missing one."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.values.cells import numbers_among
 
 Row = Mapping[str, Any]
-_SCALARS = (str, int, float, np.number)
+_SCALARS = (str, int, float, np.number, Decimal)
 
 
 class Fields:

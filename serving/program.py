@@ -12,6 +12,7 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Step
 from clickforest.pipeline.native import bound, frozen
+from clickforest.pipeline.values.spelling import spell_decimal
 from clickforest.serving.fields import Fields, Row
 
 _ROW_BYTES = 1 << 16
@@ -27,7 +28,7 @@ def _from_numpy(value: Any) -> Any:
 
 
 _EXACT = np.typecodes["AllInteger"] + "?dUO"
-_pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy, decimal_format=spell_decimal).encode
 
 
 def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[Any]]:

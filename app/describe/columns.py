@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.values.spelling import NUMBER
+from clickforest.pipeline.values.spelling import NUMBER, spell_decimals
 
 LIST_MARK = "\x1f"
 """Joins the items of a column that was stored as lists."""
@@ -102,7 +102,13 @@ def is_list(kind: pa.DataType) -> bool:
 
 def _text(cells: pa.Array) -> pa.Array:
     if is_list(cells.type):
+        if pa.types.is_decimal(cells.type.value_type):
+            lists = cells.cast(pa.list_(cells.type.value_type))
+            spelled = pa.ListArray.from_arrays(lists.offsets, spell_decimals(lists.values))
+            cells = pc.if_else(lists.is_valid(), spelled, None)
         return pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
+    if pa.types.is_decimal(cells.type):
+        return spell_decimals(cells)
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())
         cells = pc.if_else(pc.is_nan(cells), None, cells)

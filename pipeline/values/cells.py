@@ -15,7 +15,13 @@ from clickforest.pipeline.encoding.encoded import gather_spans
 from clickforest.pipeline.errors import BadValue, quoted
 from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
 from clickforest.pipeline.values import printed
-from clickforest.pipeline.values.spelling import NUMBER, spell, spell_all, spell_float
+from clickforest.pipeline.values.spelling import (
+    NUMBER,
+    spell,
+    spell_all,
+    spell_decimals,
+    spell_float,
+)
 from clickforest.pipeline.values.tokens import respell_all
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
@@ -56,6 +62,8 @@ def texts(name: str, raw: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
         values = pa.array([spell_float(value) for value in floats], pa.large_string()).take(where)
+    elif pa.types.is_decimal(values.type):
+        values = spell_decimals(values)
     elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder spells a datetime
         moments = values.dictionary_encode()
         spelled = pa.array(map(spell, moments.dictionary.to_pylist()), pa.large_string())
@@ -138,6 +146,9 @@ def blanked(raw: pa.Array, missing: Sequence[str]) -> pa.Array:
     values, index = distinct(raw)
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         marks = np.isin(values.to_numpy(zero_copy_only=False), numbers_among(missing))
+    elif pa.types.is_decimal(values.type):
+        values = spell_decimals(values)
+        marks = np.isin(numbers("", values), numbers_among(missing))
     elif values.type in (pa.string(), pa.large_string()):
         marks = np.array(pc.is_in(values, pa.array(missing, values.type)))
     else:

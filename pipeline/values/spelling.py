@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clickforest.pipeline.errors import BadValue, quoted
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 """The texts that count as a number."""
+_MOST_DIGITS = 99
+"""More than any decimal column holds. A larger exponent is not written out."""
 
 
 def spell_float(value: Any) -> str | None:
@@ -20,6 +23,31 @@ def spell_float(value: Any) -> str | None:
     if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
         return f"{value:.16e}"  # which `cells.ids` refuses, unless it is infinite
     return f"{int(value)}.0" if value == int(value) else str(value)
+
+
+def spell_decimal(value: decimal.Decimal) -> str | None:
+    """With no exponent and no zeros after the last decimal place, so that 7.00 is the id 7."""
+    if value.is_nan():
+        return None
+    if value.is_zero():
+        return "0"
+    if value.is_infinite():
+        return spell_float(float(value))
+    if abs(value.adjusted()) > _MOST_DIGITS:
+        return str(value)
+    text = f"{value:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def spell_decimals(values: pa.Array) -> pa.Array:
+    """`spell_decimal` for a column."""
+    texts = values.cast(pa.string())
+    # Arrow gives very small values an exponent, and zero too where the scale is large.
+    unusual = pc.match_substring(texts, "E").fill_null(False)
+    respelled = [spell_decimal(value) for value in values.filter(unusual).to_pylist()]
+    if values.type.scale > 0:
+        texts = pc.utf8_rtrim(pc.utf8_rtrim(texts, "0"), ".")
+    return pc.replace_with_mask(texts, unusual, pa.array(respelled, pa.string()))
 
 
 def spell(value: Any) -> str | None:
@@ -32,8 +60,10 @@ def spell(value: Any) -> str | None:
         return value.decode()
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if isinstance(value, int | np.integer | np.bool_ | decimal.Decimal):
+    if isinstance(value, int | np.integer | np.bool_):
         return str(value)
+    if isinstance(value, decimal.Decimal):
+        return spell_decimal(value)
     if isinstance(value, np.datetime64):
         return spell(value.astype("datetime64[us]").item())
     if isinstance(value, datetime.date):
