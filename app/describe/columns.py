@@ -96,6 +96,14 @@ class Column:
         return of_values[self.codes[self.codes >= 0]]
 
 
+def pairs_within(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of rows that share a value, in two arrays. They are random, and not neighbours."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    same = codes[rows[1:]] == codes[rows[:-1]]
+    return rows[:-1][same], rows[1:][same]
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from clickforest.describe.columns import Column
+from clickforest.describe.entities import is_user
 from clickforest.describe.guess import Guess
 from clickforest.describe.kinds import guess_kind
 from clickforest.describe.label import Label, read_label
-from clickforest.describe.leaks import LeakCheck
+from clickforest.describe.leaks import LeakCheck, is_logged_score
 from clickforest.describe.lists import with_candidate
+from clickforest.describe.outcomes import OutcomeCheck
 from clickforest.describe.sample import Sample, from_files, from_table
+from clickforest.describe.sessions import Session, find_sessions
 from clickforest.describe.spelling import missing_texts, with_plain_numbers
 from clickforest.describe.times import split_column
 from clickforest.describe.writing import comment, entry, flow
@@ -21,7 +24,6 @@ from clickforest.pipeline.errors import UserError, quoted
 if TYPE_CHECKING:
     import pandas
 
-_USERS = {"user", "uid", "customer", "member", "visitor", "client", "account", "viewer", "shopper"}
 _INDENT = "  "
 
 
@@ -42,11 +44,18 @@ def describe(
         sample = from_table(source, str(label), columns)
     _learn_spelling(sample)
     target = read_label(sample.label, sample.whole)
-    guesses = _guesses(sample, target)
+    guesses = {column.name: guess_kind(column, sample) for column in sample.columns}
+    leaks = _leaks(sample, target, guesses)
+    guesses |= leaks
+    sessions = find_sessions(sample, guesses)
+    guesses |= {session.ids.column.name: Guess(None, session.note) for session in sessions}
+    guesses |= _outcomes(sample, target, guesses, leaks)
+    guesses = _linked(sample, guesses)
     if not any(guess.kind for guess in guesses.values()):
         reasons = [f"{quoted(name)}: {guess.note}" for name, guess in guesses.items()]
         raise UserError("; ".join(["no column can be a feature", *reasons[:5]]))
-    sections = (_data(sample), _roles(sample, target, guesses), _features(guesses), _model(guesses))
+    roles = _roles(sample, target, guesses, sessions)
+    sections = (_data(sample), roles, _features(guesses), _model(guesses))
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
@@ -59,16 +68,30 @@ def _learn_spelling(sample: Sample) -> None:
         sample.data["decimal"] = decimal
 
 
-def _guesses(sample: Sample, label: Label) -> dict[str, Guess]:
-    leaks = LeakCheck(label, sample.label.codes >= 0)
-    guesses = {}
-    for column in sample.columns:
-        guess = guess_kind(column, sample)
-        reason = leaks.reason(column) if guess.kind else None
-        guesses[column.name] = Guess(None, f"a leak: {reason}") if reason else guess
+def _leaks(sample: Sample, label: Label, guesses: dict[str, Guess]) -> dict[str, Guess]:
+    check = LeakCheck(label, sample.label.codes >= 0)
+    reasons = {c.name: check.reason(c) for c in sample.columns if guesses[c.name].kind}
+    return {name: Guess(None, f"a leak: {reason}") for name, reason in reasons.items() if reason}
+
+
+def _outcomes(
+    sample: Sample, label: Label, guesses: dict[str, Guess], leaks: dict[str, Guess]
+) -> dict[str, Guess]:
+    check = OutcomeCheck(sample.label, label, _of_kind(sample, guesses, "categorical"))
+    columns = _of_kind(sample, guesses, "categorical", "numeric", "time")
+    known = [c for c in sample.columns if c.name in leaks and not is_logged_score(c)]
+    return {
+        name: Guess(None, f"another outcome, unknown when scoring: {reason}")
+        for name, reason in check.reasons(columns, known).items()
+    }
+
+
+def _linked(sample: Sample, guesses: dict[str, Guess]) -> dict[str, Guess]:
+    """With histories tied to their candidates, and texts to one another."""
+    guesses = dict(guesses)
     ids = _of_kind(sample, guesses, "categorical")
     for column in _of_kind(sample, guesses, "set", "sequence"):
-        items = [other for other in ids if not _is_user(other)]
+        items = [other for other in ids if not is_user(other)]
         guesses[column.name] = with_candidate(column, guesses[column.name], items)
     if len(texts := _of_kind(sample, guesses, "text")) > 1:
         # The shortest text is most likely the query, and the next what it was matched with.
@@ -85,13 +108,12 @@ def _of_kind(sample: Sample, guesses: dict[str, Guess], *kinds: str) -> list[Col
     return [column for column in sample.columns if guesses[column.name].kind in kinds]
 
 
-def _is_user(column: Column) -> bool:
-    name = "".join(column.words)
-    return name in _USERS or name.removesuffix("id") in _USERS
-
-
 def _data(sample: Sample) -> Iterator[str]:
-    rows = f"{'all' if sample.whole else 'the first'} {len(sample.label.codes):,} rows"
+    rows = f"{len(sample.label.codes):,} rows"
+    if sample.whole:
+        rows = f"all {rows}"
+    else:
+        rows = f"{rows} from all over the log" if sample.sorted_by_label else f"the first {rows}"
     yield comment(f"Guessed from {rows}. Check it, then: clickforest run THIS_FILE --out DIR")
     for bad in sample.rejected[:1]:
         count = f"{len(sample.rejected):,} of the lines cannot be read, which stops a run"
@@ -108,17 +130,26 @@ def _data(sample: Sample) -> Iterator[str]:
         yield entry(key, value, notes.get(key, ""), _INDENT)
 
 
-def _roles(sample: Sample, label: Label, guesses: dict[str, Guess]) -> Iterator[str]:
+def _roles(
+    sample: Sample, label: Label, guesses: dict[str, Guess], sessions: list[Session]
+) -> Iterator[str]:
     yield entry("label", sample.label.name, label.note)
     for key, value in label.settings.items():
         yield entry(key, value)
-    for column in filter(_is_user, _of_kind(sample, guesses, "categorical")):
+    for column in filter(is_user, _of_kind(sample, guesses, "categorical")):
         if column.filled >= 2 * len(column.values) and not column.blanks:
             yield entry("group", column.name, "AUC is also reported within each of these")
             break
     times = [(column, guesses[column.name]) for column in _of_kind(sample, guesses, "time")]
     if time := split_column(times):
         yield entry("time", time.name, "the latest rows are held out")
+    # All the rows with a placeholder for an id would lie in one split.
+    splitting = [session.ids.column for session in sessions if not session.ids.has_placeholder]
+    if splitting:
+        yield entry("session", splitting[0].name, "rows that share one lie in one split")
+    elif sessions:
+        name = flow(sessions[0].ids.column.name)
+        yield comment(f"Warning: blank the commonest {name}, then add `session: {name}`.")
 
 
 def _features(guesses: dict[str, Guess]) -> Iterator[str]:

@@ -23,7 +23,7 @@ class LeakCheck:
 
     def reason(self, column: Column) -> str | None:
         """Why the column is taken for a leak, if it is."""
-        if self._binary and _is_an_answer(column):
+        if self._binary and is_logged_score(column):
             return "by its name and range, it is the chance of a click, and unknown when scoring"
         targets, codes = self._targets, column.codes[self._rows] + 1
         fewest = min(targets.sum(), (~targets).sum()) if self._binary else len(targets) // 2
@@ -56,7 +56,7 @@ class LeakCheck:
         return metrics.auc(truth, means[groups[half:]]) or 0.0
 
 
-def _is_an_answer(column: Column) -> bool:
+def is_logged_score(column: Column) -> bool:
     """Logs often keep the score that was served. `rain_probability` is an input like any other."""
     named = not _ANSWERS.isdisjoint(column.words[:1]) and {*column.words} <= _ANSWERS | {"ctr"}
     return named and column.numbers is not None and not (abs(column.numbers - 0.5) > 0.5).any()

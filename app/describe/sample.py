@@ -1,14 +1,16 @@
-"""A bounded sample of a log's first rows."""
+"""A bounded sample of a log: its first rows or, if it is sorted by label, rows from all over."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from clickforest.describe import thinning
 from clickforest.describe.columns import Column
 from clickforest.pipeline import storage
 from clickforest.pipeline.errors import UserError, quoted
@@ -23,7 +25,7 @@ _ROWS = 300_000
 _CELLS = 4_000_000
 _PIECE_BYTES = 4 << 20
 _BYTES = 32 << 20
-_FILES = 20
+_FILES, _FILES_IF_SORTED = 20, 200
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Sample:
     twins: list[str] = field(default_factory=list)
     """Names that several columns share."""
     rejected: list[Rejected] = field(default_factory=list)
+    sorted_by_label: bool = False
 
 
 def from_files(source: str, label: str, columns: Sequence[str] | None, encoding: str) -> Sample:
@@ -66,6 +69,11 @@ def from_files(source: str, label: str, columns: Sequence[str] | None, encoding:
         batches.append(batch)
         rows, size = rows + len(batch.table), size + batch.table.nbytes
     sample = _sample(source, [batch.table for batch in batches], label, whole)
+    if sample.sorted_by_label and not whole:
+        places = np.unique(np.linspace(0, len(paths) - 1, _FILES_IF_SORTED).round().astype(int))
+        tables = (batch.table for batch in _batches([paths[at] for at in places], options, names))
+        kept = thinning.thinned(tables, _most_rows(len(names)), _BYTES)
+        sample = replace(_sample(source, kept, label, whole), sorted_by_label=True)
     sample.data = {"train": source, **options.model_dump(exclude_defaults=True)}
     sample.folder = os.path.dirname(paths[0])
     sample.separator = file.dialect.separator if isinstance(file, Delimited) else None
@@ -78,14 +86,22 @@ def from_table(table: Any, label: str, columns: Sequence[str] | None) -> Sample:
     """From an Arrow table or a pandas DataFrame."""
     most = _most_rows(table.shape[1])
     whole = len(table) <= most
-    if not isinstance(table, pa.Table):
-        cells = [_arrow(series) for _, series in table.iloc[:most].items()]
-        table = pa.Table.from_arrays(cells, [str(name) for name in table.columns])
-    if columns and len(columns) != table.num_columns:
-        raise UserError(f"{len(columns)} names were given for {table.num_columns} columns")
-    names = list(columns or table.column_names)
+    if columns and len(columns) != table.shape[1]:
+        raise UserError(f"{len(columns)} names were given for {table.shape[1]} columns")
+    own = table.column_names if isinstance(table, pa.Table) else map(str, table.columns)
+    names = list(columns or own)
     label = names[locate("the table", names, [label, *names])[label]]
-    return _sample("the table", [table.slice(0, most).rename_columns(names)], label, whole)
+
+    def sampled(rows: np.ndarray) -> Sample:
+        part = table.take(rows)
+        if not isinstance(part, pa.Table):
+            part = pa.Table.from_arrays([_arrow(series) for _, series in part.items()], names)
+        return _sample("the table", [part.rename_columns(names)], label, whole)
+
+    sample = sampled(np.arange(min(most, len(table))))
+    if sample.sorted_by_label and not whole:
+        return replace(sampled(thinning.spread_rows(len(table), most)), sorted_by_label=True)
+    return sample
 
 
 def _most_rows(width: int) -> int:
@@ -111,7 +127,21 @@ def _sample(source: str, tables: list[pa.Table], label: str, whole: bool) -> Sam
         name: Column.of(name, [part for table in tables for part in table[name].chunks])
         for name in tables[0].column_names
     }
-    return Sample(columns.pop(label), list(columns.values()), whole)
+    target = columns.pop(label)
+    return Sample(target, list(columns.values()), whole, sorted_by_label=_is_sorted(target))
+
+
+def _is_sorted(label: Column) -> bool:
+    """Whether the label only rises or falls, or changes far less often than chance would have it."""
+    codes = label.codes[label.codes >= 0]
+    if len(label.values) < 2:
+        return True
+    if label.numbers is not None:
+        numbers = label.numbers[codes]
+        if (numbers[1:] >= numbers[:-1]).all() or (numbers[1:] <= numbers[:-1]).all():
+            return True
+    by_chance = len(codes) * (1 - ((label.counts / len(codes)) ** 2).sum())
+    return bool(np.count_nonzero(np.diff(codes)) <= max(1, 0.02 * by_chance))
 
 
 def _label_by_position(path: str, label: str, options: FileOptions) -> tuple[str, FileOptions]:

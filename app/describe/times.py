@@ -3,6 +3,8 @@
 from datetime import datetime
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from clickforest.describe.columns import Column
 from clickforest.describe.guess import Guess
@@ -12,6 +14,7 @@ ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)
 _NAMES = {"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "epoch"}
 _NOT_THE_EVENT = {"birth", "signup", "registered", "registration", "joined", "first", "last"}
 _NOT_THE_EVENT |= {"user", "item", "account", "release", "expiry", "start", "end"}
+_NOT_THE_EVENT |= {"publish", "published"}
 _SECONDS = (5e8, 2.5e9)
 """From 1985 to 2049."""
 _DATES = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
@@ -48,6 +51,33 @@ def split_column(times: list[tuple[Column, Guess]]) -> Column | None:
         and not _NOT_THE_EVENT.intersection(column.words)
     ]
     return max(usable, key=lambda column: len(column.values), default=None)
+
+
+def event_seconds(columns: list[tuple[Column, Guess]]) -> np.ndarray | None:
+    """Each row's time by the finest column that can be the event's own, with NaN for a blank."""
+    times = [
+        (column, guess)
+        for column, guess in columns
+        if guess.kind == "time" and not _NOT_THE_EVENT.intersection(column.words)
+    ]
+    if not times:
+        return None
+    column, guess = max(times, key=lambda pair: len(pair[0].values))
+    texts = pc.utf8_trim_whitespace(column.values)
+    if "format" in guess.options:
+        texts = pc.replace_substring_regex(texts, r"\.0$", "")
+        moments = pc.strptime(texts, guess.options["format"], "s", error_is_null=True)
+        seconds = moments.cast(pa.int64()).to_numpy(zero_copy_only=False)
+    elif column.numbers is not None:
+        seconds = column.numbers / (1000 if "unit" in guess.options else 1)
+    else:
+        # The zone is dropped, as it does not change within a session.
+        local = pc.extract_regex(texts, r"^(?P<time>.{10}(?:.[\d:]+)?)").field("time")
+        try:
+            seconds = local.cast(pa.timestamp("s")).cast(pa.int64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+    return np.append(seconds, np.nan)[column.codes]
 
 
 def _from_numbers(column: Column, numbers: np.ndarray) -> Guess | None:
