@@ -77,12 +77,18 @@ class Table:
 
     @property
     def flag_needs_event(self) -> bool:
-        return self.is_implication(self.precision)
+        # No feature makes a click nearly certain in a few rows that are otherwise like the rest.
+        rare = self.recall <= 0.3 and self.precision >= 0.9 and self.odds_ratio >= 25
+        return (rare and self.evidence >= _CERTAIN) or self.is_implication(self.precision)
 
     @property
     def event_needs_flag(self) -> bool:
         # A flag that is nearly always on, such as "not a bot", is a precondition.
         return self.false_positive_rate <= 0.7 and self.is_implication(self.recall)
+
+    @property
+    def event_mostly_has_flag(self) -> bool:
+        return self.recall >= 0.75 and self.odds_ratio >= 4 and self.evidence >= _CERTAIN
 
 
 class Signal:
@@ -152,6 +158,10 @@ class OutcomeCheck:
             if (reason := self._by_label(signal)) and not self._is_attribute(signal.column):
                 reasons[signal.name] = reason
                 known.append(signal)
+        for signal, reason in self._side_funnel(signals).items():
+            if signal.name not in reasons:
+                reasons[signal.name] = reason
+                known.append(signal)
         for signal in signals:
             reason = None if signal.name in reasons else self._by_outcomes(signal, known)
             if reason and not self._is_attribute(signal.column):
@@ -168,6 +178,28 @@ class OutcomeCheck:
         if signal.is_named_as_outcome and self._goes_with_label(signal):
             return f"by its name, and it goes with {self._name} row by row"
         return None
+
+    def _side_funnel(self, signals: Sequence[Signal]) -> dict[Signal, str]:
+        """A funnel that the label only mostly follows, as a like does click, long view, play time.
+
+        It takes all three: a flag that most positives have, a second that needs the first, and a
+        measure that gives the second away. Features made from one another have no exceptions.
+        """
+        flags = {s: s.flag_for(self._high) for s in signals if s.two_valued}
+        for first, entered in flags.items():
+            if entered is None or not Table.of(entered, self._high).event_mostly_has_flag:
+                continue
+            for second, deeper in flags.items():
+                if deeper is None:
+                    continue
+                step = Table.of(deeper, entered)
+                if not (step.only_flag and step.flag_needs_event):
+                    continue
+                funnel = [first, second, *(s for s in signals if _has_threshold(s, deeper))]
+                if len(funnel) > 2 and not any(self._is_attribute(s.column) for s in funnel):
+                    names = ", ".join(signal.name for signal in funnel)
+                    return dict.fromkeys(funnel, f"{names} form a funnel that {self._name} follows")
+        return {}
 
     def _goes_with_label(self, signal: Signal) -> bool:
         flags = [signal.flag, None if signal.measure is None else _upper_half(signal.measure)]
@@ -257,11 +289,13 @@ def _is_cut_from(signal: Signal, targets: np.ndarray) -> bool:
         return False
     auc = metrics.auc(flag, targets) or 0.5
     high, low = (targets[flag], targets[~flag]) if auc > 0.5 else (targets[~flag], targets[flag])
-    # A feature with a large effect moves its rows away from the rest; a threshold leaves no gap.
-    gap = np.quantile(high, 0.05) - np.quantile(low, 0.95)
-    if gap > 0.5 * min(high.std(), low.std()):
-        return False
     skewed = targets.min() >= 0 and high.std() > 3 * low.std()
+    if skewed:
+        high, low = np.log1p(high), np.log1p(low)
+    # A feature with a large effect moves its rows away from the rest; a threshold leaves no gap.
+    gaps = np.quantile(high, [0.01, 0.05]) - np.quantile(low, [0.95, 0.99])
+    if gaps.min() > 0.4 * min(high.std(), low.std()):
+        return False
     return max(auc, 1 - auc) >= (0.97 if skewed else 0.999)
 
 
@@ -269,8 +303,7 @@ def _goes_with_depth(signal: Signal, event: np.ndarray, other: Signal) -> bool:
     """Whether a rare flag behaves like a like: mostly after a click, and with the longer views."""
     if signal.flag is None or signal.flag.mean() > 0.1:
         return False
-    table = Table.of(signal.flag, event)
-    if table.precision < 0.75 or table.odds_ratio < 4 or table.evidence < _CERTAIN:
+    if not Table.of(event, signal.flag).event_mostly_has_flag:
         return False
     if other.measure is not None:
         deep = _upper_half(other.measure[event])

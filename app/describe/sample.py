@@ -132,7 +132,7 @@ def _sample(source: str, tables: list[pa.Table], label: str, whole: bool) -> Sam
 
 
 def _is_sorted(label: Column) -> bool:
-    """Whether the label only rises or falls, or changes far less often than chance would have it."""
+    """Whether the label only rises or falls, or changes far less often than by chance."""
     codes = label.codes[label.codes >= 0]
     if len(label.values) < 2:
         return True

@@ -161,6 +161,7 @@ class _SessionCheck:
         self._people = [ids for ids in every if entities.is_person(ids.column)]
         self._lasting = [ids for ids in every if entities.is_lasting(ids.column)]
         self._seconds = event_seconds([(c, guesses[c.name]) for c in sample.columns])
+        self._clock_is_fine = self._seconds is not None and len(np.unique(self._seconds)) >= 5
         # A log that is sorted by label keeps its order only within one class.
         labels = sample.label.codes
         self._in_order = np.ones(len(labels), bool)
@@ -178,17 +179,19 @@ class _SessionCheck:
         life = None if self._seconds is None else ids.life(self._seconds)
         if life and life.usual > (_HOUR if life.relative > 0.5 else 6 * _HOUR):
             return None
-        brief = life is not None and life.relative < _SHORT
+        brief = life is not None and life.relative < _SHORT and self._clock_is_fine
         owner = next((p.column.name for p in self._people if ids.is_part_of(p)), None)
         if entities.is_lasting(column) and not (brief and owner):
             return None
-        if self._describes_another(ids):
+        mostly_single = np.count_nonzero(ids.sizes == 1) > ids.sizes.sum() / 2
+        if (mostly_single and not owner) or self._describes_another(ids):
             return None
         shared = self._people and not any(map(ids.lies_within, self._people))
         if shared and not ids.page_size:
             return None
         if life and brief and (owner or life.usual or not ids.heavy_tailed):
-            return Session(ids, f"most last {life.usual:,.0f} s or less")
+            lasting = f"last {life.usual:,.0f} s or less" if life.usual else "have a single time"
+            return Session(ids, f"most {lasting}")
         return self._without_times(ids, owner)
 
     def _describes_another(self, ids: Ids) -> bool:

@@ -83,6 +83,8 @@ def event_seconds(columns: list[tuple[Column, Guess]]) -> np.ndarray | None:
 def _from_numbers(column: Column, numbers: np.ndarray) -> Guess | None:
     named = bool(column.words) and (column.words[-1] in _NAMES or column.words[-1].endswith("time"))
     named |= "timestamp" in column.words or column.words[-2:] in (["time", "ms"], ["ts", "ms"])
+    if np.isinf(numbers).any():
+        return None
     # A counter also rises, but by even steps.
     steps = np.diff(column.by_row(numbers))
     ticking = len(steps) > 20 and steps.min() >= 0 and steps.std() > 0

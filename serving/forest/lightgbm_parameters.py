@@ -4,7 +4,7 @@ LightGBM only warns of an unknown name, and ignores an alias where the main name
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -105,7 +105,7 @@ def merged(defaults: Parameters, resolved: Parameters) -> Parameters:
 def _typed(key: str, raw: object, kind: object) -> bool | int | float | str:
     """A job file's values are all text."""
     adapter: TypeAdapter[bool | int | float | str]
-    adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+    adapter = TypeAdapter(cast(type, kind), config=ConfigDict(allow_inf_nan=False))
     try:
         return adapter.validate_python(raw.lower() if isinstance(raw, str) else raw)
     except ValidationError as failure:
