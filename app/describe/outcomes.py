@@ -284,7 +284,8 @@ def _is_cut_from(signal: Signal, targets: np.ndarray) -> bool:
     """Whether a flag is about a threshold on the target, as a long view is on the watch time."""
     if signal.flag is None:
         return False
-    flag, targets = signal.flag[:: signal.step], targets[:: signal.step]
+    rows = np.flatnonzero(np.isfinite(targets))[:: signal.step]
+    flag, targets = signal.flag[rows], targets[rows]
     if min(flag.sum(), (~flag).sum()) < _FEWEST_IDS:
         return False
     auc = metrics.auc(flag, targets) or 0.5
