@@ -102,11 +102,13 @@ class Log(Settings):
         return self
 
     @property
-    def refits(self) -> bool:
-        """Whether the newest rows are split off, and are to be learned in the end."""
+    def splits_off(self) -> bool:
         data = self.data
-        splits_off = not data.valid or (not data.test and data.test_fraction > 0)
-        return self.refit and self.time is not None and splits_off
+        return not data.valid or (not data.test and data.test_fraction > 0)
+
+    @property
+    def refits(self) -> bool:
+        return self.refit and self.time is not None and self.splits_off
 
     def columns(self) -> list[str]:
         named = [name for name, feature in self.features.items() if feature.form]

@@ -88,8 +88,8 @@ def _work(numbered: tuple[int, Any], folder: str) -> None:
         function, shared = _load_shared(f"{folder}/shared")
     try:
         store(f"{folder}/done/{number}.result", function(shared, task))
-    except (UserError, OSError) as error:
-        if storage.is_remote(folder) and not isinstance(error, UserError):
+    except (UserError, OSError, KeyboardInterrupt) as error:
+        if storage.is_remote(folder) and isinstance(error, OSError):
             raise
         store(f"{folder}/failed/{number}.result", error)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+import clickforest
 from clickforest.pipeline.measures.metrics import sigmoid
 
 FEATURES = {**dict.fromkeys(["user", "item", "site"], "categorical"), "price": "numeric"}
@@ -75,3 +76,25 @@ FAULTS = {
 def log_loss(scores, log):
     """The expected one, from the true chances."""
     return float(-np.mean(log.chance * np.log(scores) + (1 - log.chance) * np.log1p(-scores)))
+
+
+def job(data, warm_start):
+    """A quick one. `data` is the training rows, or the whole section."""
+    return {
+        "data": data if isinstance(data, dict) else {"train": data},
+        "label": "click",
+        "features": FEATURES,
+        "model": {"name": "fm", "width": 4},
+        "train": {
+            "search": False,
+            "epochs": 8,
+            "batch_size": 128,
+            "xla": False,
+            "warm_start": warm_start,
+        },
+        "forest": {"trees": 12, "squares": 0, "fuzzify": False},
+    }
+
+
+def retrain(data, folder, warm=True, **changes):
+    return clickforest.run(job(data, str(folder) if warm else None), folder, changes)

@@ -96,7 +96,7 @@ def _scored(
     encoded = Encoder(records.schema).from_columns(
         {name: raw[name] for name in records.schema.inputs}
     )
-    truth = outcomes(raw, records.label, log.weight, log.session or log.group)
+    truth = outcomes(raw, records.label, log.weight, log.group or log.session)
     examples = examples_of(encoded, records.label, truth)
     images = log.data.images or os.path.dirname(chosen.rows.path)
     return ScoredRows(

@@ -8,7 +8,6 @@ from clickforest.pipeline.measures import metrics
 
 _CLEARLY = 2.33  # standard errors: a version that is as good fails one night in a hundred
 _LEAST_HARM = 0.005  # of the loss; on millions of rows any difference is clear
-_FEWEST_GROUPS = 50
 
 
 class Outcomes(NamedTuple):
@@ -36,16 +35,13 @@ class PairedTest(NamedTuple):
 def paired_test(
     outcomes: Outcomes, scores: np.ndarray, other_scores: np.ndarray, regression: bool
 ) -> PairedTest:
-    """A group's rows err together, so groups are the units if there are enough of them."""
     label, weight, group = outcomes
     losses = metrics.row_losses(label, scores, regression)
     other_losses = metrics.row_losses(label, other_scores, regression)
     loss, other_loss = metrics.mean(losses, weight), metrics.mean(other_losses, weight)
     deviations = weight * (losses - other_losses - (loss - other_loss))
-    groups, unit = np.unique(group, return_inverse=True)
-    if len(groups) >= _FEWEST_GROUPS:
-        deviations = np.bincount(unit, deviations)
-    error = np.linalg.norm(deviations) / (weight.sum(dtype=float) or 1)
+    by_unit = np.bincount(metrics.units(group), deviations)
+    error = np.linalg.norm(by_unit) / (weight.sum(dtype=float) or 1)
     return PairedTest(loss, other_loss, float(error))
 
 

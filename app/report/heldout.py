@@ -13,7 +13,7 @@ FEWEST_EVENTS = 10  # below which the normal intervals are not to be believed
 class Estimate(NamedTuple):
     value: float
     error: float
-    """The standard error, taking rows as independent."""
+    """The standard error."""
 
     @property
     def margin(self) -> float:
@@ -32,9 +32,19 @@ class Scored(NamedTuple):
     score: np.ndarray
     weight: np.ndarray
     regression: bool
+    widening: float = 1.0
+    """Multiplies the standard errors, where the rows of a session or group err together."""
+
+    def in_groups(self, group: np.ndarray) -> "Scored":
+        errors = self.weight * (self.score - self.label - (self.predicted - self.observed))
+        by_row = np.linalg.norm(errors)
+        by_group = np.linalg.norm(np.bincount(metrics.units(group), errors))
+        return self._replace(widening=max(float(by_group / by_row), 1.0) if by_row else 1.0)
 
     def where(self, rows: np.ndarray) -> "Scored":
-        return Scored(self.label[rows], self.score[rows], self.weight[rows], self.regression)
+        return self._replace(
+            label=self.label[rows], score=self.score[rows], weight=self.weight[rows]
+        )
 
     @property
     def varies(self) -> bool:
@@ -70,10 +80,11 @@ class Scored(NamedTuple):
         """Predicted less observed."""
         found = mean(self.score - self.label, self.weight)
         if self.regression:
-            return found
+            return Estimate(found.value, self.widening * found.error)
         # Where clicks are rare a few rows may have none, and then their own spread says nothing.
         spread = np.sqrt((self.weight**2 * self.score * (1 - self.score)).sum())
-        return Estimate(found.value, max(found.error, float(spread / (self.weight.sum() or 1))))
+        error = max(found.error, float(spread / (self.weight.sum() or 1)))
+        return Estimate(found.value, self.widening * error)
 
     def gain(self) -> Estimate:
         """The share of the best constant's loss that the scores remove."""
@@ -82,7 +93,7 @@ class Scored(NamedTuple):
             mean(constant - self.losses(), self.weight),
             metrics.mean(constant, self.weight),
         )
-        return Estimate(saved.value / whole, saved.error / whole)
+        return Estimate(saved.value / whole, self.widening * saved.error / whole)
 
     def _steps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The clicks and the others at or above each distinct score, and each row's step."""
@@ -109,7 +120,7 @@ class Scored(NamedTuple):
         a, b = mean(1 - passed[hit], self.weight[hit]), mean(passing[~hit], self.weight[~hit])
         # By the rule of three, n clicks can miss a share 3 / n that the model ranks at random.
         unseen = 0.5 * 3 / max(self.events, 3)
-        return Estimate(a.value, max(float(np.hypot(a.error, b.error)), unseen / Z))
+        return Estimate(a.value, max(self.widening * float(np.hypot(a.error, b.error)), unseen / Z))
 
     def bands(self, count: int) -> list["Scored"]:
         """Of about equal weight, the highest scores first. Equal scores stay together."""

@@ -19,6 +19,7 @@ from clickforest.report.slices import slices
 from clickforest.serving import loading
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 5_000
+_ENOUGH_CLICKS = 1000  # where clicks are rare, a sample grows until it has so many
 _WORK = 1e8  # columns filled and tree levels walked, for the whole sample
 
 
@@ -57,7 +58,8 @@ def render(
     items = len((first := records.read(split, [0])).encoded.items) / first.rows
     work = len(forest.stack.base) + 6 * forest.trees.count + items * forest.stack.table.shape[1]
     limit = int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
-    sample = records.sample(split, limit)
+    rarer_share = 1 if regression else max(min(records.mean, 1 - records.mean), 1e-9)
+    sample = records.sample(split, int(np.clip(_ENOUGH_CLICKS / rarer_share, limit, _MOST_ROWS)))
     scores = score(sample.encoded)
     ranked, ranked_rows = importances(records.schema, sample, score, regression, work)
 
@@ -65,7 +67,7 @@ def render(
     weighted = sample.take(order := order[sample.weight[order] > 0])
     scored = Scored(
         weighted.label.astype(float), scores[order], weighted.weight.astype(float), regression
-    )
+    ).in_groups(weighted.group)
     measured = summary["engines"]["forest"][split]
     groups = slices(
         records, weighted.encoded, scored, [n for entry in ranked for n in entry.features]
@@ -84,7 +86,7 @@ def render(
         telling=verdict.is_telling(scored),
         sample_rows=sample.rows,
         headline=verdict.headline(scored, measured, split),
-        findings=list(verdict.findings(scored, summary, split, groups, False)),
+        findings=list(verdict.findings(scored, summary, split, groups)),
         notes=[note.replace(str(records.folder), "records") for note in summary["notes"]],
         learning=list(figures.learning(network["members"], regression, sampled)),
         ranking=list(figures.ranking(scored)),

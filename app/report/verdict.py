@@ -165,11 +165,7 @@ def findings(
     summary: Mapping[str, Any],
     split: str,
     groups: Sequence[tuple[str, list[Slice]]],
-    older: bool,
 ) -> Iterator[Finding]:
-    if older:
-        text = "Retraining gave no better one. The verdict is the older forest's, on the new rows."
-        yield Finding("warn", "The forest in service comes from an earlier network.", text)
     if split == "valid":
         text = "Validation rows also chose and calibrated the model, so these figures flatter it."
         yield Finding("warn", "There are no test rows.", text)
@@ -177,6 +173,6 @@ def findings(
         if split == "test":
             yield _calibration(scored)
         yield from _lift(scored)
-    if not older and split in summary["engines"].get("savedmodel", ()):
+    if split in summary["engines"].get("savedmodel", ()):
         yield _engines(summary["engines"], split, scored)
     yield from _slices(groups, scored.regression)

@@ -9,7 +9,6 @@ from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.stored.records import Examples
 
 RESAMPLES = 400
-_LEAST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
 
 Interval = tuple[float, float]
 
@@ -28,14 +27,8 @@ def _interval(differences: np.ndarray) -> Interval | None:
     return float(low), float(high)
 
 
-def units(valid: Examples) -> np.ndarray:
-    """What is drawn: whole groups, since one user's rows err together, or else single rows."""
-    groups, unit = np.unique(valid.group, return_inverse=True)
-    return unit if len(groups) >= _LEAST_GROUPS else np.arange(valid.rows)
-
-
 def gaps(valid: Examples, scores: Sequence[np.ndarray], regression: bool) -> list[Gap]:
-    unit, random = units(valid), np.random.default_rng(0)
+    unit, random = metrics.units(valid.group), np.random.default_rng(0)
     count = unit.max() + 1
     losses = np.array([metrics.row_losses(valid.label, score, regression) for score in scores])
     rankings = [] if regression else [metrics.Ranking(valid.label, score) for score in scores]

@@ -99,7 +99,7 @@ def _ranked(field: Mapping[str, contestants.Contestant], valid: Examples, job: J
         )
         for name, gap in zip(names, gaps, strict=True)
     ]
-    grouped = bootstrap.units(valid).max() + 1 < valid.rows
+    grouped = metrics.units(valid.group).max() + 1 < valid.rows
     return Comparison(standings, baseline, job.task, valid.rows, "groups" if grouped else "rows")
 
 

@@ -56,7 +56,8 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
         members = choose(trainer, job)
     else:
         members = [trainer.train(job.model, job.train)]
-    calibration = saving.calibration_of(members, records)
+    slope = manifest.read(start, "network", verify=False)["calibration"][0] if start else None
+    calibration = saving.calibration_of(members, records, slope)
     facts = {"key": key, "records": keys.records_key(records)}
     if records.refit:
         if run.writer:
@@ -64,7 +65,7 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
         records, chosen = records.refit, [member.facts for member in members]
         del members  # their weights are large
         members = _refit(replace(trainer, records=records, gallery=None), chosen, earlier)
-        calibration = saving.calibration_of(members, records, calibration.slope)
+        calibration = saving.calibration_of_refit(members, records, calibration.slope)
     devices.agreed(strategy, 0)  # a slower worker may still be reading what the chief replaces
     if run.writer:
         saving.save(members, calibration, records, target, facts)

@@ -11,13 +11,17 @@ from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.stored.records import Records
 
 
-def on_validation_rows(records: Records, logits: np.ndarray) -> Calibration:
+def on_validation_rows(
+    records: Records, logits: np.ndarray, earlier_slope: float | None
+) -> Calibration:
     """The slope is the validation rows'. The mean score also counts the training rows' labels."""
     valid, regression = records.validation(defaults.VALID_ROWS), records.regression
     fitted = Calibration.fit(logits, valid.label, valid.weight, regression)
-    # A small valid file beside many training rows is no reason to doubt the network.
-    rows = max(valid.rows, records.rows["train"] / 8)
-    fitted = fitted.shrunk(logits, valid.label, rows, regression)
+    rows: float = valid.rows
+    if earlier_slope is None:
+        # A small valid file beside many training rows is no reason to doubt the network.
+        rows = max(rows, records.rows["train"] / 8)
+    fitted = fitted.shrunk(logits, valid.label, rows, regression, earlier_slope)
     mean = calibration.pooled_mean(
         valid.label,
         valid.weight,

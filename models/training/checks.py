@@ -25,28 +25,29 @@ class Attempt:
 
     strength: float = 1.0
     towers_held_back: bool = False
-    keeps_last: bool = False
-    """For a refit, whose validation rows are training rows: it neither stops early nor chooses."""
+    least_epochs: float = 0.0
+    """No earlier check is kept, or ends the attempt. Its last check always counts."""
     history: list[dict[str, Any]] = field(default_factory=list)
     best: list[np.ndarray] = field(default_factory=list)
     average: list[np.ndarray] = field(default_factory=list)
     """Of the layers. The network's own table holds the table's."""
 
     @property
-    def loss(self) -> float:
-        return min((check["valid_loss"] for check in self.history), default=math.inf)
+    def _eligible(self) -> list[dict[str, Any]]:
+        late = [check for check in self.history if check["epoch"] >= self.least_epochs]
+        return late or self.history[-1:]
 
     @property
-    def epochs(self) -> float:
-        """How long the kept weights were trained."""
-        if self.keeps_last:
-            return self.history[-1]["epoch"]
-        return min(self.history, key=lambda check: check["valid_loss"])["epoch"]
+    def kept(self) -> dict[str, Any]:
+        """The check whose weights are `best`."""
+        return min(self._eligible, key=lambda check: check["valid_loss"])
+
+    @property
+    def loss(self) -> float:
+        return self.kept["valid_loss"] if self.history else math.inf
 
     def stalled(self, patience: int) -> bool:
-        if self.keeps_last:
-            return False
-        losses = [check["valid_loss"] for check in self.history]
+        losses = [check["valid_loss"] for check in self._eligible]
         return len(losses) > patience and (
             min(losses[-patience:]) > min(losses[:-patience]) * (1 - _LEAST_GAIN)
         )
@@ -74,10 +75,6 @@ class Checker:
             raise diverged(step)
         label, weight, regression = self.valid.label, self.valid.weight, self.network.regression
         loss = devices.agreed(self.stepper.strategy, self._valid_loss(logits))
-        if loss < attempt.loss or attempt.keeps_last:
-            table = self.network.table
-            best = attempt.best[0] if attempt.best else np.empty(table.shape, np.float32)
-            attempt.best = [read_into(best, table.value), *attempt.average]
         attempt.history.append(
             {
                 "step": step,
@@ -87,6 +84,10 @@ class Checker:
                 "valid_auc": None if regression else metrics.auc(label, logits, weight),
             }
         )
+        if attempt.kept is attempt.history[-1]:
+            table = self.network.table
+            best = attempt.best[0] if attempt.best else np.empty(table.shape, np.float32)
+            attempt.best = [read_into(best, table.value), *attempt.average]
 
     def _valid_loss(self, logits: np.ndarray) -> float:
         options, regression = self.options, self.network.regression

@@ -27,14 +27,18 @@ def network_of(member: Member, schema: Schema) -> Network:
 
 
 def calibration_of(
-    members: Sequence[Member], records: Records, slope: float | None = None
+    members: Sequence[Member], records: Records, earlier_slope: float | None = None
 ) -> Calibration:
-    """For the members' mean logit. A refit is given the `slope` of the model that was measured."""
+    """For the members' mean logit."""
     if not members[0].facts["train"]["calibrate"]:
         return Calibration()
-    if slope is None:
-        logits = np.mean([member.valid_logits for member in members], axis=0)
-        return calibrating.on_validation_rows(records, logits)
+    logits = np.mean([member.valid_logits for member in members], axis=0)
+    return calibrating.on_validation_rows(records, logits, earlier_slope)
+
+
+def calibration_of_refit(members: Sequence[Member], records: Records, slope: float) -> Calibration:
+    if not members[0].facts["train"]["calibrate"]:
+        return Calibration()
     networks = [network_of(member, records.schema) for member in members]
     teacher = Teacher(Trained(networks, Calibration(), {}), records)
     return calibrating.after_refit(records, teacher.logits, slope)

@@ -20,6 +20,8 @@ from clickforest.models.training.warm import Earlier
 from clickforest.pipeline.stored.records import Records
 
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
+_WARM_EPOCHS = 0.95
+"""A warm start sees about all of its rows: a small valid split would often drop the day by luck."""
 _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase noise
 
 
@@ -91,7 +93,7 @@ class Trainer:
         while (factor := _next_strength(tried)) is not None and (search or not tried):
             undecided = search and loop.network.towers and not tried
             for held in (False, True) if undecided else (best.towers_held_back,):
-                attempt = Attempt(factor * first_strength, held)
+                attempt = Attempt(factor * first_strength, held, _WARM_EPOCHS if earlier else 0)
                 name = f"{model.name}-{number}-{len(tried)}{'held' * held}"
                 self._attempt(name, loop, attempt, start)
                 tried[factor] = min(attempt.loss, tried.get(factor, np.inf))
@@ -115,7 +117,7 @@ class Trainer:
         start = Start(earlier, pretrained)
         loop = self._loop(model, options, number, start)
         strength = chosen["strength"] * self._share_of_memory(start)
-        attempt = Attempt(strength, chosen["towers_held_back"], keeps_last=True)
+        attempt = Attempt(strength, chosen["towers_held_back"], least_epochs=np.inf)
         self._attempt(f"{model.name}-{number}-refit", loop, attempt, start)
         member = self._member(loop, attempt, state_of(loop), start)
         member.facts["seconds"] = chosen["seconds"] + time.monotonic() - began
@@ -137,25 +139,27 @@ class Trainer:
         """Scales the decay: a small day's log must not wipe out what a larger one taught."""
         return self.records.rows["train"] / self._memory(start)
 
-    def _member(self, loop: Loop, kept: Attempt, state: list[np.ndarray], start: Start) -> Member:
+    def _member(
+        self, loop: Loop, attempt: Attempt, state: list[np.ndarray], start: Start
+    ) -> Member:
         network = loop.network
         touched = state[0][:-1, -1] > 0  # the last column is the step that last wrote a row
-        starting_rows = _starting_rows(loop, kept, start)
-        neutralize(kept.best[0], touched, self.records, loop.options.forget, starting_rows)
-        set_weights([network.table, *network.layer_weights], kept.best)
+        starting_rows = _starting_rows(loop, attempt, start)
+        neutralize(attempt.best[0], touched, self.records, loop.options.forget, starting_rows)
+        set_weights([network.table, *network.layer_weights], attempt.best)
         facts = {
             "model": network.options.model_dump(mode="json"),
             "train": loop.options.model_dump(mode="json"),
             "output": [network.regression, network.shift, network.scale],
-            "strength": kept.strength / self._share_of_memory(start),
+            "strength": attempt.strength / self._share_of_memory(start),
             "memory": self._memory(start),
-            "epochs": kept.epochs,
-            "towers_held_back": kept.towers_held_back,
+            "epochs": attempt.kept["epoch"],
+            "towers_held_back": attempt.towers_held_back,
             "pretraining": start.pretrained.facts if start.pretrained else None,
-            "history": kept.history,
-            "parameters": sum(weight.size for weight in kept.best),
+            "history": attempt.history,
+            "parameters": sum(weight.size for weight in attempt.best),
         }
-        return Member(facts, kept.best, state, loop.predict(loop.valid.encoded))
+        return Member(facts, attempt.best, state, loop.predict(loop.valid.encoded))
 
     def _attempt(self, name: str, loop: Loop, attempt: Attempt, start: Start) -> None:
         if not (self.checkpoints and self.checkpoints.restore(name, loop, attempt)):
@@ -176,12 +180,15 @@ class Trainer:
         loop.run(attempt, f"Training {loop.network.name}", on_check)
 
 
-def _starting_rows(loop: Loop, kept: Attempt, start: Start) -> StartingRows | None:
+def _starting_rows(loop: Loop, attempt: Attempt, start: Start) -> StartingRows | None:
     """A warm start's first table, after the decay of the kept epochs."""
     if start.earlier is None:
         return None
     table = start.earlier.table_for(loop.records.schema)
-    factors = [float(rule.decayed(1.0, kept.epochs * kept.strength)) for rule in loop.table.rules]
+    factors = [
+        float(rule.decayed(1.0, attempt.kept["epoch"] * attempt.strength))
+        for rule in loop.table.rules
+    ]
     by_column = np.repeat(factors, loop.table.widths).astype(np.float32)
     return lambda rows: table[rows] * by_column
 

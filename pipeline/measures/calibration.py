@@ -10,6 +10,7 @@ from clickforest.pipeline.measures import metrics
 _SLOPE_PRIOR = 4.0
 _LEAST_SLOPE = 0.05
 _LUCKY_ERRORS = 3.0  # a slope of so many standard errors is halved
+_NIGHTLY_CHANGE = 0.12  # of the slope, as a standard deviation
 _CLEAR_SHIFT = 2.5  # standard errors
 
 
@@ -48,20 +49,28 @@ class Calibration(NamedTuple):
         return cls(float(theta[0]), float(theta[1] * unit - theta[0] * centre))
 
     def shrunk(
-        self, logits: np.ndarray, label: np.ndarray, rows: float, regression: bool
+        self,
+        logits: np.ndarray,
+        label: np.ndarray,
+        rows: float,
+        regression: bool,
+        earlier_slope: float | None = None,
     ) -> "Calibration":
         """With a flatter slope where so many rows like these could show it by luck.
 
         The weights were chosen on the rows that the slope was fitted on. With a handful of clicks
-        there, an overfitted network often looks the best.
+        there, an overfitted network often looks the best. After a warm start the slope is drawn to
+        the earlier one instead, which has the rows of many nights behind it.
         """
         if not np.ptp(label):
-            return self
-        signal = self.slope**2 * logits.var(dtype=float)
-        noise = label.var(dtype=float)
-        squared_errors = rows * (signal / noise if regression else signal * noise)
-        kept = squared_errors / (squared_errors + _LUCKY_ERRORS**2)
-        return self._replace(slope=max(float(self.slope * kept), _LEAST_SLOPE))
+            return self if earlier_slope is None else Calibration(earlier_slope)
+        signal, noise = logits.var(dtype=float), label.var(dtype=float)
+        precision = rows * (signal / noise if regression else signal * noise)
+        prior, prior_precision = 0.0, (_LUCKY_ERRORS / self.slope) ** 2
+        if earlier_slope is not None:
+            prior, prior_precision = earlier_slope, _NIGHTLY_CHANGE**-2
+        slope = (precision * self.slope + prior_precision * prior) / (precision + prior_precision)
+        return self._replace(slope=max(float(slope), _LEAST_SLOPE))
 
     def with_mean(
         self, mean: float, logits: np.ndarray, weight: np.ndarray, regression: bool

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+_FEWEST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
 TITLES = {
     "auc": "AUC",
     "gauc": "GAUC",
@@ -77,6 +78,12 @@ def row_losses(label: np.ndarray, score: np.ndarray, regression: bool = False) -
 
 def mean(values: np.ndarray, weight: np.ndarray) -> float:
     return float((values * weight.astype(float)).sum() / (weight.sum(dtype=float) or 1))
+
+
+def units(group: np.ndarray) -> np.ndarray:
+    """Each row's independent unit: its group, as a user's rows err together, or else itself."""
+    groups, unit = np.unique(group, return_inverse=True)
+    return unit if len(groups) >= _FEWEST_GROUPS else np.arange(len(group))
 
 
 def calibration_error(label: np.ndarray, score: np.ndarray, weight: np.ndarray) -> float:

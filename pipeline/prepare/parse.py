@@ -66,7 +66,9 @@ def outcomes(
 def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
     log, label = plan.log, plan.label
     raw = raw_columns(files.coded(table, table.column_names))
-    columns = schema.clean(log.features.values(), raw) | outcomes(raw, label, log.weight, log.group)
+    columns = schema.clean(log.features.values(), raw) | outcomes(
+        raw, label, log.weight, log.group or log.session
+    )
     if log.session:
         values, index = distinct(cells.ids(log.session, raw[log.session]))
         columns[SESSION] = pa.array(fingerprints(*buffers(values))[index])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.pipeline.log import Data
 from clickforest.pipeline.prepare.plan import HASH, SESSION, TIME, Plan, Spill, uniform
 from clickforest.pipeline.runner import Runner
 from clickforest.pipeline.stored import learned
@@ -18,6 +19,7 @@ from clickforest.pipeline.stored.learned import LearnedRows
 _SAMPLE_ROWS = 500_000
 _LEAST_OVERLAP = 0.05  # fewer rows than this may match an earlier log's by chance
 _LEAST_NEW_SHARE, _FEWEST_VALID_ROWS = 0.005, 20
+_MOST_HELD_OUT = 0.6  # of the new rows
 _FEWEST_NEW_TIMES = 10  # new rows that share a few dates cannot be split by them
 _MOST_REPEATS = 0.02  # with more equal rows than this, a row's own cells do not identify it
 _CONTEXTS = (1, learned.CONTEXT_ROWS)
@@ -102,10 +104,20 @@ def _time_cuts(times: np.ndarray, shares: tuple[float, float]) -> tuple[float, f
     return float(edges[max(first, 0)]), float(edges[last])
 
 
+def _shares(data: Data, new_share: float = 1.0) -> tuple[float, float]:
+    """Where valid and test begin among the new rows, which are `new_share` of the log.
+
+    The job's fractions are of the whole log, and hold as far as the new rows can spare them.
+    """
+    valid, test = 0 if data.valid else data.valid_fraction, 0 if data.test else data.test_fraction
+    growth = min(1 / new_share, max(_MOST_HELD_OUT / (valid + test or 1), 1))
+    test_from = 1 - growth * test
+    return test_from - growth * valid, test_from
+
+
 def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
     data = plan.log.data
-    test_from = 1 - (0 if data.test else data.test_fraction)
-    shares = (test_from - (0 if data.valid else data.valid_fraction), test_from)
+    shares = _shares(data)
     if shares[0] == 1 or not (plan.log.time or earlier):
         return Rule(shares)
     samples = runner.map("Sampling rows", _sample, (plan, earlier), plan.source_spills)
@@ -116,6 +128,8 @@ def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
     if not overlaps or new.mean() < _LEAST_NEW_SHARE or new_valid_rows < _FEWEST_VALID_ROWS:
         cuts = _time_cuts(times, shares) if plan.log.time else shares
         return Rule(cuts, by_time=bool(plan.log.time), relearned=bool(overlaps))
+    if plan.log.refit:  # rows that are held out are then learned all the same
+        shares = _shares(data, new.mean())
     if len(np.unique(times[new])) < _FEWEST_NEW_TIMES:
         return Rule(shares, False, earlier)
     return Rule(_time_cuts(times[new], shares), True, earlier)

@@ -59,7 +59,7 @@ def prepare(
             described = _described(plan, paths, parsed, splitting)
             described["overlap"] |= previous is not None and splitting.relearned
             schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
-            if log.refits:
+            if log.refits or (log.refit and previous and log.splits_off):
                 final = draft / records.REFIT
                 final.mkdir()
                 fitted = log.model_copy(update={"features": schema.features})

@@ -62,12 +62,13 @@ def row_hashes(raw: Mapping[str, pa.Array], columns: Sequence[str]) -> np.ndarra
 
 def fingerprints(hashes: np.ndarray, context: int) -> np.ndarray:
     """Of consecutive rows: each row's hash, mixed with those of the `context - 1` before it."""
-    if context == 1:
-        return hashes
-    totals = hashes.cumsum(dtype=np.uint64)
-    sums = totals.copy()
-    sums[context:] -= totals[:-context]
-    return scrambled(sums + scrambled(hashes))
+    covered = 1
+    while covered < context:  # each round doubles the rows that a fingerprint covers
+        before = np.zeros_like(hashes)
+        before[covered:] = hashes[:-covered]
+        hashes = scrambled(hashes * _FACTOR + before)
+        covered *= 2
+    return hashes
 
 
 def union(parts: Sequence[np.ndarray]) -> np.ndarray:

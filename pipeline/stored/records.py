@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     label: np.ndarray
     weight: np.ndarray
     group: np.ndarray
-    """A hash of the group column, or zeros."""
+    """A hash of the group column or else of the session's, or zeros."""
 
     @property
     def rows(self) -> int:

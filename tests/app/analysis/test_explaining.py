@@ -55,7 +55,7 @@ def test_contributions_of_lr_are_its_centred_weights(linear, later, tmp_path):
 
 def test_with_pairwise_effects_values_are_exactly_shapleys(trained):
     records = Records(trained / "records")
-    pool, mixer = records.sample("train", 1).encoded.take(slice(6)), Mixer(records.schema)
+    pool, mixer = records.sample("train", 20).encoded.take(slice(6)), Mixer(records.schema)
     pairs = np.random.default_rng(0).normal(size=(6, 6))
 
     def model(ids):

@@ -17,7 +17,7 @@ def drawn(seed, rows=2000, signal=1.0, shift=0.0):
 
 
 def test_curves_are_those_of_scikit_learn():
-    label, score, weight, _ = scored = drawn(0)
+    label, score, weight, *_ = scored = drawn(0)
     false, true, _ = metrics.roc_curve(label, score, sample_weight=weight, drop_intermediate=False)
     np.testing.assert_allclose(scored.roc(), [false, true])
     precision, recall, _ = metrics.precision_recall_curve(label, score, sample_weight=weight)
@@ -53,7 +53,7 @@ def test_the_headline_follows_the_evidence(scored, words):
 
 @pytest.mark.parametrize(("shift", "words"), [(0, "right"), (0.5, "high"), (-0.5, "low")])
 def test_a_planted_bias_is_named(shift, words):
-    found = verdict.findings(drawn(0, shift=shift), {"engines": {}}, "test", [], False)
+    found = verdict.findings(drawn(0, shift=shift), {"engines": {}}, "test", [])
     assert words in next(found).lead
 
 

@@ -17,7 +17,7 @@ def verdicts(scored, extra_loss=0.0):
     figures = {"rows": len(scored.label), "auc": 1.0, "rig": 0.5, "rmse": 1.0, "log_loss": loss}
     forest = {"test": figures | {"log_loss": loss * (1 + extra_loss)}, "latency_us": 1}
     summary = {"engines": {"forest": forest, "savedmodel": {"test": figures, "latency_us": 9}}}
-    found = verdict.findings(scored, summary, "test", [], False)
+    found = verdict.findings(scored, summary, "test", [])
     return [verdict.headline(scored, figures, "test"), *found]
 
 

@@ -14,8 +14,8 @@ def only_baselines(monkeypatch):
 
 
 def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, monkeypatch, capsys):
-    splits, read = set(), Records.read
-    monkeypatch.setattr(Records, "read", lambda r, s, b: splits.add(s) or read(r, s, b))
+    splits, read = set(), Records.block
+    monkeypatch.setattr(Records, "block", lambda r, s, b: splits.add(s) or read(r, s, b))
     result = compare(small, ["deepfm"], changes={"data.test": frame[:50]})
     assert splits == {"train", "valid"}
     found = {standing.model: standing for standing in result.standings}

@@ -54,7 +54,8 @@ def test_a_step_gives_the_weighted_loss_of_its_batch(loss, formula, pair_records
     assert float(loop.stepper(loop.feeder(batch))) == pytest.approx(expected, 1e-5)
 
 
-def test_training_stops_early_and_keeps_the_best_weights(tmp_path):
+def test_training_stops_early_and_keeps_the_best_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("clickforest.models.training.trainer.neutralize", lambda *_: None)
     train, valid = logs.frame(640, users=300), logs.frame(500, 1, users=300)
     records = logs.prepare(tmp_path, train, valid, logs.PAIR)
     given = logs.options(epochs=50, patience=3, calibrate=False, embeddings={"rate": 0.5})

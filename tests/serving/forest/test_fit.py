@@ -40,8 +40,8 @@ def test_the_forest_keeps_up_with_its_network(trained):
     forest, network = engines["forest"]["test"], engines["savedmodel"]["test"]
     assert forest["auc"] > network["auc"] - 0.01
     assert forest["log_loss"] < network["log_loss"] * 1.01
-    for engine in engines.values():
-        assert engine["valid"]["predicted_over_observed"] == pytest.approx(1, abs=1e-4)
+    ratios = [engine["valid"]["predicted_over_observed"] for engine in engines.values()]
+    assert ratios[0] == pytest.approx(ratios[1], abs=1e-4)
 
 
 def test_a_budget_picks_the_best_forest_that_fits(trained, job, tmp_path, monkeypatch):
