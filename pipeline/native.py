@@ -11,13 +11,30 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from clickforest.pipeline.kernel_cache import KernelCache
+
 CACHE_LINE = 64
 
+
+def cached(signature: object = None, **options: object) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit(signature, cache=True)`, with a cache that may be read-only."""
+
+    def declare(function: Callable[..., Any]) -> Any:
+        dispatcher = numba.njit(**options)(function)
+        dispatcher._cache = KernelCache(function)
+        if signature is not None:
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
+        return dispatcher
+
+    return declare
+
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-compiled = numba.njit(cache=True, _nrt=True, **_OPTIONS)
+compiled = cached(_nrt=True, **_OPTIONS)
 # For routines that allocate nothing. Counting references to their array arguments would cost
 # more than their work.
-routine = numba.njit(cache=True, _nrt=False, **_OPTIONS)
+routine = cached(_nrt=False, **_OPTIONS)
 # For small ones that only compiled code calls.
 inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
 # In compiled code `int` keeps its argument's type, and uint64 + int64 would give a float.

@@ -23,7 +23,7 @@ from numba import carray, njit, types
 from numba import uint64 as u64
 from numba.extending import register_jitable
 
-from clickforest.pipeline.native import CACHE_LINE, inlined
+from clickforest.pipeline.native import CACHE_LINE, cached, inlined
 from clickforest.serving.forest.lanes import (
     LANES,
     STACK_WORDS,
@@ -161,7 +161,7 @@ def _walk_rows(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
 
 
 # Without reference counts, which cost more than a small forest: it owns no array.
-@njit(_SIGNATURE, nogil=True, cache=True, _nrt=False)
+@cached(_SIGNATURE, nogil=True, _nrt=False)
 def predict(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """Write the prediction for each row of `x` to `out`."""
     for start in range(0, len(x), BLOCK):
