@@ -1,5 +1,6 @@
 """Clean columns as the arrays that the SavedModel takes."""
 
+import keyword
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -17,13 +18,19 @@ PACKED = ("id", "number")
 def input_names(schema: Schema) -> dict[str, str]:
     """Each column's name in the signatures, which allow few characters and ignore letter case."""
     names: dict[str, str] = {}
-    for column in schema.inputs:
+    # Reserved words go last, so that `class` does not take the name of a column `class_`.
+    for column in sorted(schema.inputs, key=_is_reserved):
         name = re.sub(r"[^A-Za-z0-9_]", "_", column)
         name = name if re.match("[A-Za-z]", name) else f"x{name}"
-        while name.lower() in map(str.lower, names.values()):
+        while _is_reserved(name) or name.lower() in map(str.lower, names.values()):
             name += "_"
         names[column] = name
     return names
+
+
+def _is_reserved(name: str) -> bool:
+    """TensorFlow makes each input a keyword argument of a Python method."""
+    return keyword.iskeyword(name) or name == "self"
 
 
 def _strings(column: pa.Array) -> np.ndarray:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
@@ -91,3 +92,35 @@ def test_the_warm_up_requests_run(scorer):
         )
         sizes.append(len(scores))
     assert sizes == [1, 16]
+
+
+def test_any_column_name_can_be_exported(tmp_path):
+    signature_names = {
+        "class": "class__",
+        "class_": "class_",
+        "from": "from_",
+        "self": "self_",
+        "None": "None_",
+        "match": "match",
+        "a/b:c": "a_b_c",
+        "名前": "x__",
+        "in": "in_",
+    }
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {name: random.integers(5, size=600).astype(str) for name in signature_names}
+    )
+    frame["click"] = (frame["class"] < "2").astype(int)
+    job = {
+        "data": {"train": frame},
+        "label": "click",
+        "features": dict.fromkeys(signature_names, "categorical") | {"in": "set", "a/b:c": "set"},
+        "model": {"name": "lr"},
+        "train": {"epochs": 2, "search": False},
+    }
+    clickforest.train(job, tmp_path)
+    scorer = clickforest.load(tmp_path, "savedmodel")
+    inputs = {given: tf.constant(frame[name].tolist()) for name, given in signature_names.items()}
+    found = scorer._model.signatures["serving_default"](**inputs)["score"]
+    np.testing.assert_allclose(found, scorer.score_many(frame), atol=1e-6)
+    assert np.ptp(found) > 0
