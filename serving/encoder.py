@@ -9,18 +9,20 @@ from clickforest.pipeline.encoding import schema as schemas
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.values import cells
 from clickforest.serving.fields import Fields, Row
+from clickforest.serving.keys import Keys
 from clickforest.serving.program import Program
 
 
 class Encoder:
     def __init__(self, schema: schemas.Schema) -> None:
         self.schema, self.fields = schema, Fields(schema.inputs)
+        self.keys = Keys(schema.inputs)
         each = [feature.steps(schema) for feature in schema.features.values()]
         steps = [step for steps in each for step in steps or ()]
         self._has_steps = all(each)
         self._read_together = {c for step in steps if len(step.columns) > 1 for c in step.columns}
         self._programs = functools.lru_cache(256)(
-            functools.partial(Program, schema, self.fields, steps)
+            functools.partial(Program, schema, self.fields, self.keys, steps)
         )
 
     def program(self, context: frozenset[str] = frozenset()) -> Program | None:
@@ -28,8 +30,7 @@ class Encoder:
         return self._programs(context) if self._has_steps else None
 
     def raw_columns(self, rows: Sequence[Row]) -> dict[str, pa.Array]:
-        for row in rows:
-            self.fields.check_keys(row)
+        self.keys.check_rows(rows)
         inputs = self.schema.inputs.items()
         return {
             name: f.from_python(self.fields.blanked(row.get(name) for row in rows))
@@ -53,7 +54,7 @@ class Encoder:
 
     def from_context(self, context: Row, rows: Sequence[Row]) -> Encoded:
         """A candidate's own value wins over the context's."""
-        shared = self._shared(context, self.fields.check_candidates(rows))
+        shared = self._shared(context, self.keys.check_rows(rows, context))
         if len(shared) == len(context.keys() & self.schema.inputs.keys()):
             program = self.program(shared)
             if encoded := program and program.run(rows, context):

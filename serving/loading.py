@@ -1,5 +1,6 @@
 """Opens an exported version as a scorer."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,23 +9,11 @@ import numpy as np
 
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.stored import manifest
-from clickforest.serving import versions
+from clickforest.serving.locations import find
 from clickforest.serving.scorer import Scorer
 
 _TOLERANCE = 1e-4  # float32 sums differ this much at most between processors
 _ONE_STEP = 0.02  # about one row in 5,000 then crosses a tree's threshold
-
-
-def find(directory: Path | str, engine: str, version: int | None = None) -> Path:
-    """`directory` is a run's folder, an engine's, or one version's."""
-    directory = Path(directory)
-    if (directory / manifest.NAME).exists():
-        return directory if version is None else directory.with_name(str(version))
-    if directory.name == engine and not (directory / engine).exists():
-        directory = directory.parent
-    if (newest := versions.latest(directory, engine)) is None:
-        raise UserError(f"{directory} has no {engine} version; `clickforest run` makes one")
-    return newest if version is None else newest.with_name(str(version))
 
 
 def load(
@@ -38,14 +27,20 @@ def load(
 
     Without `read_files`, no value in a row is ever taken for a path.
     """
-    folder = find(directory, engine, version)
+    return load_folder(find(directory, engine, version), engine, read_files)
+
+
+def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:
     facts = manifest.read(folder, "version")
     if facts["engine"] != engine:
         raise UserError(f"{folder} holds the {facts['engine']} engine, not {engine}")
     try:
-        return checked(folder, facts, read_files)
+        scorer = checked(folder, facts, read_files)
     except ValueError as error:  # which NumPy raises for an array that holds a pickle
         raise UserError(f"{folder} cannot be used: {error}") from None
+    if "pandas" in sys.modules:  # Otherwise the warm-up would import it, for a third of a second.
+        scorer.warm_up()
+    return scorer
 
 
 def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> Scorer:

@@ -13,6 +13,7 @@ from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Step
 from clickforest.pipeline.native import bound, frozen
 from clickforest.serving.fields import Fields, Row
+from clickforest.serving.keys import Keys
 
 _ROW_BYTES = 1 << 16
 _UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
@@ -37,10 +38,15 @@ def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[Any]]:
 
 
 class _Reader:
-    """Takes some cells from rows. If `thorough`, every one goes through its feature's `plain`."""
+    """Takes some cells from rows. If `thorough`, every one goes through its feature's `plain`.
 
-    def __init__(self, fields: Fields, names: Sequence[str], thorough: bool = False) -> None:
-        self._fields, self._names = fields, names
+    A row with every input has no misspelled one, so `keys` checks only the others.
+    """
+
+    def __init__(
+        self, fields: Fields, keys: Keys | None, names: Sequence[str], thorough: bool
+    ) -> None:
+        self._fields, self._keys, self._names = fields, keys, names
         features = enumerate(fields.inputs[name] for name in names)
         self._plains = [(i, f.plain) for i, f in features if thorough or f.converts]
         self._get = _getter(names)
@@ -50,7 +56,8 @@ class _Reader:
         try:
             cells = self._get(row)
         except (KeyError, TypeError, IndexError):
-            self._fields.check_keys(row)
+            if self._keys:
+                self._keys.check_row(row)
             cells = list(map(row.get, self._names))
         return cells if self._as_given else self._converted(cells)
 
@@ -58,7 +65,9 @@ class _Reader:
         try:
             cells = list(map(self._get, rows))
         except (KeyError, TypeError, IndexError):
-            return list(map(self.one, rows))
+            if self._keys:
+                self._keys.check_rows(rows)
+            cells = [list(map(row.get, self._names)) for row in rows]
         return cells if self._as_given else list(map(self._converted, cells))
 
     def _converted(self, given: Iterable[Any]) -> list[Any]:
@@ -69,10 +78,18 @@ class _Reader:
 
 
 class Program:
-    """The steps that read only columns of `context` come first, and run once for all rows."""
+    """The steps that read only columns of `context` come first, and run once for all rows.
+
+    With a context, the caller has checked the rows' keys.
+    """
 
     def __init__(
-        self, schema: Schema, fields: Fields, steps: Sequence[Step], context: frozenset[str]
+        self,
+        schema: Schema,
+        fields: Fields,
+        keys: Keys,
+        steps: Sequence[Step],
+        context: frozenset[str],
     ) -> None:
         shared = [step for step in steps if step.columns and context.issuperset(step.columns)]
         own = [step for step in steps if step not in shared]
@@ -95,8 +112,9 @@ class Program:
         )
         first, rest = ([name for step in part for name in step.columns] for part in (shared, own))
         self._both = context.intersection(rest)  # an overlap reads both sides
+        row_keys = None if context else keys
         self._attempts = [
-            (_Reader(fields, first, thorough), _Reader(fields, rest, thorough))
+            (_Reader(fields, None, first, thorough), _Reader(fields, row_keys, rest, thorough))
             for thorough in (False, True)
         ]
 

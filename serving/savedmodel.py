@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import BadValue, quoted
+from clickforest.pipeline.errors import BadValue, UserError, quoted
 from clickforest.pipeline.quiet import tensorflow
+from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.values import cells, images
 from clickforest.pipeline.values.spelling import spell
+from clickforest.serving import pickling
 from clickforest.serving.fields import Row
 from clickforest.serving.scorer import Part, Scorer
 
@@ -36,6 +38,10 @@ class SavedModelScorer(Scorer):
         self._signature = self._model.signatures["packed"]
         self._groups = feeds.packed_groups(self.schema)
         self._images = [name for name, form in self.inputs.items() if form == "image"]
+        self._files = pickling.mapped_files(folder)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _from_files, (self._files, self.facts, self.read_files), self._settings()
 
     def _score(self, part: Part, context: Row | None) -> np.ndarray:
         if isinstance(part, dict):
@@ -68,10 +74,8 @@ class SavedModelScorer(Scorer):
         return feeds.packed(self.schema, given), pictures
 
     def _feed_rows(self, rows: Sequence[Row], context: Row | None) -> _Feeds:
-        for row in rows:
-            self.encoder.fields.check_keys(row)
+        self.keys.check_rows(rows, context or ())
         if context:
-            self.encoder.fields.check_candidates(rows)
             rows = [{**context, **row} for row in rows]
         pictures = {name: [row.get(name) for row in rows] for name in self._images}
         if blank := dict.fromkeys(self._images):
@@ -119,3 +123,12 @@ class SavedModelScorer(Scorer):
         if isinstance(value, str) and not self.read_files:
             raise ValueError("must be given as its bytes")
         return images.check(images.read(value) if isinstance(value, str) else value)
+
+
+def _from_files(
+    files: Mapping[str, np.ndarray], facts: Mapping[str, Any], read_files: bool
+) -> SavedModelScorer:
+    with pickling.temporary_folder(files) as folder:
+        if manifest.read(folder, "version") != facts:
+            raise UserError("the version's files were overwritten before its scorer was pickled")
+        return SavedModelScorer(folder, facts, read_files)

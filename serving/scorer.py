@@ -15,6 +15,9 @@ from clickforest.pipeline.runner import cores
 from clickforest.serving import tables
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.fields import Row
+from clickforest.serving.keys import require_mapping
+from clickforest.serving.locations import number_of
+from clickforest.serving.samples import sample_rows
 from clickforest.serving.tables import Rows
 from clickforest.serving.tally import Tally
 
@@ -24,15 +27,19 @@ _CHUNK = 20_000  # not a power of two, whose strides would collide in the cache
 
 
 class Scorer:
-    """Thread-safe. In a row, None, NaN, "" and an absent key are all a missing value."""
+    """Thread-safe. In a row, None, NaN, "" and an absent key are all a missing value.
+
+    A pickle of it holds the whole version, and needs no folder.
+    """
 
     engine = ""
 
     def __init__(self, folder: Path, schema: Schema, facts: Mapping[str, Any]) -> None:
         self.folder, self.schema, self.facts = folder, schema, facts
-        self.version = int(folder.name) if folder.name.isdecimal() else 0
+        self.version = number_of(folder)
         self.inputs = {name: feature.form for name, feature in schema.inputs.items()}
         self.encoder = Encoder(schema)
+        self.keys = self.encoder.keys
         self.threads = cores()
         """The most threads that one call of many rows uses."""
         self.tally: Tally | None = None
@@ -47,7 +54,8 @@ class Scorer:
 
     def rank(self, context: Row, candidates: Rows) -> np.ndarray:
         """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
-        self.encoder.fields.check_keys(context := tables.as_row(context))
+        context = tables.as_row(context)
+        require_mapping(context)
         return self._in_chunks(self._score, candidates, context)
 
     def embed(self, rows: Rows) -> np.ndarray:
@@ -58,6 +66,21 @@ class Scorer:
         """For each field, the ids seen since the first call of this, and the unknown among them."""
         self.tally = self.tally or Tally(self.schema)
         return self.tally.by_field()
+
+    def warm_up(self) -> None:
+        """Compiles what the first table, `rank` or unusual value would otherwise wait for.
+
+        It makes Arrow import pandas, which is slow, so `load` calls it only if that is done.
+        """
+        rows = sample_rows(self.schema)
+        table = pa.table(self.encoder.raw_columns(rows))
+        self.score_many(table)
+        self.rank(rows[0], [{}, {}])
+        Tally(self.schema).add(self.encoder.from_dicts(rows))
+
+    def _settings(self) -> dict[str, object]:
+        """The attributes that a pickle restores after the model itself."""
+        return {"folder": self.folder, "version": self.version, "threads": self.threads}
 
     def _score(self, part: Part, context: Row | None) -> np.ndarray:
         raise NotImplementedError
@@ -75,17 +98,16 @@ class Scorer:
 
     def _whole(self, rows: Rows, context: Row | None) -> tuple[Part, int]:
         """Rows in any form as one part, and their number."""
-        inputs, fields = self.schema.inputs, self.encoder.fields
+        inputs = self.schema.inputs
         if type(rows) is list or not tables.is_table(rows):
             dicts = tables.as_dicts(rows, inputs)
             if isinstance(rows, Mapping):
-                fields.check_fields(rows, "columns")
+                self.keys.check_columns(rows, context or ())
             return dicts, len(dicts)
         if context:
             given = {name.strip().casefold() for name in tables.names_of(rows)}
             inputs = {n: f for n, f in inputs.items() if n not in context or n.casefold() in given}
-        if not inputs:
-            fields.check_fields(dict.fromkeys(tables.names_of(rows)), "candidates")
+            self.keys.check_columns(inputs or tables.names_of(rows), context)
         return tables.columns_of(rows, inputs) or [{}] * len(rows), len(rows)
 
     def _in_chunks(

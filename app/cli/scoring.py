@@ -39,9 +39,16 @@ def serve(
     name: Annotated[str, typer.Option(help="The model's name in URLs.")] = "model",
     host: str = "127.0.0.1",
     workers: Annotated[int | None, typer.Option(min=1, help="By default, one per core.")] = None,
+    shadow: Annotated[
+        str | None,
+        typer.Option(help="Also score with this held version, or with the newest: `held`."),
+    ] = None,
 ) -> None:
     """Serve the newest version over HTTP, and swap in new ones as they appear."""
-    clickforest.serve(directory, engine=engine, host=host, port=port, name=name, workers=workers)
+    choice = int(shadow) if shadow and shadow.isdecimal() else shadow
+    clickforest.serve(
+        directory, engine=engine, host=host, port=port, name=name, workers=workers, shadow=choice
+    )
 
 
 def bench(
@@ -69,4 +76,4 @@ def bench(
     }
     rows = [[format(result[key], form) for key, form in forms.items()] for result in results]
     show(["engine", "rows per call", "p50 µs", "p99 µs", "rows a second"], rows)
-    print(f"Wrote bench.json and bench.png to {out or directory}", file=sys.stderr)
+    print(f"Wrote the figures to {out or directory}", file=sys.stderr)

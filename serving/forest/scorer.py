@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.lexicon import Lexicon
 from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.native import bound, routine
+from clickforest.pipeline.native import bound, frozen, routine
 from clickforest.serving.fields import Row
 from clickforest.serving.forest.kernel import BLOCK, predict
 from clickforest.serving.forest.stack import Stack, fill
@@ -61,6 +62,10 @@ class ForestScorer(Scorer):
             raise UserError("its tables do not fit each other")
         return cls(folder, schema, facts, stack.fitted(projections.T, base), trees)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        parts = self.folder, self.schema, self.facts, self.stack, self.trees
+        return _from_parts, parts, self._settings()
+
     def score(self, row: Row) -> float:
         try:
             encode, encoded, score = self._thread.route
@@ -92,3 +97,17 @@ class ForestScorer(Scorer):
         return self._in_chunks(
             lambda part, _: self.stack.embed(self._encode(part, None)), rows, None
         )
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.embed([{}])
+
+
+def _from_parts(
+    folder: Path, schema: Schema, facts: Mapping[str, Any], stack: Stack, trees: Trees
+) -> ForestScorer:
+    """A pickle loses what the kernels need of the arrays: being read-only, aligned and padded."""
+    schema.lexicon = Lexicon(*map(frozen, schema.lexicon))
+    schema.folding = frozen(schema.folding)
+    stack = Stack(*map(frozen, stack)).fitted(stack.projections, stack.base)
+    return ForestScorer(folder, schema, facts, stack, trees)

@@ -2,6 +2,7 @@
 
 A request goes from `transport` through `routes` to `tfserving` or `inference`, and on to a `model`.
 `supervisor` starts each `worker`, whose `shelf` follows the versions on disk.
+A held version may get a copy of each request, from the `shadow` queue.
 """
 
 from clickforest.serving.server.supervisor import serve

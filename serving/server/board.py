@@ -4,6 +4,7 @@ Requests only add to their own worker's counts, so serving shares nothing betwee
 """
 
 import os
+import tempfile
 import time
 import uuid
 from contextlib import suppress
@@ -12,9 +13,13 @@ from pathlib import Path
 import msgspec
 
 from clickforest.pipeline import storage
+from clickforest.pipeline.errors import UserError
 
 # A worker that has been silent for this long is stuck, and no other waits for it.
 _SILENT_SECONDS = 30
+
+Counts = list[tuple[tuple[str, ...], float]]
+"""Each count under its kind and its labels."""
 
 
 class Report(msgspec.Struct):
@@ -23,7 +28,7 @@ class Report(msgspec.Struct):
     newest: int | None = None
     """The highest version that this worker has loaded, which it will serve when all have it."""
     refused: dict[int, str] = {}
-    counts: list[tuple[tuple[str, ...], float]] = []
+    counts: Counts = []
     pid: int = msgspec.field(default_factory=os.getpid)
     written: float = msgspec.field(default_factory=time.monotonic)
 
@@ -33,6 +38,14 @@ class Report(msgspec.Struct):
         except OSError:
             return False
         return time.monotonic() - self.written < _SILENT_SECONDS
+
+
+def private_folder() -> tempfile.TemporaryDirectory[str]:
+    """A container with a read-only root may have only its shared memory to write to."""
+    for parent in None, "/dev/shm":
+        with suppress(OSError):
+            return tempfile.TemporaryDirectory(prefix="clickforest-", dir=parent)
+    raise UserError("the server needs a folder that it can write to; name one in TMPDIR")
 
 
 class Board:

@@ -13,18 +13,44 @@ import msgspec
 
 from clickforest.pipeline import limits
 from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.serving.server.replies import check_row_count
 
 Plain = str | int | float | bool | None
 Cell = Plain | list[Plain]
 
 T = TypeVar("T")
 
+_ROW = msgspec.json.Decoder(dict[str, Cell])
+_COLUMN = msgspec.json.Decoder(list[Cell])
+
 
 def usual(body: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
     try:
         return decoder.decode(body)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
+
+
+def usual_in_steps(body: bytes, outline: msgspec.json.Decoder[T], *fields: str) -> T | None:
+    """`usual` for a large body, which in one call would hold the interpreter for too long.
+
+    `outline` leaves the rows or the columns in `fields` as raw JSON, to be decoded one by one.
+    """
+    request = usual(body, outline)
+    if request is None:
+        return None
+    for field in fields:
+        parts = getattr(request, field)
+        if isinstance(parts, list):
+            check_row_count(len(parts))
+        try:
+            if isinstance(parts, list):
+                setattr(request, field, [_ROW.decode(row) for row in parts])
+            elif parts is not None:
+                setattr(request, field, {name: _COLUMN.decode(parts[name]) for name in parts})
+        except ValueError:
+            return None
+    return request
 
 
 def parse(body: bytes, layout: type[T]) -> T:

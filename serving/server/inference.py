@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import struct
+from collections.abc import Iterable
 from typing import Any, Generic
 
 import msgspec
@@ -73,11 +74,11 @@ def ready(model: Model, _body: bytes, _headers: Headers) -> Reply:
     return success({"name": model.name, "ready": True})
 
 
-def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
+def metadata(model: Model, versions: Iterable[int]) -> Reply:
     return success(
         {
             "name": model.name,
-            "versions": [str(model.version)],
+            "versions": [str(version) for version in sorted(versions)],
             "platform": f"clickforest_{model.engine}",
             "inputs": [_described(name, form) for name, form in model.inputs.items()],
             "outputs": [_described(OUTPUT, "number")],

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -14,12 +14,12 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from clickforest.serving.server.board import Report
+from clickforest.serving.server.board import Counts, Report
 from clickforest.serving.server.replies import Reply
 
 _EDGES = [float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5, 5)]
-
-Counts = list[tuple[tuple[str, ...], float]]
+# What `generate_latest` writes. The client's name for it differs between its releases.
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Tally:
@@ -48,7 +48,7 @@ class Tally:
 
 
 def exposition(reports: list[Report]) -> Reply:
-    return 200, [("content-type", CONTENT_TYPE_PLAIN_0_0_4)], generate_latest(_Sums(reports))
+    return 200, [("content-type", _CONTENT_TYPE)], generate_latest(_Sums(reports))
 
 
 class _Sums(Collector):
@@ -65,6 +65,9 @@ class _Sums(Collector):
         sums = self._sums
         yield self._counter("requests", "requests", "Requests answered.", "route", "status")
         yield self._durations()
+        yield self._scores()
+        meaning = "Requests copied to a held version."
+        yield self._counter("shadow", "shadow_requests", meaning, "version", "outcome")
         yield self._counter("rows", "rows", "Rows scored.")
         yield self._counter("ids", "ids", "Ids looked up.", "field")
         yield self._counter("unknown", "unknown_ids", "Ids that the model did not know.", "field")
@@ -103,6 +106,26 @@ class _Sums(Collector):
             counts = (self._sums["bucket"][route, str(index)] for index in range(len(edges)))
             buckets = list(zip(edges, itertools.accumulate(counts), strict=True))
             family.add_metric([route], buckets, seconds)
+        return family
+
+    def _scores(self) -> Metric:
+        """Only of the versions that are loaded, so that old ones do not pile up."""
+        name, meaning = "clickforest_score", "Scores given, by version."
+        family = HistogramMetricFamily(name, meaning, labels=["version", "role"])
+        keys = (key for report in self._current for key, _ in report.counts)
+        for version, role in sorted({key[1:] for key in keys if key[0] == "score_sum"}):
+            counts = {
+                edge: count
+                for (*labels, edge), count in self._sums["score_bucket"].items()
+                if labels == [version, role]
+            }
+            edges = sorted(counts, key=float)
+            totals = list(itertools.accumulate(counts[edge] for edge in edges))
+            # Given the sum, the client would leave it out where an edge is negative.
+            family.add_metric([version, role], list(zip(edges, totals, strict=True)), None)
+            labelled = {"version": version, "role": role}
+            family.add_sample(f"{name}_count", labelled, totals[-1])
+            family.add_sample(f"{name}_sum", labelled, self._sums["score_sum"][version, role])
         return family
 
 

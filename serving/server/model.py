@@ -1,11 +1,12 @@
-"""One loaded version, as the protocols see it: rows in, scores out, with the keys checked."""
+"""One loaded version, as the protocols see it: rows in, scores out, and both counted."""
 
 from typing import TYPE_CHECKING, Any
 
-from clickforest.pipeline import limits
+import numpy as np
+
 from clickforest.pipeline.errors import UserError, quoted
-from clickforest.serving.server.keys import Keys
-from clickforest.serving.server.replies import JSON, Refusal
+from clickforest.serving.server.histogram import ScoreHistogram
+from clickforest.serving.server.replies import JSON, check_row_count
 
 if TYPE_CHECKING:
     from clickforest.serving.scorer import Scorer
@@ -24,29 +25,23 @@ class Model:
         self.inputs = scorer.inputs
         self.version_header = ("model-version", str(self.version))
         self.headers = [*JSON, self.version_header]
-        self._scorer, self._keys = scorer, Keys(scorer.inputs)
+        self.histogram = ScoreHistogram(scorer.facts["label"]["task"] == "regression")
+        self._scorer = scorer
         self._rows = 0
         scorer.lookups()  # starts the count
 
     def score(self, rows: list[Row] | Columns) -> list[float]:
         rows = self._checked(rows)
         if isinstance(rows, list) and len(rows) == 1:
-            scores = [self._scorer.score(rows[0])]
-        else:
-            scores = self._scorer.score_many(rows).tolist() if rows else []
-        self._rows += len(scores)
-        return scores
+            score = self._scorer.score(rows[0])
+            self.histogram.add_one(score)
+            self._rows += 1
+            return [score]
+        return self._counted(self._scorer.score_many(rows)) if rows else []
 
     def rank(self, context: Row, candidates: list[Row] | Columns) -> list[float]:
         candidates = self._checked(candidates, context)
-        if not candidates:
-            return []
-        self._keys.check(
-            "context", context, candidates[0] if isinstance(candidates, list) else candidates
-        )
-        scores = self._scorer.rank(context, candidates).tolist()
-        self._rows += len(scores)
-        return scores
+        return self._counted(self._scorer.rank(context, candidates)) if candidates else []
 
     def usage(self) -> dict[tuple[str, str], int]:
         """Rows scored, and ids and unknown ids by field, not counting the warm-up."""
@@ -55,14 +50,18 @@ class Model:
             counts["ids", field], counts["unknown", field] = seen, unknown
         return counts
 
-    def _checked(self, rows: list[Row] | Columns, shared: Row | tuple = ()) -> list[Row] | Columns:
+    def _counted(self, scores: np.ndarray) -> list[float]:
+        self.histogram.add(scores)
+        self._rows += len(scores)
+        return scores.tolist()
+
+    def _checked(self, rows: list[Row] | Columns, context: Row | tuple = ()) -> list[Row] | Columns:
         if isinstance(rows, list):
-            _check_count(len(rows))
-            self._keys.check_rows(rows, shared)
+            check_row_count(len(rows))
             return rows
         if not rows:
             raise UserError("the request has no columns")
-        self._keys.check("columns", rows, shared)
+        self._scorer.keys.check_columns(rows, context)  # now, since the other columns are dropped
         columns = {name: values for name, values in rows.items() if name in self.inputs}
         first, size = next((name, len(values)) for name, values in columns.items())
         for name, values in columns.items():
@@ -70,12 +69,7 @@ class Model:
                 raise UserError(
                     f"field {quoted(name)} has {len(values)} rows, but {quoted(first)} has {size}"
                 )
-        _check_count(size)
+        check_row_count(size)
         if size > 1:
             return columns
         return [{name: values[0] for name, values in columns.items()}] if size else []
-
-
-def _check_count(rows: int) -> None:
-    if rows > limits.REQUEST_ROWS:
-        raise Refusal(413, f"the request has {rows:,} rows, over {limits.REQUEST_ROWS:,}; split it")

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from clickforest.pipeline import limits
 from clickforest.pipeline.errors import UserError
 
 Headers = list[tuple[str, str]]
@@ -13,11 +14,20 @@ encode = msgspec.json.Encoder().encode
 
 
 class Refusal(UserError):
-    """A client's mistake that has a more exact status than 400."""
+    """An error that has a more exact status than 400."""
 
     def __init__(self, status: int, message: str, headers: Headers | None = None) -> None:
         super().__init__(message)
         self.status, self.headers = status, headers or []
+
+
+def too_large() -> Refusal:
+    return Refusal(413, f"the request is over {limits.REQUEST_BYTES:,} bytes; split it")
+
+
+def check_row_count(rows: int) -> None:
+    if rows > limits.REQUEST_ROWS:
+        raise Refusal(413, f"the request has {rows:,} rows, over {limits.REQUEST_ROWS:,}; split it")
 
 
 def success(document: object, headers: Headers = JSON) -> Reply:

@@ -2,7 +2,6 @@
 
 import re
 import traceback
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
@@ -10,15 +9,15 @@ from typing import NamedTuple
 
 from granian.rsgi import Headers
 
-from clickforest.pipeline import limits
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.serving.server import inference, tfserving
-from clickforest.serving.server.metrics import Counts, Tally
+from clickforest.serving.server.board import Counts
+from clickforest.serving.server.compression import decompress
+from clickforest.serving.server.metrics import Tally
 from clickforest.serving.server.model import Model
 from clickforest.serving.server.replies import Refusal, Reply, failure
+from clickforest.serving.server.shadow import Handler, ShadowQueue
 from clickforest.serving.server.shelf import Shelf
-
-Handler = Callable[[Model, bytes, Headers], Reply]
 
 _MODEL_PATH = re.compile(r"(/v[12]/models/([^/:]*))(?:/versions/([0-9]{1,19}))?(.*)", re.DOTALL)
 
@@ -39,10 +38,10 @@ class Routes:
         self._routes = {
             f"{v1}:predict": _Route(post, tfserving.predict, Tally("predict")),
             f"{v1}:rank": _Route(post, tfserving.rank, Tally("rank")),
-            v1: _Route(get, tfserving.status, status),
+            v1: _Route(get, lambda *_: tfserving.status(shelf.models), status),
             f"{v1}/metadata": _Route(get, tfserving.metadata, about),
             f"{v2}/infer": _Route(post, inference.infer, Tally("infer")),
-            v2: _Route(get, inference.metadata, about),
+            v2: _Route(get, lambda model, *_: inference.metadata(model, shelf.models), about),
             f"{v2}/ready": _Route(get, inference.ready, health),
             "/v2": _Route(get, inference.server_metadata, about),
             "/v2/health/live": _Route(get, inference.live, health),
@@ -50,10 +49,13 @@ class Routes:
             "/metrics": scrape,
             "/monitoring/prometheus/metrics": scrape,
         }
+        one_status = _Route(get, lambda model, *_: tfserving.status([model.version]), status)
+        self._version_routes = self._routes | {v1: one_status}
         self._strays = Tally("other")
+        self.shadow_queue = ShadowQueue()
 
-    def answer(self, method: str, path: str, headers: Headers, body: bytes | None) -> Reply:
-        """Never raises. A `body` of None was too large to keep."""
+    def answer(self, method: str, path: str, headers: Headers, body: bytes | Refusal) -> Reply:
+        """Never raises. In place of a body that was not kept, it takes the reason."""
         start, tally = perf_counter(), self._strays
         try:
             route, model = self._routes.get(path), self._shelf.serving
@@ -63,11 +65,15 @@ class Routes:
             if method not in methods:
                 allowed = [("allow", ", ".join(methods))]
                 raise Refusal(405, f"{quoted(path)} takes {methods[0]}", allowed)
-            if body is not None and (encoding := headers.get("content-encoding")):
-                body = _decompress(body, encoding.lower())
-            if body is None:
-                raise Refusal(413, f"the request is over {limits.REQUEST_BYTES:,} bytes; split it")
-            reply = handler(model, body, headers)
+            if isinstance(body, Refusal):
+                reply = failure(body)
+            else:
+                if encoding := headers.get("content-encoding"):
+                    body = decompress(body, encoding.lower())
+                reply = handler(model, body, headers)
+                shadow = self._shelf.shadow
+                if shadow is not None and method == "POST":
+                    self.shadow_queue.add(shadow, handler, body, headers)
         except UserError as error:
             reply = failure(error)
         except Exception:
@@ -79,7 +85,8 @@ class Routes:
 
     def counts(self) -> Counts:
         tallies = {self._strays, *(route.tally for route in self._routes.values())}
-        return [count for tally in tallies for count in tally.counts()]
+        counts = [count for tally in tallies for count in tally.counts()]
+        return counts + self.shadow_queue.counts()
 
     def _find(self, path: str) -> tuple[_Route, Model]:
         """The route of a path that names a version, or why there is none."""
@@ -87,27 +94,9 @@ class Routes:
             base, name, version, rest = match.groups()
             if name != self._name:
                 raise Refusal(404, f"no model {quoted(name)}; this one is {quoted(self._name)}")
-            if version and (route := self._routes.get(base + rest)):
+            if version and (route := self._version_routes.get(base + rest)):
                 if model := self._shelf.models.get(int(version)):
                     return route, model
                 loaded = ", ".join(map(str, self._shelf.models))
                 raise Refusal(404, f"version {version} is not served; loaded: {loaded}")
         raise Refusal(404, f"no route {quoted(path)}; try POST /v1/models/{self._name}:predict")
-
-
-def _decompress(body: bytes, encoding: str) -> bytes | None:
-    """None if it would be too large."""
-    if encoding == "identity":
-        return body
-    if encoding not in ("gzip", "deflate"):
-        raise Refusal(415, f"the content-encoding {quoted(encoding)} is not gzip or deflate")
-    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    try:
-        whole = stream.decompress(body, limits.REQUEST_BYTES + 1)
-    except zlib.error as error:
-        raise UserError(f"the body is not {encoding} data: {error}") from None
-    if len(whole) > limits.REQUEST_BYTES:
-        return None
-    if not stream.eof or stream.unused_data:
-        raise UserError(f"the body is not one whole {encoding} stream")
-    return whole

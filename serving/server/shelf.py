@@ -1,129 +1,124 @@
 """The versions that a worker holds, kept in step with the disk and with the other workers."""
 
-import gc
 import os
 import sys
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clickforest.pipeline.errors import UserError
-from clickforest.serving.server.board import Report
+from clickforest.serving.locations import held_folder, version_folders
+from clickforest.serving.server.board import Counts, Report
+from clickforest.serving.server.loader import Loader
 from clickforest.serving.server.model import Model
-from clickforest.serving.versions import versions
+from clickforest.serving.server.options import Options
 
 if TYPE_CHECKING:
     from clickforest.serving.scorer import Scorer
 
-Stamp = frozenset[tuple[str, int, int]]
-
-# A load can fail for a passing reason, such as memory, with no file changing afterwards.
-_RETRY_SECONDS = 60
-
 
 class Shelf:
-    """Requests read `serving` and `models` without a lock: both are only ever replaced whole."""
+    """Requests read `serving`, `models` and `shadow` without a lock: each is replaced whole."""
 
-    def __init__(
-        self, directory: Path, engine: str, name: str, load: Callable[[int], "Scorer"]
-    ) -> None:
-        self._directory, self._engine, self._name, self._load = directory, engine, name, load
+    def __init__(self, options: Options, load: Callable[[Path], "Scorer"]) -> None:
+        self._options = options
+        self._published = Loader(lambda folder: Model(options.name, load(folder)))
+        self._held = Loader(lambda folder: Model(options.name, load(folder)))
         self.serving: Model | None = None
+        """What a request gets unless it names a version."""
         self.models: dict[int, Model] = {}
+        """The versions that a request may name, the newest first."""
+        self.shadow: Model | None = None
         self.newest: int | None = None
         self.refused: dict[int, str] = {}
-        self._seen: dict[int, Stamp] = {}
-        self._tried: dict[int, tuple[Stamp, float]] = {}
+        self._counted: set[Model] = set()
         self._retired: Counter[tuple[str, str]] = Counter()
         self._counting = threading.Lock()
 
-    def look(self) -> None:
-        """Loads the highest version on disk that is sound, if it is not loaded yet."""
-        present, refused = versions(self._directory, self._engine), {}
-        for version in reversed(present):
-            problem = self.refused.get(version)
-            if self._is_due(version):
-                problem = self._take(version)
-            if problem:
-                refused[version] = problem
-            if version in self.models:
-                self.newest = version
-            if version in self.models or not problem:  # The latter is still being written.
-                break
-        self.refused = refused
+    def follow(self, others: Callable[[], Sequence[Report]]) -> None:
+        """One look at the disk. `others` gives the other workers' reports."""
+        options, was_serving = self._options, self.serving is not None
+        published = version_folders(options.directory, options.engine)
+        held = version_folders(held_folder(options.directory, options.engine), options.engine)
+        self._published.forget_all_but(published)
+        self._held.forget_all_but(held)
 
-    def advance(self, others: Sequence[Report]) -> None:
-        """Serves the newest version once every worker has it, and drops one once none serves it.
+        if newest := self._published.first_sound(published) or self.serving:
+            self.newest = newest.version
+        started = [other for other in others() if other.serving is not None]
+        serving = self._to_serve(published, started)
+        if serving is not None:
+            if was_serving:  # A rollback must not wait for the loads below.
+                self._offer(serving, published, held)
+            older = {v: folder for v, folder in published.items() if v < serving.version}
+            needed = {self.newest, serving.version, *(other.serving for other in started)}
+            if previous := self._published.first_sound(older):
+                needed.add(previous.version)
+            self._published.unload_all_but(needed)
+            self._follow_shadow(held)
+            self._offer(serving, published, held)
+        self._note_refusals(aloud=was_serving)
+
+    def usage(self) -> Counter[tuple[str, str]]:
+        """`Model.usage`, summed over every version that this worker has answered for."""
+        with self._counting:
+            total = self._retired.copy()
+            for model in self._counted:
+                total.update(model.usage())
+        return total
+
+    def score_counts(self) -> Counts:
+        """The score histograms of the versions that are loaded now."""
+        counts = []
+        for version, model in self.models.items():
+            counts += model.histogram.counts(version, "served")
+        if shadow := self.shadow:
+            counts += shadow.histogram.counts(shadow.version, "shadow")
+        return counts
+
+    def _to_serve(self, published: dict[int, Path], others: Sequence[Report]) -> Model | None:
+        """The newest version, once every worker has it or the present one has left the folder.
 
         So a version that any worker names in a reply can be asked for from any other.
         """
         if self.newest is None:
-            return
-        others = [other for other in others if other.serving is not None]
-        if self.serving is None or all(other.newest == self.newest for other in others):
-            if self.serving is not None and self.serving.version != self.newest:
-                _say(f"serving version {self.newest}")
-            self.serving = self.models[self.newest]
-        needed = {self.newest, self.serving.version, *(other.serving for other in others)}
-        if not needed.issuperset(self.models):
-            self._hold({v: model for v, model in self.models.items() if v in needed})
-            gc.collect()  # A model's objects refer to each other, and can be large.
+            return None
+        version = self.newest
+        if self.serving is not None and self.serving.version in published:
+            all_have_it = all(other.newest == self.newest for other in others)
+            version = self.newest if all_have_it else self.serving.version
+        return self._published.models[version]
 
-    def usage(self) -> Counter[tuple[str, str]]:
-        """`Model.usage`, summed over every version that this worker has held."""
+    def _offer(self, serving: Model, published: dict[int, Path], held: dict[int, Path]) -> None:
+        """Makes the loaded versions that are still published available to requests."""
+        loaded = self._published.models
+        models = {version: loaded[version] for version in published if version in loaded}
+        if serving.version not in held:  # With nothing to replace it, it outlasts its folder.
+            models.setdefault(serving.version, serving)
+        if self.serving is not None and self.serving.version != serving.version:
+            _say(f"serving version {serving.version}")
+        self.models = models
+        self.serving = serving
+        in_use = {serving, *models.values()}
         with self._counting:
-            total = self._retired.copy()
-            for model in self.models.values():
-                total.update(model.usage())
-        return total
+            for model in self._counted - in_use:
+                self._retired.update(model.usage())
+            self._counted = in_use
 
-    def _is_due(self, version: int) -> bool:
-        """Whether the folder differs from what was last tried, and has stopped changing."""
-        stamp = _stamp(self._directory / self._engine / str(version))
-        settled = self._seen.get(version, stamp) == stamp
-        self._seen[version] = stamp
-        tried, when = self._tried.get(version, (None, 0.0))
-        waited = time.monotonic() - when > _RETRY_SECONDS
-        if version in self.refused:
-            return settled and (tried != stamp or waited)
-        return settled and (tried != stamp or version not in self.models)
+    def _follow_shadow(self, held: dict[int, Path]) -> None:
+        wanted = {v: folder for v, folder in held.items() if self._options.shadow in (v, "held")}
+        self.shadow = self._held.first_sound(wanted)
+        self._held.unload_all_but([self.shadow.version] if self.shadow else [])
 
-    def _take(self, version: int) -> str | None:
-        """Loads a version, or says why it cannot."""
-        self._tried[version] = self._seen[version], time.monotonic()
-        try:
-            model = Model(self._name, self._load(version))
-        except Exception as error:  # Whatever is wrong with it, the old version goes on.
-            problem = str(error) if isinstance(error, UserError) else repr(error)
-            if self.serving is not None and problem != self.refused.get(version):
-                _say(f"version {version} is not served: {problem}")
-            return problem
-        if self.serving is not None and self.serving.version == version:
-            self.serving = model
-        self._hold({**self.models, version: model})
-        return None
-
-    def _hold(self, models: dict[int, Model]) -> None:
-        with self._counting:
-            for version, model in self.models.items():
-                if models.get(version) is not model:
-                    self._retired.update(model.usage())
-            self.models = models
-
-
-def _stamp(folder: Path) -> Stamp:
-    """Changes whenever a file does. Copying can keep a file's mtime, but not its ctime."""
-    found = set()
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                status = os.stat(path := os.path.join(parent, name))
-                found.add((path, status.st_size, status.st_ctime_ns))
-    return frozenset(found)
+    def _note_refusals(self, aloud: bool) -> None:
+        """Those at the start are printed by the supervisor, once for all workers."""
+        refused = self._held.refused | self._published.refused
+        for version, reason in refused.items():
+            if aloud and reason != self.refused.get(version):
+                _say(f"version {version} is not served: {reason}")
+        self.refused = refused
 
 
 def _say(message: str) -> None:

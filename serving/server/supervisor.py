@@ -4,7 +4,6 @@ import functools
 import re
 import socket
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -16,8 +15,9 @@ from granian.server import MPServer
 
 from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.runner import cores
-from clickforest.serving.server.board import Board
-from clickforest.serving.versions import versions
+from clickforest.serving.locations import held_folder, is_version, version_folders
+from clickforest.serving.server.board import Board, private_folder
+from clickforest.serving.server.options import Options, ShadowChoice
 
 # By default one per core, up to this. Forest workers share their tables; the others share nothing.
 _MOST_WORKERS = {"forest": 8, "savedmodel": 2}
@@ -31,24 +31,28 @@ def serve(
     port: int = 8501,
     name: str = "model",
     workers: int | None = None,
+    shadow: ShadowChoice = None,
 ) -> None:
     """Serves the highest sound version in a run folder until Ctrl-C or SIGTERM.
 
+    A version's own folder serves that version alone. `shadow` is a held version's number, or
+    "held" for the newest held one: it scores a copy of the traffic, which only /metrics shows.
     Port 0 takes any free one. Call it from the main thread, under `if __name__ == "__main__"`.
     """
     directory = Path(directory).absolute()
-    if not versions(directory, engine):
+    if not version_folders(directory, engine):
         raise UserError(
             f"no model in {directory}: it has no folder like {engine}/1; `clickforest run` adds it"
         )
     if not re.fullmatch(r"[\w.-]*\w[\w.-]*", name):
         raise UserError(f"the name {quoted(name)} may hold only letters, digits, '_', '.' and '-'")
+    _check_shadow(directory, engine, shadow)
     if workers is None:
         workers = min(cores(), _MOST_WORKERS[engine])
     if workers < 1:
         raise UserError(f"workers must be 1 or more, not {workers}")
 
-    with _reserve(host, port) as held, tempfile.TemporaryDirectory(prefix="clickforest-") as board:
+    with _reserve(host, port) as held, private_folder() as board:
         address, port = held.getsockname()[:2]
         if sys.platform != "linux":
             held.close()
@@ -57,10 +61,23 @@ def serve(
         watch = threading.Thread(target=server.await_start, args=(Board(Path(board)), engine, url))
         watch.daemon = True
         watch.start()
-        start = functools.partial(_start_worker, directory, engine, name, Path(board))
+        options = Options(directory, engine, name, shadow)
+        start = functools.partial(_start_worker, options, Path(board))
         server.serve(target_loader=start, wrap_loader=False)
     if server.problem:
         raise UserError(server.problem)
+
+
+def _check_shadow(directory: Path, engine: str, shadow: ShadowChoice) -> None:
+    """A number that is in service passes, so that a restart works after `promote`."""
+    if shadow is None:
+        return
+    if is_version(directory):
+        raise UserError(f"shadow scoring needs a run's folder, and {directory} is one version's")
+    held = version_folders(held_folder(directory, engine), engine)
+    if shadow not in ("held", *held, *version_folders(directory, engine)):
+        choices = ", ".join(map(repr, ["held", *held]))
+        raise UserError(f"no held {engine} version {quoted(shadow)}; shadow one of {choices}")
 
 
 class _Server(MPServer):
@@ -119,13 +136,13 @@ class _Server(MPServer):
                 raise
 
 
-def _start_worker(directory: Path, engine: str, name: str, board: Path) -> Any:
+def _start_worker(options: Options, board: Path) -> Any:
     """Runs in each new process, so the scorers' libraries stay out of the supervisor."""
-    if engine == "forest":
+    if options.engine == "forest":
         sys.meta_path.insert(0, _WithoutPandas())
     from clickforest.serving.server import worker
 
-    return worker.start(directory, engine, name, board)
+    return worker.start(options, board)
 
 
 class _WithoutPandas:

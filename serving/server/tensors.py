@@ -59,10 +59,7 @@ def column(tensor: Tensor[list[Any]], binary: bytes | None, form: str, most_rows
         for value in values:
             if isinstance(value, int | float) and abs(value) >= inexact:
                 raise tensor.refusal(f"the id {quoted(value)} is too large for {tensor.datatype}")
-    # Clients write [rows, 1] for one value a row, so such text is a delimited list, not an item.
-    if len(shape) == 1 or (
-        shape[1] == 1 and (form not in LIST_FORMS or tensor.datatype == "BYTES")
-    ):
+    if len(shape) == 1 or form not in LIST_FORMS:
         return values
     rows, width = shape
     return [values[row * width : (row + 1) * width] for row in range(rows)]

@@ -1,12 +1,13 @@
 """TensorFlow Serving's REST API, and `:rank` in the same manner."""
 
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from granian.rsgi import Headers
 
 from clickforest.pipeline.errors import UserError, quoted
-from clickforest.serving.server.documents import Cell, cell, parse, usual
+from clickforest.serving.server.documents import Cell, cell, parse, usual, usual_in_steps
 from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model, Row
 from clickforest.serving.server.replies import Reply, success
 
@@ -32,9 +33,19 @@ _CellColumns = dict[str, list[Cell]]
 _USUAL_PREDICT = msgspec.json.Decoder(_Predict[_CellRows, _CellColumns])
 _USUAL_RANK = msgspec.json.Decoder(_Rank[_CellRows | _CellColumns, dict[str, Cell]])
 
+_LARGE_BYTES = 1 << 20
+_RawRows = list[msgspec.Raw]
+_RawColumns = dict[str, msgspec.Raw]
+_LARGE_PREDICT = msgspec.json.Decoder(_Predict[_RawRows, _RawColumns])
+_LARGE_RANK = msgspec.json.Decoder(_Rank[_RawRows | _RawColumns, dict[str, Cell]])
+
 
 def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Predict[Any, Any] | None = usual(body, _USUAL_PREDICT)
+    request: _Predict[Any, Any] | None
+    if len(body) <= _LARGE_BYTES:
+        request = usual(body, _USUAL_PREDICT)
+    else:
+        request = usual_in_steps(body, _LARGE_PREDICT, "instances", "inputs")
     if request is None:
         request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
         if request.instances is not None:
@@ -51,7 +62,11 @@ def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
 
 
 def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Rank[Any, Any] | None = usual(body, _USUAL_RANK)
+    request: _Rank[Any, Any] | None
+    if len(body) <= _LARGE_BYTES:
+        request = usual(body, _USUAL_RANK)
+    else:
+        request = usual_in_steps(body, _LARGE_RANK, "candidates")
     if request is None:
         request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
         given = request.candidates
@@ -63,10 +78,10 @@ def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
     return success({"scores": model.rank(request.context, request.candidates)}, model.headers)
 
 
-def status(model: Model, _body: bytes, _headers: Headers) -> Reply:
+def status(versions: Iterable[int]) -> Reply:
     fine = {"error_code": "OK", "error_message": ""}
-    version = {"version": str(model.version), "state": "AVAILABLE", "status": fine}
-    return success({"model_version_status": [version]})
+    listed = [{"version": str(v), "state": "AVAILABLE", "status": fine} for v in versions]
+    return success({"model_version_status": listed})
 
 
 def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:

@@ -14,9 +14,11 @@ from pathlib import Path
 
 import granian.rsgi.impl
 
-from clickforest.serving.loading import load
+from clickforest.serving.loading import load_folder
+from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.board import Board, Report
 from clickforest.serving.server.metrics import exposition
+from clickforest.serving.server.options import Options
 from clickforest.serving.server.replies import Reply
 from clickforest.serving.server.routes import Routes
 from clickforest.serving.server.shelf import Shelf
@@ -26,15 +28,11 @@ TICK_SECONDS = 0.25
 
 
 class Worker:
-    def __init__(self, directory: Path, engine: str, name: str, board: Path) -> None:
-        self._shelf = Shelf(
-            directory,
-            engine,
-            name,
-            lambda version: load(directory, engine, version=version, read_files=False),
-        )
+    def __init__(self, options: Options, board: Path) -> None:
+        self._options = options
+        self._shelf = Shelf(options, self._load)
         self._board, self._board_folder = Board(board), board
-        self._routes = Routes(name, self._shelf, self._metrics)
+        self._routes = Routes(options.name, self._shelf, self._metrics)
         self._posting = threading.Lock()
 
     def start(self) -> Routes:
@@ -50,11 +48,17 @@ class Worker:
             self._follow()
         self._post()
         _repeat(self._follow)
+        if self._options.shadow is not None:
+            threading.Thread(target=self._routes.shadow_queue.run, daemon=True).start()
         return self._routes
 
+    def _load(self, folder: Path) -> Scorer:
+        scorer = load_folder(folder, self._options.engine, read_files=False)
+        scorer.warm_up()
+        return scorer
+
     def _follow(self) -> None:
-        self._shelf.look()
-        self._shelf.advance(self._board.others())
+        self._shelf.follow(self._board.others)
 
     def _report(self) -> None:
         supervisor = multiprocessing.parent_process()
@@ -70,7 +74,7 @@ class Worker:
             # The shelf sets `newest` first, so in this order a start never reads as failed.
             refused, newest = shelf.refused, shelf.newest
             serving = shelf.serving.version if shelf.serving else None
-            counts = [*self._routes.counts(), *shelf.usage().items()]
+            counts = [*self._routes.counts(), *shelf.usage().items(), *shelf.score_counts()]
             self._board.post(Report(serving, newest, refused, counts))
 
     def _metrics(self) -> Reply:
@@ -79,11 +83,11 @@ class Worker:
         return exposition(self._board.reports())
 
 
-def start(directory: Path, engine: str, name: str, board: Path) -> Routes:
+def start(options: Options, board: Path) -> Routes:
     """Granian calls this in each new process, and wraps the result in its adapter for asyncio."""
     # It has no option for another adapter.
     vars(granian.rsgi.impl)["AsyncIORSGIApp"] = Transport
-    return Worker(directory, engine, name, board).start()
+    return Worker(options, board).start()
 
 
 def _repeat(task: Callable[[], None]) -> None:

@@ -93,7 +93,7 @@ def test_mistakes_name_the_row_and_field(scorer, frame):
         "row 1, field 'user'": [{}, {"user": {"a": 1}}],
         "row 0, field 'item'.*UTF-8": [{"item": b"\xff"}],
         "no column 'price'; did you mean 'prize'": frame.rename(columns={"price": "prize"}),
-        "'User' must be spelled 'user'": [{"User": "u1"}],
+        "row 0, field 'User'.*did you mean 'user'": [{"User": "u1"}],
         "a row is a dict": [["u1"]],
         "`score` takes a single row": {"user": "u1"},
     }

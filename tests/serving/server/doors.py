@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
+from clickforest.serving.keys import Keys
 from clickforest.serving.server.model import Model
 from clickforest.serving.server.routes import Routes
 
@@ -19,25 +20,30 @@ class Recorder:
     """A row's score is its version plus its position in hundredths."""
 
     engine = "forest"
+    facts = {"label": {"task": "click"}}
 
     def __init__(self, version=1, inputs=INPUTS):
         self.version, self.inputs = version, inputs
-        self.got, self.users = None, Counter()
+        self.got, self.users, self.keys = None, Counter(), Keys(inputs)
 
     def score(self, row):
         return float(self.score_many([row])[0])
 
-    def score_many(self, rows):
+    def score_many(self, rows, context=()):
         if isinstance(rows, dict):
             rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
+        self.keys.check_rows(rows, context)
         self.got = rows
         self.users.update(str(row.get("user")) for row in rows)
         return self.version + np.arange(len(rows)) / 100
 
     def rank(self, context, candidates):
-        scores = self.score_many(candidates)
+        scores = self.score_many(candidates, context)
         self.got = [context | row for row in self.got]
         return scores
+
+    def warm_up(self):
+        pass
 
     def lookups(self):
         return {"user": (self.users.total(), self.users["new"])}
@@ -46,7 +52,8 @@ class Recorder:
 class Door:
     """Stands in for the shelf, too."""
 
-    def __init__(self, scorer):
+    def __init__(self, scorer, shadow=None):
+        self.shadow = shadow and Model("m", shadow)
         self.scorer, self.serving = scorer, Model("m", scorer)
         self.models = {scorer.version: self.serving}
         self.routes = Routes("m", self, metrics=None)

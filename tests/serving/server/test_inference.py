@@ -60,7 +60,8 @@ def test_every_numeric_datatype(door, dtype):
     ("shape", "datatype", "data", "rows"),
     [
         ([2, 2], "BYTES", [["a", "b"], ["c", ""]], [["a", "b"], ["c", ""]]),
-        ([2, 1], "BYTES", ["a|b", None], ["a|b", None]),
+        ([2, 1], "BYTES", ["a|b", None], [["a|b"], [None]]),
+        ([2], "BYTES", ["a|b", None], ["a|b", None]),
         ([2, 1], "INT64", [1, 2], [[1], [2]]),
         ([2, 0], "INT64", [], [[], []]),
     ],

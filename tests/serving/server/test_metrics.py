@@ -1,4 +1,8 @@
+import numpy as np
+import pytest
+
 from clickforest.serving.server.board import Board, Report
+from clickforest.serving.server.histogram import ScoreHistogram
 from clickforest.serving.server.metrics import Tally, exposition
 from tests.serving.server.doors import samples
 
@@ -20,6 +24,27 @@ def test_workers_are_summed_and_a_dead_one_still_counts(tmp_path):
     assert (found["workers", "2"], found["version_refused", "3"]) == (2, 1)
     edges = "0.0005", "0.001", "0.0025", "5.0", "+Inf"
     assert [found["request_seconds_bucket", edge, "predict"] for edge in edges] == [0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_score_histograms_count_what_is_at_most_each_edge(regression):
+    random = np.random.default_rng(0)
+    scores = random.normal(5, 300, 500) if regression else random.beta(0.5, 8, 500)
+    scores[[0, -1]] = 0.2  # on an edge
+    reports = [Report(1, 1, counts=ScoreHistogram(regression).counts(1, "served"), written=-1e9)]
+    for part in scores[:9], scores[9:]:
+        histogram = ScoreHistogram(regression)
+        histogram.add(part)
+        reports.append(Report(7, 7, counts=histogram.counts(7, "served")))
+
+    found = samples(exposition(reports)[2].decode())
+
+    buckets = {float(key[1]): count for key, count in found.items() if key[0] == "score_bucket"}
+    assert buckets == {edge: np.sum(scores <= edge) for edge in buckets}
+    assert np.diff([0, *buckets.values()]).max() < 125
+    assert found["score_count", "served", "7"] == 500
+    assert found["score_sum", "served", "7"] == pytest.approx(scores.sum())
+    assert ("score_count", "served", "1") not in found
 
 
 def test_a_path_never_becomes_a_label(door):

@@ -1,5 +1,6 @@
 """The whole server, started by its command on a real run."""
 
+import gzip
 import json
 import os
 import shutil
@@ -163,6 +164,74 @@ def test_no_worker_is_left(trained, tmp_path, how):
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
+def test_previous_held_and_shadow_versions(scorer, rows, tmp_path):
+    def move(source, target):
+        (tmp_path / source).rename(tmp_path / target)
+
+    def listed():
+        statuses = json.loads(server.ask("/v1/models/model")[1])["model_version_status"]
+        return [status["version"] for status in statuses]
+
+    def named(version):
+        status, reply = post(server, f"/v1/models/model/versions/{version}:predict", batch)
+        return reply.get("predictions", status)
+
+    models = [scorer.folder, variant(scorer.folder, tmp_path / "variant")]
+    scorers = [clickforest.load(model) for model in models]
+    even, odd = (one.score_many(rows).tolist() for one in scorers)
+    batch = {"instances": rows}
+    publish(models[1], tmp_path, 1)
+    publish(models[0], tmp_path, 4)
+    publish(models[1], tmp_path / "held", 7)
+    with ours(tmp_path, workers=1, shadow="held") as server:
+        assert listed() == ["4", "1"]
+        assert json.loads(server.ask("/v2/models/model")[1])["versions"] == ["1", "4"]
+        assert b'"4"' not in server.ask("/v1/models/model/versions/1")[1]
+        assert [named(1), named(4), named(7)] == [odd, even, 404]
+        eventually(lambda: metrics(server).get(("shadow_requests_total", "scored", "7")) == 2)
+        found = metrics(server)
+        assert found["score_sum", "served", "4"] == pytest.approx(sum(even))
+        assert found["score_sum", "served", "1"] == pytest.approx(sum(odd))
+        assert found["score_sum", "shadow", "7"] == pytest.approx(2 * sum(odd))
+        assert found["rows_total",] == 2 * len(rows)
+
+        with Load(server, sound_requests(scorers, rows)).running(2) as clients:
+            move("held/forest/7", "forest/7")
+            eventually(lambda: listed() == ["7", "4"] and 7 in clients.versions)
+            move("forest/7", "held/forest/7")
+            eventually(lambda: listed() == ["4", "1"])
+            assert named(7) == 404
+            shutil.rmtree(tmp_path / "forest/1")
+            eventually(lambda: listed() == ["4"])
+        assert set(clients.counts) == {"scored right"}
+
+
+def test_a_versions_own_folder_is_served_alone(scorer, rows, tmp_path):
+    publish(scorer.folder, tmp_path, 3)
+    publish(variant(scorer.folder, tmp_path / "variant"), tmp_path, 4)
+    with ours(tmp_path / "forest/3", workers=1) as server:
+        reply = post(server, "/v1/models/model/versions/3:predict", {"instances": rows})[1]
+        assert reply == post(server, PREDICT, {"instances": rows})[1]
+        assert reply["predictions"] == scorer.score_many(rows).tolist()
+
+
+def test_large_uploads_past_the_bound_are_shed(trained):
+    body = b'{"instances": [{}]}'.ljust(limits.REQUEST_BYTES)
+    head = f"POST {PREDICT} HTTP/1.1\r\ncontent-length: {len(body)}\r\n\r\n".encode()
+    with ours(trained, workers=1) as server:
+        unfinished = [socket.create_connection((HOST, server.port)) for _ in range(2)]
+        for connection in unfinished:
+            connection.sendall(head + body[:-1])
+        assert server.ask(PREDICT, body)[0] == 503
+        small = gzip.compress(body[:100])
+        assert (
+            by_hand(server, f"content-encoding: gzip\r\ncontent-length: {len(small)}", small) == 200
+        )
+        for connection in unfinished:
+            connection.close()
+        eventually(lambda: server.ask(PREDICT, body)[0] == 200)
+
+
 def test_the_savedmodel_engine(trained, rows):
     with ours(trained, engine="savedmodel", workers=1, name="ctr") as server:
         status, reply = post(server, "/v1/models/ctr:predict", {"instances": rows})
@@ -179,6 +248,8 @@ def test_mistakes_at_the_start(server, trained, tmp_path):
         (trained, {"port": server.port}, f"port {server.port}: Address already in use"),
         (trained, {"engine": "forrest"}, "did you mean 'forest'"),
         (trained, {"name": "a/b"}, "the name 'a/b'"),
+        (trained, {"shadow": 2}, "no held forest version 2"),
+        (trained / "forest/1", {"shadow": "held"}, "needs a run's folder"),
         (trained, {"port": 70_000}, "the port must be"),
     ]:
         with pytest.raises(UserError, match=words):

@@ -3,8 +3,10 @@ import shutil
 import pytest
 
 from clickforest.pipeline.errors import UserError
+from clickforest.serving.server import loader
 from clickforest.serving.server import shelf as shelf_module
 from clickforest.serving.server.board import Report
+from clickforest.serving.server.options import Options
 from clickforest.serving.server.shelf import Shelf
 from tests.serving.server.doors import Recorder
 
@@ -12,9 +14,9 @@ from tests.serving.server.doors import Recorder
 class Disk:
     """Version folders with one file each, which loads if it says "whole"."""
 
-    def __init__(self, root):
+    def __init__(self, root, shadow=None):
         self.root, self.loads = root, []
-        self.shelf = Shelf(root, "forest", "m", self.load)
+        self.shelf = Shelf(Options(root, "forest", "m", shadow), self.load)
 
     def write(self, version, text="whole"):
         (self.root / f"forest/{version}").mkdir(parents=True, exist_ok=True)
@@ -23,9 +25,17 @@ class Disk:
     def remove(self, version):
         shutil.rmtree(self.root / f"forest/{version}")
 
-    def load(self, version):
+    def hold(self, version):
+        (self.root / "held/forest").mkdir(parents=True, exist_ok=True)
+        (self.root / f"forest/{version}").rename(self.root / f"held/forest/{version}")
+
+    def promote(self, version):
+        (self.root / f"held/forest/{version}").rename(self.root / f"forest/{version}")
+
+    def load(self, folder):
+        version = int(folder.name)
         self.loads.append(version)
-        if not (self.root / f"forest/{version}/table").read_text().startswith("whole"):
+        if not (folder / "table").read_text().startswith("whole"):
             raise UserError("cut short")
         return Recorder(version)
 
@@ -33,8 +43,7 @@ class Disk:
         """The versions served, tick by tick."""
         served = []
         for _ in range(count):
-            self.shelf.look()
-            self.shelf.advance(others)
+            self.shelf.follow(lambda: others)
             served.append(self.shelf.serving.version)
         return served
 
@@ -51,7 +60,7 @@ def test_a_start_falls_back_to_the_highest_sound_version(disk):
     disk.write(10, "wh")
     assert disk.ticks() == [2, 2, 2]
     assert disk.shelf.refused == {10: "cut short"}
-    assert disk.loads == [10, 2]
+    assert disk.loads == [10, 2, 1]
 
 
 def test_a_half_copied_version_is_taken_once_it_is_whole(disk, capsys):
@@ -59,10 +68,10 @@ def test_a_half_copied_version_is_taken_once_it_is_whole(disk, capsys):
     for size in range(5):
         disk.write(3, "whole"[:size])
         assert disk.ticks(count=1) == [2]
-    assert disk.loads == [2, 3]
+    assert disk.loads == [2, 1, 3]
     disk.write(3)
     assert disk.ticks() == [2, 3, 3]
-    assert (list(disk.shelf.models), disk.shelf.refused) == ([3], {})
+    assert (list(disk.shelf.models), disk.shelf.refused) == ([3, 2], {})
     assert capsys.readouterr().err.count("version 3 is not served: cut short") == 1
 
 
@@ -73,7 +82,7 @@ def test_a_passing_failure_is_tried_again(disk, monkeypatch):
         patch.setattr(shelf_module, "Model", lambda *_: [][0])
         assert disk.ticks() == [2, 2, 2]
     assert disk.ticks() == [2, 2, 2]
-    monkeypatch.setattr(shelf_module, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(loader, "_RETRY_SECONDS", 0)
     assert disk.ticks() == [3, 3, 3]
 
 
@@ -83,7 +92,7 @@ def test_removing_a_version_rolls_back_but_never_to_nothing(disk):
     disk.ticks()
     disk.write(2, "whole again")
     disk.remove(3)
-    assert disk.ticks() == [3, 2, 2]
+    assert disk.ticks() == [2, 2, 2]
     shutil.rmtree(disk.root / "forest")
     assert disk.ticks() == [2, 2, 2]
 
@@ -100,11 +109,68 @@ def test_a_version_replaced_under_its_own_number(disk):
 def test_workers_swap_together(disk):
     disk.ticks()
     disk.write(3)
+    disk.write(4)
     assert disk.ticks(Report(serving=2, newest=2)) == [2, 2, 2]
-    assert disk.ticks(Report(serving=2, newest=3), Report()) == [3, 3, 3]
-    assert sorted(disk.shelf.models) == [2, 3]
-    disk.ticks(Report(serving=3, newest=3))
-    assert list(disk.shelf.models) == [3]
+    assert list(disk.shelf.models) == [4, 2, 1]
+    assert disk.ticks(Report(serving=2, newest=4), Report()) == [4, 4, 4]
+    assert list(disk.shelf.models) == [4, 3, 2]
+    disk.ticks(Report(serving=4, newest=4))
+    assert list(disk.shelf.models) == [4, 3]
+
+
+def test_the_previous_version_is_the_next_lower_sound_one(disk):
+    disk.write(5, "wh")
+    disk.write(9)
+    assert disk.ticks(count=1) == [9]
+    assert list(disk.shelf.models) == [9, 2]
+    disk.remove(2)
+    disk.ticks(count=1)
+    assert list(disk.shelf.models) == [9, 1]
+
+
+def test_a_rollback_waits_for_nobody_and_a_promotion_undoes_it(disk):
+    disk.write(7)
+    disk.ticks()
+    disk.hold(7)
+    assert disk.ticks(Report(serving=7, newest=7), count=1) == [2]
+    assert list(disk.shelf.models) == [2, 1]
+    disk.promote(7)
+    assert disk.ticks(count=1) == [7]
+    assert list(disk.shelf.models) == [7, 2]
+
+
+def test_with_every_version_held_one_goes_on_but_not_by_name(disk):
+    disk.ticks()
+    disk.hold(1)
+    disk.hold(2)
+    assert disk.ticks() == [2, 2, 2]
+    assert disk.shelf.models == {}
+
+
+@pytest.mark.parametrize(("choice", "expected"), [("held", [3, 4, 3, None]), (3, [3, 3, 3, None])])
+def test_the_shadow_follows_the_held_versions(disk, choice, expected):
+    def shadow():
+        disk.ticks()
+        return disk.shelf.shadow and disk.shelf.shadow.version
+
+    disk, found = Disk(disk.root, choice), []
+    for version in 3, 4:
+        disk.write(version)
+        disk.hold(version)
+        found.append(shadow())
+        assert list(disk.shelf.models) == [2, 1]
+    for version in 4, 3:
+        disk.promote(version)
+        found.append(shadow())
+    assert found == expected
+
+
+def test_a_damaged_shadow_is_reported_and_stops_nothing(disk):
+    disk = Disk(disk.root, "held")
+    disk.write(3, "wh")
+    disk.hold(3)
+    assert disk.ticks() == [2, 2, 2]
+    assert (disk.shelf.shadow, disk.shelf.refused) == (None, {3: "cut short"})
 
 
 def test_counts_outlast_a_swap_and_leave_out_the_warm_up(disk):

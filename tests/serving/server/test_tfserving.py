@@ -1,4 +1,5 @@
 import gzip
+import json
 import math
 import re
 import zlib
@@ -26,6 +27,21 @@ def test_rows_and_columns_reach_the_scorer_as_sent(door, path):
     request = {"inputs": COLUMNS, "signature_name": "serving_default"}
     assert door.send(path, request) == (200, {"outputs": [1, 1.01]})
     assert door.scorer.got == ROWS
+
+
+def test_a_large_body_means_what_a_small_one_does(door):
+    for path, request in [
+        (PREDICT, {"instances": ROWS}),
+        (PREDICT, {"inputs": COLUMNS}),
+        (PREDICT, {"instances": [{"user": {"b64": "YQ=="}}, {"price": math.inf}]}),
+        (PREDICT, {"instances": [{}, {"tags": [[1]]}]}),
+        (PREDICT, {"inputs": {"user": "a"}}),
+        (RANK, {"context": {"C2": 1}, "candidates": ROWS}),
+        (RANK, {"context": {"C2": 1}, "candidates": COLUMNS}),
+    ]:
+        body = json.dumps(request).encode()
+        large = door.send(path, body.ljust(2 << 20)), door.scorer.got
+        assert (door.send(path, body), door.scorer.got) == large
 
 
 def test_no_rows_get_no_scores(door):

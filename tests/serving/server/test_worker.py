@@ -1,15 +1,16 @@
 from clickforest.serving.server import worker
+from clickforest.serving.server.options import Options
 from tests.serving.server.doors import Recorder
 
 
 def test_no_version_is_loaded_with_leave_to_read_files(tmp_path, monkeypatch):
-    def load(directory, engine, version, read_files=True):
+    def load_folder(folder, engine, read_files=True):
         allowed.append(read_files)
-        return Recorder(version)
+        return Recorder(int(folder.name))
 
     allowed = []
-    monkeypatch.setattr(worker, "load", load)
-    serving = worker.Worker(tmp_path, "savedmodel", "m", tmp_path / "board")
+    monkeypatch.setattr(worker, "load_folder", load_folder)
+    serving = worker.Worker(Options(tmp_path, "savedmodel", "m"), tmp_path / "board")
     for version in "1", "2":
         (tmp_path / "savedmodel" / version).mkdir(parents=True)
         serving._follow()
