@@ -47,6 +47,8 @@ def main() -> None:
         _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except ModuleNotFoundError as error:
+        _fail(f"{error}; this needs clickforest installed with all its dependencies", 1)
     except MemoryError:
         _fail("out of memory; lower `width`, `max_size`, `hash_buckets` or `forest.max_rows`", 1)
     except SystemExit as stop:

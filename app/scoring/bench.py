@@ -1,16 +1,18 @@
 """`bench`: each engine's latency on the user's own rows."""
 
+import importlib.util
 import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from clickforest.pipeline import storage
+from clickforest.pipeline import progress, storage
 from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.storage import Folder
+from clickforest.pipeline.stored import manifest
 from clickforest.scoring.sources import Source, first_rows
-from clickforest.serving import latency, loading, tables, versions
+from clickforest.serving import latency, loading, locations, tables, versions
 
 
 def bench(
@@ -21,10 +23,16 @@ def bench(
     *,
     skip_lines: int | None = None,
 ) -> list[dict[str, Any]]:
-    """Each engine's latency at each batch size. `out` gets bench.json and bench.png."""
+    """Each engine's latency at each batch size. `out` gets bench.json and bench.png.
+
+    The forest-only install leaves out the SavedModel and the picture.
+    """
     results = []
     engines = [engine for engine in versions.ENGINES if versions.versions(Path(directory), engine)]
-    for engine in engines or versions.ENGINES:
+    if engines == list(versions.ENGINES) and not importlib.util.find_spec("tensorflow"):
+        progress.say("Note: the SavedModel is left out, since TensorFlow is not installed")
+        engines = ["forest"]
+    for engine in engines or [_engine_of(Path(directory))]:
         scorer, count = loading.load(Path(directory), engine), max(*batches, 1000)
         sizes = [
             b
@@ -46,8 +54,18 @@ def bench(
     if out is not None:
         with storage.create(os.path.join(out, "bench.json")) as file:
             file.write(json.dumps(results, indent=1).encode())
-        _plot(results, os.path.join(out, "bench.png"))
+        if importlib.util.find_spec("matplotlib"):
+            _plot(results, os.path.join(out, "bench.png"))
+        else:
+            progress.say("Note: bench.png is left out, since Matplotlib is not installed")
     return results
+
+
+def _engine_of(folder: Path) -> str:
+    """For a version's own folder or an engine's."""
+    if locations.is_version(folder):
+        return manifest.read(folder, "version", verify=False)["engine"]
+    return folder.name if folder.name in versions.ENGINES else "forest"
 
 
 def _plot(results: list[dict[str, Any]], path: str) -> None:
