@@ -1,6 +1,10 @@
+import runpy
+
 import numpy as np
+import prometheus_client
 import pytest
 
+from clickforest.serving.server import metrics
 from clickforest.serving.server.board import Board, Report
 from clickforest.serving.server.histogram import ScoreHistogram
 from clickforest.serving.server.metrics import Tally, exposition
@@ -45,6 +49,12 @@ def test_score_histograms_count_what_is_at_most_each_edge(regression):
     assert found["score_count", "served", "7"] == 500
     assert found["score_sum", "served", "7"] == pytest.approx(scores.sum())
     assert ("score_count", "served", "1") not in found
+
+
+def test_the_oldest_prometheus_client_allowed_is_enough(monkeypatch):
+    monkeypatch.delattr(prometheus_client, "CONTENT_TYPE_PLAIN_0_0_4")  # not in 0.21
+    _, headers, _ = runpy.run_path(metrics.__file__)["exposition"]([])
+    assert dict(headers)["content-type"].startswith("text/plain; version=0.0.4")
 
 
 def test_a_path_never_becomes_a_label(door):

@@ -1,6 +1,18 @@
-from clickforest.serving.server import worker
+import os
+import tempfile
+
+import pytest
+
+from clickforest.serving.server import board, worker
 from clickforest.serving.server.options import Options
 from tests.serving.server.doors import Recorder
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="no shared memory folder")
+def test_workers_report_through_shared_memory_if_there_is_no_temporary_folder(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", os.devnull)
+    with board.private_folder() as folder:
+        assert os.path.dirname(folder) == "/dev/shm"
 
 
 def test_no_version_is_loaded_with_leave_to_read_files(tmp_path, monkeypatch):
