@@ -41,11 +41,7 @@ _LARGE_RANK = msgspec.json.Decoder(_Rank[_RawRows | _RawColumns, dict[str, Cell]
 
 
 def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Predict[Any, Any] | None
-    if len(body) <= _LARGE_BYTES:
-        request = usual(body, _USUAL_PREDICT)
-    else:
-        request = usual_in_steps(body, _LARGE_PREDICT, "instances", "inputs")
+    request = _usual_predict(body)
     if request is None:
         request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
         if request.instances is not None:
@@ -62,11 +58,7 @@ def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
 
 
 def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Rank[Any, Any] | None
-    if len(body) <= _LARGE_BYTES:
-        request = usual(body, _USUAL_RANK)
-    else:
-        request = usual_in_steps(body, _LARGE_RANK, "candidates")
+    request = _usual_rank(body)
     if request is None:
         request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
         given = request.candidates
@@ -96,6 +88,18 @@ def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
             "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
         }
     )
+
+
+def _usual_predict(body: bytes) -> _Predict[Any, Any] | None:
+    if len(body) <= _LARGE_BYTES:
+        return usual(body, _USUAL_PREDICT)
+    return usual_in_steps(body, _LARGE_PREDICT, "instances", "inputs")
+
+
+def _usual_rank(body: bytes) -> _Rank[Any, Any] | None:
+    if len(body) <= _LARGE_BYTES:
+        return usual(body, _USUAL_RANK)
+    return usual_in_steps(body, _LARGE_RANK, "candidates")
 
 
 def _tensor_info(name: str, form: str) -> dict[str, Any]:
