@@ -29,7 +29,7 @@ def version_folders(directory: Path, engine: str) -> dict[int, Path]:
 
 def held_folder(directory: Path, engine: str) -> Path:
     """Where a run keeps the versions that are held back or rolled back, laid out like a run."""
-    return run_folder(directory, engine) / "held"
+    return run_folder(directory, engine) / versions.HELD
 
 
 def run_folder(directory: Path, engine: str) -> Path:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.values.spelling import NUMBER
+from clickforest.pipeline.values.spelling import NUMBER, spell_decimals
 
 LIST_MARK = "\x1f"
 """Joins the items of a column that was stored as lists."""
@@ -96,13 +96,27 @@ class Column:
         return of_values[self.codes[self.codes >= 0]]
 
 
+def pairs_within(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of rows that share a value, in two arrays. They are random, and not neighbours."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    same = codes[rows[1:]] == codes[rows[:-1]]
+    return rows[:-1][same], rows[1:][same]
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _text(cells: pa.Array) -> pa.Array:
     if is_list(cells.type):
+        if pa.types.is_decimal(cells.type.value_type):
+            lists = cells.cast(pa.list_(cells.type.value_type))
+            spelled = pa.ListArray.from_arrays(lists.offsets, spell_decimals(lists.values))
+            cells = pc.if_else(lists.is_valid(), spelled, None)
         return pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
+    if pa.types.is_decimal(cells.type):
+        return spell_decimals(cells)
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())
         cells = pc.if_else(pc.is_nan(cells), None, cells)

@@ -12,7 +12,7 @@ from clickforest.pipeline.measures import calibration, metrics
 from clickforest.pipeline.measures.calibration import Calibration
 from clickforest.pipeline.runner import cores
 from clickforest.pipeline.stored.records import Examples
-from clickforest.serving.forest import base, model_file
+from clickforest.serving.forest import base, lightgbm_parameters, model_file
 from clickforest.serving.forest.lesson import Lesson
 from clickforest.serving.forest.options import ForestOptions
 from clickforest.serving.forest.stack import Stack
@@ -31,6 +31,10 @@ class Forest:
     valid: dict[str, float | None]
     loss: float
 
+    @property
+    def boosted_trees(self) -> int:
+        return self.trees.count - model_file.STAIR_TREES
+
     def save(self, folder: Path) -> None:
         (folder / "model.txt").write_text(self.model_txt)
         table, _, projections, base = self.stack
@@ -42,9 +46,13 @@ class Forest:
 
 @dataclass
 class Judge:
-    """Calibrates trees on validation rows, and measures them there."""
+    """Calibrates trees on validation rows, and measures them there.
+
+    They are calibrated to the network's scores, which have more behind them than these labels.
+    """
 
     valid: Examples
+    network_scores: np.ndarray
     regression: bool
     calibrate: bool
 
@@ -57,7 +65,7 @@ class Judge:
         label, weight, fitted = self.valid.label, self.valid.weight, Calibration()
         logits = Trees.from_text(model_file.compose(trees, x.shape[1], True, fitted)).predict(x)
         if self.calibrate:
-            fitted = Calibration.fit(logits, label, weight, self.regression)
+            fitted = Calibration.fit(logits, self.network_scores, weight, self.regression)
         text = model_file.compose(trees, x.shape[1], self.regression, fitted)
         scores = calibration.scores(fitted(logits), self.regression)
         summary = metrics.summarize(label, scores, weight, regression=self.regression)
@@ -69,8 +77,9 @@ def _boost(
 ) -> list[str]:
     import lightgbm
 
-    parameters = {
+    defaults: lightgbm_parameters.Parameters = {
         "objective": "regression" if lesson.regression else "cross_entropy",
+        "num_iterations": options.trees,
         "num_leaves": options.leaves,
         "max_depth": options.depth,
         "learning_rate": options.rate,
@@ -87,16 +96,14 @@ def _boost(
         "seed": seed,
         "num_threads": cores(),
         "verbosity": -1,
-        **options.lightgbm,
     }
-    with progress.stage("Growing trees", options.trees) as advance:
+    parameters = lightgbm_parameters.merged(defaults, options.lightgbm)
+    with progress.stage("Growing trees", int(parameters["num_iterations"])) as advance:
         try:
             data = lightgbm.Dataset(
                 x, lesson.scores, weight=lesson.weight, init_score=start + lesson.offset
             )
-            booster = lightgbm.train(
-                parameters, data, options.trees, callbacks=[lambda _: advance(1)]
-            )
+            booster = lightgbm.train(parameters, data, callbacks=[lambda _: advance(1)])
         except lightgbm.basic.LightGBMError as error:
             raise UserError(f"LightGBM could not fit the forest: {error}") from None
     return model_file.trees_of(booster.model_to_string())
