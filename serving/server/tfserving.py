@@ -1,12 +1,13 @@
 """TensorFlow Serving's REST API, and `:rank` in the same manner."""
 
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from granian.rsgi import Headers
 
 from clickforest.pipeline.errors import UserError, quoted
-from clickforest.serving.server.documents import Cell, cell, parse, usual
+from clickforest.serving.server.documents import Cell, cell, parse, usual, usual_in_steps
 from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model, Row
 from clickforest.serving.server.replies import Reply, success
 
@@ -32,9 +33,15 @@ _CellColumns = dict[str, list[Cell]]
 _USUAL_PREDICT = msgspec.json.Decoder(_Predict[_CellRows, _CellColumns])
 _USUAL_RANK = msgspec.json.Decoder(_Rank[_CellRows | _CellColumns, dict[str, Cell]])
 
+_LARGE_BYTES = 1 << 20
+_RawRows = list[msgspec.Raw]
+_RawColumns = dict[str, msgspec.Raw]
+_LARGE_PREDICT = msgspec.json.Decoder(_Predict[_RawRows, _RawColumns])
+_LARGE_RANK = msgspec.json.Decoder(_Rank[_RawRows | _RawColumns, dict[str, Cell]])
+
 
 def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Predict[Any, Any] | None = usual(body, _USUAL_PREDICT)
+    request = _usual_predict(body)
     if request is None:
         request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
         if request.instances is not None:
@@ -51,7 +58,7 @@ def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
 
 
 def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
-    request: _Rank[Any, Any] | None = usual(body, _USUAL_RANK)
+    request = _usual_rank(body)
     if request is None:
         request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
         given = request.candidates
@@ -63,10 +70,10 @@ def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
     return success({"scores": model.rank(request.context, request.candidates)}, model.headers)
 
 
-def status(model: Model, _body: bytes, _headers: Headers) -> Reply:
+def status(versions: Iterable[int]) -> Reply:
     fine = {"error_code": "OK", "error_message": ""}
-    version = {"version": str(model.version), "state": "AVAILABLE", "status": fine}
-    return success({"model_version_status": [version]})
+    listed = [{"version": str(v), "state": "AVAILABLE", "status": fine} for v in versions]
+    return success({"model_version_status": listed})
 
 
 def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
@@ -81,6 +88,18 @@ def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
             "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
         }
     )
+
+
+def _usual_predict(body: bytes) -> _Predict[Any, Any] | None:
+    if len(body) <= _LARGE_BYTES:
+        return usual(body, _USUAL_PREDICT)
+    return usual_in_steps(body, _LARGE_PREDICT, "instances", "inputs")
+
+
+def _usual_rank(body: bytes) -> _Rank[Any, Any] | None:
+    if len(body) <= _LARGE_BYTES:
+        return usual(body, _USUAL_RANK)
+    return usual_in_steps(body, _LARGE_RANK, "candidates")
 
 
 def _tensor_info(name: str, form: str) -> dict[str, Any]:
