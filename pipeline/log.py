@@ -71,7 +71,7 @@ class Log(Settings):
     time: str | None = None
     """The column by which to split."""
     refit: bool = True
-    """With `time`: once it is chosen and measured, the model learns the split-off rows too."""
+    """With `time` or a warm start: once measured, the model learns the split-off rows too."""
     session: str | None = None
     """The column of a session's or request's id. Rows that share one lie in one split."""
     weight: str | None = None
@@ -103,12 +103,9 @@ class Log(Settings):
 
     @property
     def splits_off(self) -> bool:
+        """Whether any held-out rows come from the training files."""
         data = self.data
         return not data.valid or (not data.test and data.test_fraction > 0)
-
-    @property
-    def refits(self) -> bool:
-        return self.refit and self.time is not None and self.splits_off
 
     def columns(self) -> list[str]:
         named = [name for name, feature in self.features.items() if feature.form]

@@ -38,7 +38,11 @@ class Encoder:
         }
 
     def clean(self, raw: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-        return schemas.clean(self.schema.inputs.values(), raw)
+        inputs = self.schema.inputs
+        given = {
+            name: inputs[name].as_requested(raw[name], self.schema) for name in inputs.keys() & raw
+        }
+        return schemas.clean(inputs.values(), given)
 
     def from_dicts(self, rows: Sequence[Row]) -> Encoded:
         encoded = (program := self.program()) and program.run(rows, {})

@@ -98,7 +98,8 @@ class SavedModelScorer(Scorer):
         """All columns of a form are converted as one, since each conversion has a fixed cost."""
         feature = self.schema.inputs[group[0]]
         values = itertools.chain.from_iterable(map(row.get, group) for row in rows)
-        column = feature.clean(feature.from_python(self.encoder.fields.blanked(values)))
+        raw = feature.from_python(self.encoder.fields.blanked(values))
+        column = feature.clean(feature.as_requested(raw, self.schema))
         array = feeds.feed(feature, column)
         return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
 

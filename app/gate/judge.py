@@ -107,14 +107,16 @@ def _broken_data(
         return
     yield from labels.moves(rows.outcomes.label[recent], before, records.regression)
     encoded = rows.encoded.take(recent)
-    yield from fields.changes(schema, encoded, before.fields)
+    kept = {name: then for name, then in before.fields.items() if name in today.fields}
+    yield from fields.changes(schema, encoded, kept)
     for name, profile in fields.profiles(schema, encoded).items():
         if name in today.fields:
             today.fields[name].commonest = max(today.fields[name].commonest, profile.commonest)
     same_features = schema.features.keys() == records.schema.features.keys()
     if same_features and None not in (today.repeats, before.repeats):
         yield from _doubled_rows(today.repeats or 0, before.repeats or 0)
-    yield from _changed_skill(rows, recent, incumbent.number, before, today, same_features)
+    if schema.features.keys() <= records.schema.features.keys():  # with fewer, skill is lost
+        yield from _changed_skill(rows, recent, incumbent.number, before, today, same_features)
 
 
 def _doubled_rows(now: float, before: float) -> Iterator[str]:

@@ -58,9 +58,8 @@ class _Chosen(NamedTuple):
 
 def _chosen(log: Log, path: str, probe: np.ndarray, incumbent: Incumbent) -> Iterator[_Chosen]:
     learned = incumbent.learned
-    wanted = list(dict.fromkeys([*log.columns(), *incumbent.scorer.inputs]))
-    optional = [name for name in learned.columns if name not in wanted] if learned else []
-    parts = files.parts(path, log.data, wanted, log.number_columns(), optional)
+    others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
+    parts = files.parts(path, log.data, log.columns(), log.number_columns(), sorted(others))
 
     def read(part: files.Part) -> tuple[files.Rows, np.ndarray]:
         rows = part()
@@ -92,6 +91,8 @@ def _scored(
     log: Log, records: Records, score: Score, incumbent: Scorer, chosen: _Chosen
 ) -> ScoredRows:
     table: pa.Table = chosen.rows.table
+    for name in incumbent.inputs.keys() - {*table.column_names}:  # as requests would lack it
+        table = table.append_column(name, pa.nulls(len(table)))
     raw = raw_columns(table)
     encoded = Encoder(records.schema).from_columns(
         {name: raw[name] for name in records.schema.inputs}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import pyarrow as pa
 from clickforest.job.reading import Changes, JobSource, read_entries, validate
 from clickforest.job.sections import Job
 from clickforest.pipeline import storage
+from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.features.lists import Set
 from clickforest.pipeline.log import SPLITS
 from clickforest.serving import tables
 
@@ -32,8 +35,17 @@ def store(job: Job, frames: dict[str, Any]) -> None:
     for path, frame in frames.items():
         from pyarrow import parquet
 
+        columns = tables.columns_of(frame, wanted)
+        # The version in service may read columns that the job no longer has, and is compared.
+        earlier = []
+        with suppress(FileNotFoundError, pa.ArrowInvalid):
+            earlier = parquet.read_schema(path).names
+        for name in earlier:
+            if name not in columns:
+                with suppress(UserError):
+                    columns |= tables.columns_of(frame, {name: Set(name=name)})
         sink = pa.BufferOutputStream()
-        parquet.write_table(pa.table(tables.columns_of(frame, wanted)), sink, row_group_size=65_536)
+        parquet.write_table(pa.table(columns), sink, row_group_size=65_536)
         data = sink.getvalue()
         if os.path.exists(path):
             with open(path, "rb") as file:

@@ -50,8 +50,11 @@ def _start_key(job: Job, folder: Path) -> str | None:
 
 def log_key(job: Job, folder: Path) -> str:
     """Of the records' inputs."""
-    unused = {"seed"} | {name for name in ("session",) if not job.session}
-    unused |= {name for name in ("refit",) if not job.refits}
+    unused = {"seed"}
+    if not job.session:
+        unused.add("session")
+    if not (job.time or job.train.warm_start):
+        unused.add("refit")
     described = job.model_dump(include=set(Log.model_fields) - unused)
     stamps = storage.stamps(path for _, path in job.data.files())
     return key_of(described, stamps, _start_key(job, folder))

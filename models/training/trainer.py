@@ -20,6 +20,8 @@ from clickforest.models.training.warm import Earlier
 from clickforest.pipeline.stored.records import Records
 
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
+_WARM_STRENGTHS = (1 / SEARCH_FACTOR, SEARCH_FACTOR)
+"""A stronger decay forgets the earlier nights, and a weaker one never forgets their noise."""
 _WARM_EPOCHS = 0.95
 """A warm start sees about all of its rows: a small valid split would often drop the day by luck."""
 _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase noise
@@ -67,7 +69,7 @@ class Trainer:
         model = earlier.model if earlier else defaults.sized(model, self.records.schema)
         if earlier:  # slots hold gradients of a batch's mean, so they suit one batch size
             given = given.model_copy(update={"batch_size": earlier.facts["train"]["batch_size"]})
-            strength = earlier.facts["strength"]
+            strength = float(np.clip(earlier.facts["strength"], *_WARM_STRENGTHS))
         options = defaults.settle(
             given,
             model,

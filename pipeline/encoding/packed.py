@@ -106,6 +106,7 @@ def _list(
     end, is_printed = at + left, kind == TEXT and data[at] in _OPENERS
     if kind not in (TEXT, LIST, BLANK) or left > limits.LIST_ITEMS or is_printed:
         return _GAVE_UP, state
+    is_lone_item = kind == LIST and left == 1
     while left > 0:
         start = used
         if kind == TEXT:
@@ -118,6 +119,8 @@ def _list(
             left -= 1
         if min(at, used) < 0:
             return _GAVE_UP, state
+        if is_lone_item and _piece_end(text, start, used, separator) < used:
+            return _GAVE_UP, state  # `IdList.as_requested` decides whether it is delimited text
         if used > start:
             place, waiting = place + 1, _ask(lexicon, step, work, start, used, place, waiting)
     return at, (used, place, waiting)

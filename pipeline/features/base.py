@@ -83,6 +83,10 @@ class Feature(Settings):
         """A Python value in a form that the row encoder knows, if there is one."""
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
+    def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
+        """A raw column to score, with any cell resolved whose meaning depends on the model."""
+        return raw
+
     def clean(self, raw: pa.Array) -> pa.Array:
         raise NotImplementedError
 

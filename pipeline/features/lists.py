@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 
 from clickforest.pipeline import limits
+from clickforest.pipeline.encoding.lexicon import UNKNOWN
 from clickforest.pipeline.errors import BadValue
 from clickforest.pipeline.features.base import (
     Columns,
@@ -25,6 +27,8 @@ from clickforest.pipeline.values.spelling import spell
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
     from clickforest.pipeline.encoding.schema import Layout, Schema
+
+_TEXT_TYPES = (pa.string(), pa.large_string())
 
 
 def lengths_of(column: pa.Array) -> np.ndarray:
@@ -47,6 +51,25 @@ class IdList(IdFeature):
         if cells.is_listed(value):
             return [spell(item) for item in value[: limits.LIST_ITEMS + 1]]
         return spell(value)
+
+    def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
+        """Clients give one text a row the shape [rows, 1]. So a list's only item is delimited
+        text, unless it is an id that the model knows."""
+        if not cells.is_list(raw.type) or raw.type.value_type not in _TEXT_TYPES:
+            return raw
+        lone = np.flatnonzero(pc.list_value_length(raw).fill_null(0).to_numpy() == 1)
+        texts = raw.take(lone).flatten().cast(pa.large_string())
+        delimited = np.array(pc.match_substring(texts, self.separator).fill_null(False), bool)
+        block = schema.block(self.name)
+        if not block.hashed and delimited.any():
+            delimited &= schema.lookup(self.name, texts) == block.first + UNKNOWN
+        if not delimited.any():
+            return raw
+        pieces = pc.split_pattern(texts.filter(delimited), self.separator)
+        lists = pa.concat_arrays([part.cast(pa.large_list(texts.type)) for part in (raw, pieces)])
+        order = np.arange(len(raw))
+        order[lone[delimited]] = len(raw) + np.arange(len(pieces))
+        return lists.take(order)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         lengths, items = cells.items(self.name, raw, self.separator)

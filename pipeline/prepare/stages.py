@@ -59,7 +59,7 @@ def prepare(
             described = _described(plan, paths, parsed, splitting)
             described["overlap"] |= previous is not None and splitting.relearned
             schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
-            if log.refits or (log.refit and previous and log.splits_off):
+            if log.refit and log.splits_off and (log.time or previous):
                 final = draft / records.REFIT
                 final.mkdir()
                 fitted = log.model_copy(update={"features": schema.features})

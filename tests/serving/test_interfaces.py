@@ -4,12 +4,10 @@ from collections import OrderedDict
 
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import clickforest
 from clickforest import UserError
 from tests.serving.server.doors import INFER, PREDICT, RANK, Door
-from tests.serving.test_savedmodel import ROW
 
 
 @pytest.fixture(scope="module", params=["forest", "savedmodel"])
@@ -79,16 +77,16 @@ def test_the_misspelled_row_is_named(scorer):
         scorer.rank({"item": 3}, [{"Item": 1, "age": 1}])
 
 
-@pytest.mark.parametrize(("tags", "items"), [("NA, é", ["NA", "é"]), (["NA, é"], ["NA, é", ""])])
-def test_text_is_split_and_an_item_of_a_list_never_is(scorer, tags, items):
-    row = {"tags": tags}
-    scores = [way() for way in ways_to_score(scorer, row)]
-    assert scores == pytest.approx([scorer.score({"tags": items})] * len(scores), abs=1e-6)
-    if scorer.engine == "savedmodel":
-        assert scorer.score({"tags": "NA, é"}) != scorer.score({"tags": ["NA, é"]})
-        signature = scorer._model.signatures["serving_default"]
-        given = {name.replace(" ", "_"): value for name, value in (ROW | row).items()}
-        specs = signature.structured_input_signature[1]
-        found = signature(**{k: tf.constant([v], specs[k].dtype) for k, v in given.items()})
-        expected = scorer.score(ROW | {"tags": items})
-        assert found["score"].numpy()[0] == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize(
+    ("given", "same"),
+    [
+        ({"tags": "NA, é"}, {"tags": ["NA", "é"]}),
+        ({"tags": ["NA, é"]}, {"tags": ["NA", "é"]}),
+        ({"seen": ["4|9"], "seen_brands": ["4|4"]}, {"seen": [4, 9], "seen_brands": [4, 4]}),
+        ({"seen": ["x|y"], "seen_brands": [4]}, {"seen": ["x|y", ""], "seen_brands": [4]}),
+    ],
+)
+def test_a_lists_only_item_is_delimited_text_unless_it_is_a_known_id(scorer, given, same):
+    assert "x|y" in scorer.schema.tokens("item").to_pylist()
+    scores = [way() for way in ways_to_score(scorer, given)]
+    assert scores == pytest.approx([scorer.score(same)] * len(scores), abs=1e-6)

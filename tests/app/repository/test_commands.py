@@ -99,11 +99,13 @@ def test_pruning_keeps_what_serves_and_frees_no_number(folder, history):
     assert clickforest.prune(folder, keep=2) == []
     assert command("prune", folder, "--keep", 1) == "Deleted versions: 1, 2.\n"
     assert served(folder) == history[1][3]
-    assert [len(list(folder.glob(f"{n}/*"))) for n in ("networks", "reports", "held/*")] == [
-        1,
-        1,
-        0,
-    ]
+    network = json.loads((folder / "versions.json").read_text())["versions"][-1]["network"]
+    left = {
+        path.name
+        for place in ("networks", "reports", "held/*")
+        for path in folder.glob(f"{place}/*")
+    }
+    assert left == {network, f"{network}-measured", "3"}
     for engine in ("forest", "savedmodel"):
         shutil.rmtree(folder / engine)
     assert retrain(SITE.day(3, ROWS), folder)["version"] == 4

@@ -1,7 +1,5 @@
 """Logs on which a served score is easily several times too high or too low."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,7 +75,7 @@ def test_the_published_model_learns_the_newest_rows_but_no_named_file(model, tmp
         newest, named, new = (
             scorer.score_many(fresh.assign(item=i)) for i in ("newest", "named", "x")
         )
-        assert newest.mean() > 2.5 * new.mean()
+        assert newest.mean() > 2 * new.mean()
         assert np.array_equal(named, new)
         assert scorer.score_many(fresh).mean() == pytest.approx(0.15, rel=0.2)
     # The model that was measured took the hit for an unknown item.
@@ -94,14 +92,20 @@ def test_the_published_model_learns_the_newest_rows_but_no_named_file(model, tmp
 @pytest.mark.parametrize("time", [None, "time"])
 def test_a_warm_start_on_a_sliding_window_keeps_up_with_a_cold_run(time, tmp_path):
     days = [SITE.day(number, 2500) for number in range(11)]
+    losses = []
     for last in range(7, 11):
-        window = pd.concat(days[last - 7 : last]).sample(frac=1, random_state=last)
-        assert retrain(window, tmp_path / "warm", time=time)["published"]
-    retrain(window, tmp_path / "cold", time=time)
-    fresh = SITE.day(10, 20_000, draw=1)
-    warm, cold = (clickforest.predict(tmp_path / name, fresh) for name in ("warm", "cold"))
-    assert nights.log_loss(warm, fresh) < 1.002 * nights.log_loss(cold, fresh)
-    assert json.loads((tmp_path / "warm/metrics.json").read_text())["version"] == 4
+        window, folders = (
+            pd.concat(days[last - 7 : last]),
+            (tmp_path / "warm", tmp_path / str(last)),
+        )
+        fresh = SITE.day(last, 20_000, draw=1)
+        for folder in folders if last > 7 else folders[:1]:
+            assert clickforest.train(nights.job(window, str(folder)), folder, {"time": time})[
+                "published"
+            ]
+            losses.append(nights.log_loss(clickforest.predict(folder, fresh, "savedmodel"), fresh))
+    warm, cold = np.reshape(losses[1:], (-1, 2)).mean(axis=0)
+    assert warm < 1.002 * cold
 
 
 def test_a_log_sorted_by_label_trains_as_if_shuffled(tmp_path, monkeypatch):

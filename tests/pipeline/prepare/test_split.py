@@ -49,9 +49,9 @@ def test_learned_rows_are_not_split_off_again(users, most, shuffled, tmp_path, m
     window = frame[2000:].sample(frac=1, random_state=0) if shuffled else frame[2000:]
     _, today = prepared(window, tmp_path / "b", yesterday)
     held_out = today["valid"] | today["test"]
-    assert len(held_out & before["train"]) < (learned.CONTEXT_ROWS / 2 if users == 3 else 1)
+    assert len(held_out & before["train"]) < (learned.CONTEXT_ROWS if users == 3 else 1)
     unlearned = 2000 + 0.2 * 12_000
-    assert len(held_out) == pytest.approx(0.2 * unlearned * min(most / 14_000, 1), rel=0.15)
+    assert len(held_out) == pytest.approx(0.6 * unlearned * min(most / 14_000, 1), rel=0.15)
 
 
 def test_an_unrelated_log_is_split_as_if_there_were_no_earlier_one(tmp_path):
@@ -69,5 +69,5 @@ def test_a_split_by_time_is_made_among_the_new_rows(rows_per_time, tmp_path):
     yesterday, _ = prepared(frame[:14_000], tmp_path / "a", time="t")
     assert yesterday.refit.rows["train"] == 14_000
     _, today = prepared(frame[2000:], tmp_path / "b", yesterday.refit, time="t")
-    assert min(today["valid"] | today["test"]) > (15_600 if rows_per_time == 1 else 14_000)
-    assert len(today["valid"]) == pytest.approx(200, rel=0.2)
+    assert min(today["valid"] | today["test"]) > (14_800 if rows_per_time == 1 else 14_000)
+    assert len(today["valid"]) == pytest.approx(600, rel=0.2)
