@@ -19,9 +19,10 @@ WORK = Path(__file__).parent / ".work" / "accuracy"
 def measure(job: Path, changes: list[str], seeds: int, forest: bool) -> list[str]:
     folder, runs, began = WORK / f"{job.stem}-{key_of(changes)[:8]}", [], time.monotonic()
     for seed in range(seeds):
-        summary = clickforest.train(job, folder, [*changes, f"seed={seed}"])
+        own = [*changes, f"seed={seed}", "gate=false"]  # every seed counts, also an unlucky one
+        summary = clickforest.train(job, folder, own)
         if forest:
-            summary = clickforest.forest(job, folder, [*changes, f"seed={seed}"])
+            summary = clickforest.forest(job, folder, own)
         runs.append(summary["engines"])
     cells = [job.stem, summary["model"]]
     for engine in ("savedmodel", "forest"):

@@ -32,18 +32,20 @@ def split_off(source: JobSource, changes: Changes, out: Path) -> tuple[Job, dict
 def store(job: Job, frames: dict[str, Any]) -> None:
     """An unchanged table leaves its file alone, so that later stages stay up to date."""
     wanted = {name: job.features.get(name) or Feature(kind="", name=name) for name in job.columns()}
-    for path, frame in frames.items():
-        from pyarrow import parquet
+    if not frames:
+        return
+    from pyarrow import parquet
 
+    # The version in service may read columns that the job no longer has, and the gate scores it.
+    earlier: set[str] = set()
+    for stored in Path(next(iter(frames))).parent.glob("*.parquet"):
+        with suppress(pa.ArrowInvalid):
+            earlier.update(parquet.read_schema(stored).names)
+    for path, frame in frames.items():
         columns = tables.columns_of(frame, wanted)
-        # The version in service may read columns that the job no longer has, and is compared.
-        earlier = []
-        with suppress(FileNotFoundError, pa.ArrowInvalid):
-            earlier = parquet.read_schema(path).names
-        for name in earlier:
-            if name not in columns:
-                with suppress(UserError):
-                    columns |= tables.columns_of(frame, {name: Set(name=name)})
+        for name in sorted(earlier - wanted.keys()):
+            with suppress(UserError):
+                columns |= tables.columns_of(frame, {name: Set(name=name)})
         sink = pa.BufferOutputStream()
         parquet.write_table(pa.table(columns), sink, row_group_size=65_536)
         data = sink.getvalue()

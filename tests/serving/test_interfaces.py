@@ -7,6 +7,7 @@ import pytest
 
 import clickforest
 from clickforest import UserError
+from clickforest.serving.encoder import Encoder
 from tests.serving.server.doors import INFER, PREDICT, RANK, Door
 
 
@@ -83,10 +84,16 @@ def test_the_misspelled_row_is_named(scorer):
         ({"tags": "NA, é"}, {"tags": ["NA", "é"]}),
         ({"tags": ["NA, é"]}, {"tags": ["NA", "é"]}),
         ({"seen": ["4|9"], "seen_brands": ["4|4"]}, {"seen": [4, 9], "seen_brands": [4, 4]}),
-        ({"seen": ["x|y"], "seen_brands": [4]}, {"seen": ["x|y", ""], "seen_brands": [4]}),
     ],
 )
-def test_a_lists_only_item_is_delimited_text_unless_it_is_a_known_id(scorer, given, same):
-    assert "x|y" in scorer.schema.tokens("item").to_pylist()
+def test_a_lists_only_item_is_delimited_text(scorer, given, same):
     scores = [way() for way in ways_to_score(scorer, given)]
     assert scores == pytest.approx([scorer.score(same)] * len(scores), abs=1e-6)
+
+
+def test_a_known_id_that_holds_the_separator_stays_whole(tmp_path):
+    log = pd.DataFrame({"click": [0, 1] * 100, "tags": [["x|y"], ["x", "y"]] * 100})
+    job = {"data": {"train": log}, "label": "click", "features": {"tags": "set"}}
+    encoder = Encoder(clickforest.prepare(job, tmp_path).schema)
+    [(lengths, _)] = encoder.from_dicts([{"tags": ["x|y"]}, {"tags": ["y|x"]}]).lists()
+    assert lengths.tolist() == [1, 2]

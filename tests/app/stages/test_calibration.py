@@ -77,7 +77,9 @@ def test_the_published_model_learns_the_newest_rows_but_no_named_file(model, tmp
         )
         assert newest.mean() > 2 * new.mean()
         assert np.array_equal(named, new)
-        assert scorer.score_many(fresh).mean() == pytest.approx(0.15, rel=0.2)
+        assert scorer.score_many(log[4500:]).mean() == pytest.approx(
+            log.click[4500:].mean(), rel=0.15
+        )
     # The model that was measured took the hit for an unknown item.
     assert (
         summary["refit"] and summary["engines"]["forest"]["valid"]["predicted_over_observed"] < 1.1
