@@ -15,7 +15,15 @@ from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import Records
 
 # These depend on the files' format and names, and change nothing that is learned.
-_ABOUT_THE_FILES = ("key", "images", "repeats", learned.FILE, probe.FILE, manifest.NAME)
+_ABOUT_THE_FILES = (
+    "key",
+    "images",
+    "repeats",
+    "new_share",
+    learned.FILE,
+    probe.FILE,
+    manifest.NAME,
+)
 
 
 def starts_from_own_folder(job: Job, folder: Path) -> bool:

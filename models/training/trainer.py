@@ -22,6 +22,7 @@ from clickforest.pipeline.stored.records import Records
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
 _WARM_STRENGTHS = (1 / SEARCH_FACTOR, SEARCH_FACTOR)
 """A stronger decay forgets the earlier nights, and a weaker one never forgets their noise."""
+_REMEMBERED_DAYS = 3
 _WARM_EPOCHS = 0.95
 """A warm start sees about all of its rows: a small valid split would often drop the day by luck."""
 _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase noise
@@ -133,9 +134,12 @@ class Trainer:
         return loop
 
     def _memory(self, start: Start) -> int:
-        """The rows of the largest log that the network has learned from."""
-        earlier = start.earlier.facts["memory"] if start.earlier else 0
-        return max(self.records.rows["train"], earlier)
+        """How many rows the network stands for: its largest log, or a few days of new rows."""
+        rows = self.records.rows["train"]
+        if start.earlier is None:
+            return rows
+        earlier, new = start.earlier.facts["memory"], rows * self.records.facts.get("new_share", 1)
+        return max(rows, earlier, round(min(earlier + new, rows + _REMEMBERED_DAYS * new)))
 
     def _share_of_memory(self, start: Start) -> float:
         """Scales the decay: a small day's log must not wipe out what a larger one taught."""

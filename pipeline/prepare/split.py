@@ -34,7 +34,7 @@ class Rule:
     by_time: bool = False
     earlier: LearnedRows | None = None
     """The rows that stay in train."""
-    relearned: bool = False
+    new_share: float = 1.0
     late_sessions: Sequence[np.ndarray] = ()
     """The sessions that reach into valid, and those that reach into test."""
 
@@ -44,8 +44,8 @@ class Split(NamedTuple):
     """How many each split has."""
     random: bool
     """Whether valid is a random sample of the training files."""
-    relearned: bool
-    """Whether the log has no new rows, so that learned ones had to be split off."""
+    new_share: float
+    """Of the rows that the earlier model has not learned. At 0, learned ones were split off."""
     repeats: float
     """The share of rows that equal an earlier row."""
     train: LearnedRows
@@ -127,12 +127,12 @@ def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
     new_valid_rows = new.mean() * plan.source_rows * data.valid_fraction
     if not overlaps or new.mean() < _LEAST_NEW_SHARE or new_valid_rows < _FEWEST_VALID_ROWS:
         cuts = _time_cuts(times, shares) if plan.log.time else shares
-        return Rule(cuts, by_time=bool(plan.log.time), relearned=bool(overlaps))
+        return Rule(cuts, by_time=bool(plan.log.time), new_share=0 if overlaps else 1)
     if plan.log.refit:  # rows that are held out are then learned all the same
         shares = _shares(data, new.mean())
     if len(np.unique(times[new])) < _FEWEST_NEW_TIMES:
-        return Rule(shares, False, earlier)
-    return Rule(_time_cuts(times[new], shares), True, earlier)
+        return Rule(shares, False, earlier, float(new.mean()))
+    return Rule(_time_cuts(times[new], shares), True, earlier, float(new.mean()))
 
 
 def _cut(plan: Plan, rule: Rule, spill: Spill) -> np.ndarray:
@@ -197,4 +197,4 @@ def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
     only_train = train[~learned.among(train, held_out)]
     random = not (plan.log.data.valid or rule.by_time or any(r.moved for r in assigned))
     in_train = replace(whole, fingerprints=only_train, latest_time=latest_in_train)
-    return Split(rows, random, rule.relearned, repeats, in_train, whole)
+    return Split(rows, random, rule.new_share, repeats, in_train, whole)

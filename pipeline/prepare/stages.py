@@ -57,7 +57,7 @@ def prepare(
             # Locally, splitting is too quick to repay a pipeline.
             splitting = split.split(plan, replace(runner, inline=True), learned)
             described = _described(plan, paths, parsed, splitting)
-            described["overlap"] |= previous is not None and splitting.relearned
+            described["overlap"] |= previous is not None and not splitting.new_share
             schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
             if log.refit and log.splits_off and (log.time or previous):
                 final = draft / records.REFIT
@@ -91,6 +91,7 @@ def _described(
         "rejected": sum(len(piece.rejects) for piece in parsed),
         "max_bad_rows": log.data.max_bad_rows,
         "random_split": splitting.random,
+        "new_share": splitting.new_share,
         "repeats": splitting.repeats,
     }
 
