@@ -21,8 +21,5 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the folder mapping in pyproject.toml, so it reads a copy laid out as installed.
 types: setup
-	rm -rf build/typed && mkdir -p build/typed
-	cp -Rp app build/typed/clickforest && cp -Rp pipeline models serving build/typed/clickforest/
-	$(BIN)/mypy build/typed/clickforest
+	$(BIN)/mypy -p clickforest

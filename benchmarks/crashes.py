@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 import clickforest
-from clickforest.pipeline import quiet
-from clickforest.pipeline.stored import manifest
+from clickforest.runtime import imports
 from clickforest.serving import loading
+from clickforest.serving.manifest import VersionManifest
 
 ROW = {"user": "u1", "item": "i2", "price": 9.5}
 # Children start from a process that has already imported the libraries, which saves seconds each.
@@ -45,7 +45,7 @@ def job_of(log: Path) -> dict[str, Any]:
 
 def _run(log: Path, folder: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    quiet.tensorflow()
+    imports.tensorflow()
     try:
         clickforest.run(job_of(log), folder)
     except (clickforest.UserError, OSError):  # which the command prints as one line
@@ -65,8 +65,8 @@ def run(log: Path, folder: Path, seconds: float | None = None) -> int | None:
 
 def served(folder: Path) -> np.ndarray:
     """The forest's score, and the SavedModel's stored scores once its files prove whole."""
-    facts = manifest.read(loading.find(folder, "savedmodel"), "version")
-    return np.array([clickforest.load(folder).score(ROW), sum(facts["samples"]["scores"])])
+    stored = VersionManifest.read(loading.find(folder, "savedmodel"))
+    return np.array([clickforest.load(folder).score(ROW), sum(stored.samples.scores)])
 
 
 def stage_of(folder: Path) -> str:

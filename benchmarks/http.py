@@ -22,7 +22,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.http_servers import HOST, INFER, PREDICT, Server, mlserver, ours
-from clickforest.pipeline.runner import cores
+from clickforest.runtime.threads import cores
 from clickforest.scoring import first_rows
 from clickforest.serving.loading import load
 

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from benchmarks.scorers import race
 from clickforest.cli.terminal import show
+from clickforest.models.forest import model_file
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import parse_feature
-from clickforest.pipeline.measures.calibration import Calibration
-from clickforest.serving.forest import model_file
+from clickforest.pipeline.measures.task import REGRESSION, Calibration
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.forest.trees import Trees
@@ -74,7 +74,7 @@ CASES: dict[str, tuple[Any, Callable[[], Any], Any]] = {
 def scorer_of(given: dict[str, Any], frame: pd.DataFrame) -> ForestScorer:
     features, vocabularies = [], {}
     for feature in (parse_feature(name, entry) for name, entry in given.items() if entry):
-        if feature.form:
+        if feature.has_column:
             column = feature.clean(feature.from_python(frame[feature.name].tolist()))
             feature = feature.fit(column)
             vocabularies |= {
@@ -84,7 +84,7 @@ def scorer_of(given: dict[str, Any], frame: pd.DataFrame) -> ForestScorer:
         features.append(feature)
     schema = Schema.build(features, vocabularies, ROWS)
     stack = Stack.over(schema, random.random((schema.rows, WIDTH + 1), np.float32), 1)
-    trees = Trees.from_text(model_file.compose([], len(stack.base), True, Calibration()))
+    trees = Trees.from_text(model_file.compose([], len(stack.base), REGRESSION, Calibration()))
     return ForestScorer(Path(), schema, {}, stack, trees)
 
 

@@ -17,7 +17,7 @@ from benchmarks import logs
 from benchmarks.commands import CLICKFOREST, in_turns, keep, parser_for, run, show
 from benchmarks.environments import WORK, environment
 from benchmarks.peers import PINS
-from clickforest.pipeline.runner import cores
+from clickforest.runtime.threads import cores
 
 Contenders = dict[str, Callable[[], float]]
 

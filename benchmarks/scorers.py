@@ -16,8 +16,8 @@ import pandas as pd
 import clickforest
 from clickforest import scoring
 from clickforest.cli.terminal import show
-from clickforest.pipeline import quiet
 from clickforest.pipeline.encoding import feeds
+from clickforest.runtime import imports
 
 Contender = tuple[Callable[[Any], Any], Sequence[Any]]
 
@@ -38,9 +38,9 @@ def race(*contenders: Contender, seconds: float) -> list[float]:
 
 def bare_signature(network: Any, rows: list[Any]) -> Callable[[Any], Any]:
     """Runs the SavedModel on the rows as ready tensors, with none of our code around it."""
-    tf, schema = quiet.tensorflow(), network.schema
+    tf, schema = imports.tensorflow(), network.schema
     columns = network.encoder.clean(network.encoder.raw_columns(rows))
-    parts = feeds.packed(schema, {n: feeds.feed(f, columns[n]) for n, f in schema.inputs.items()})
+    parts = feeds.packed(schema, {n: f.to_tensor(columns[n]) for n, f in schema.inputs.items()})
     batches = [
         {f"part{i}": tf.constant(part[start : start + 4096]) for i, part in enumerate(parts)}
         for start in range(0, len(rows), 4096)

@@ -17,11 +17,11 @@ import clickforest
 from benchmarks.scorers import on_one_core, race
 from clickforest import scoring
 from clickforest.cli.terminal import show
-from clickforest.pipeline import quiet
 from clickforest.pipeline.encoding import feeds
-from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.vocabulary import RESERVED
+from clickforest.runtime import imports
 
-tf = quiet.tensorflow()
+tf = imports.tensorflow()
 Inputs = dict[str, np.ndarray]
 Caller = tuple[Callable[[Any], Any], Callable[[Inputs], Any]]
 """A call, and what makes its argument before the clock starts."""
@@ -55,7 +55,7 @@ def stock_keras(directory: Path, folder: str) -> None:
     stacked, split = ops.stack(found, 1), network.weight_columns
     given = {"weights": stacked[:, :, :split], "vectors": stacked[:, :, split:]}
     given |= {"values": ops.stack(values, 1)} if values else {}
-    logit = network.head({name: given[name] for name in network.takes})[:, 0] + network.shift
+    logit = network.body({name: given[name] for name in network.takes})[:, 0] + network.shift
     keras.Model(inputs, logit).export(folder, verbose=False)
 
 
@@ -89,7 +89,7 @@ def main() -> None:
     columns = scorer.encoder.clean(
         scorer.encoder.raw_columns(scoring.first_rows(scorer, given.file, 4000))
     )
-    arrays = {name: feeds.feed(feature, columns[name]) for name, feature in schema.inputs.items()}
+    arrays = {name: feature.to_tensor(columns[name]) for name, feature in schema.inputs.items()}
     names = feeds.input_names(schema)
     with tempfile.TemporaryDirectory() as stock:
         stock_keras(given.directory, stock)

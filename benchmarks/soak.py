@@ -20,7 +20,7 @@ from msgspec.json import encode
 from benchmarks.http_load import Load, Request
 from benchmarks.http_models import publish, variant
 from benchmarks.http_servers import INFER, PREDICT, RANK, Server, ours
-from clickforest.pipeline import limits
+from clickforest.runtime import limits
 from clickforest.scoring import first_rows
 from clickforest.serving.loading import load
 from clickforest.serving.scorer import Scorer
@@ -60,7 +60,7 @@ def sound_requests(scorers: list[Scorer], rows: list[dict[str, Any]]) -> list[Re
 
 def malformed_requests(scorer: Scorer, rows: list[dict[str, Any]]) -> list[Request]:
     pick, requests = random.Random(0), []
-    numbers = [name for name, form in scorer.inputs.items() if form == "number"]
+    numbers = [name for name, form in scorer.inputs.items() if form.holds_one_number]
     for row in rows[::100]:
         whole, name = encode({"instances": [row]}), pick.choice(list(scorer.inputs))
         bodies = [

@@ -24,7 +24,7 @@ from benchmarks import logs
 from benchmarks.commands import CLICKFOREST, ROOT, keep, parser_for, run
 from benchmarks.environments import WORK
 from clickforest.cli.terminal import show
-from clickforest.pipeline import progress
+from clickforest.runtime import progress
 
 Timings = Iterator[tuple[str, float]]
 SMALL = 1000

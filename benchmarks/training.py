@@ -30,8 +30,9 @@ from benchmarks.peers import PINS
 from benchmarks.peers.steps import ATTENTION, BATCH, HIDDEN, WIDTH, Steps
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import parse_model
-from clickforest.pipeline import quiet
+from clickforest.pipeline.measures.task import CLICK
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime import imports
 
 PEERS = {
     "DeepCTR": ("tensorflow", "train_deepctr"),
@@ -78,29 +79,29 @@ def for_peers(records: Records) -> str:
 
 def unchecked_loop(model: ModelOptions, records: Records, **train: Any) -> Any:
     """The real training loop, on the defaults, but with no checks on validation rows."""
-    quiet.tensorflow()
+    imports.tensorflow()
     from clickforest.models.training import defaults, devices
     from clickforest.models.training.loop import Loop
 
     model, sizes = defaults.sized(model, records.schema), (records.rows, records.schema)
-    settled = defaults.settle(
-        TrainOptions(**train), model, *sizes, regression=False, bfloat16=devices.bfloat16()
+    resolved = defaults.resolve(
+        TrainOptions(**train), model, *sizes, task=CLICK, bfloat16=devices.bfloat16()
     )
-    loop = Loop(records, model, settled, 0, devices.strategy())
+    loop = Loop(records, model, resolved, 0, devices.strategy())
     loop.check = lambda *_: None
     loop.reset()
     return loop
 
 
 def stepping(loop: Any) -> Steps:
-    from clickforest.models.training.checks import Attempt
+    from clickforest.models.training.validation import Trial
 
     def steps(batches: int) -> float:
         last = int(loop.stepper.step.numpy()) + batches
         epochs = (last - 0.5) * loop.stepper.epochs_per_step
         loop.options = loop.options.model_copy(update={"epochs": epochs})
         began = time.perf_counter()
-        loop.run(Attempt(), f"Training {loop.network.name}", lambda attempt: None)
+        loop.run(Trial(), f"Training {loop.network.name}", lambda trial: None)
         seconds = time.perf_counter() - began
         assert int(loop.stepper.step.numpy()) == last
         return seconds

@@ -19,7 +19,7 @@ from benchmarks.environments import WORK
 from benchmarks.training import rate, stepping, unchecked_loop
 from clickforest.cli.terminal import show
 from clickforest.models.registry import models, parse_model
-from clickforest.pipeline import quiet
+from clickforest.runtime import imports
 
 SMALL = 1_000
 
@@ -34,7 +34,7 @@ def job_for(name: str, rows: int) -> tuple[str, dict[str, Any]]:
 
 
 def products_a_second() -> float:
-    tf = quiet.tensorflow()
+    tf = imports.tensorflow()
     a, b = tf.ones([4096, 640]), tf.ones([640, 256])
     return (
         2 * 4096 * 640 * 256 / statistics.median(timeit.repeat(lambda: a @ b, number=1, repeat=30))

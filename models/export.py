@@ -4,55 +4,39 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models import towers
+from clickforest.models import image_encoder
 from clickforest.models.fields import Tensor
 from clickforest.models.trained import Trained
 from clickforest.pipeline.encoding import feeds, graph
 from clickforest.pipeline.stored import tfrecord
-
-_NO_TIME = -(2**63)
 
 
 def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
     """A network's batch, from raw columns. Each distinct picture is decoded once."""
     ids, values, lists = graph.Graph(trained.schema, tables, inputs).encode()
     pictures = []
-    for field, tower in zip(towers.of(trained.schema), trained.networks[0].towers, strict=True):
+    for field, encoder in zip(
+        image_encoder.fields_of(trained.schema), trained.networks[0].image_encoders, strict=True
+    ):
         data, shown = tf.unique(inputs[field.name])
 
-        def decode(one: Tensor, side: int = tower.side) -> Tensor:
+        def decode(one: Tensor, side: int = encoder.side) -> Tensor:
             blank = tf.zeros([side, side, 3], tf.uint8)
-            return tf.cond(one == "", lambda: blank, lambda: towers.decode(one, side))
+            return tf.cond(one == "", lambda: blank, lambda: image_encoder.decode(one, side))
 
-        prepared = tower.prepare(tf.map_fn(decode, data, fn_output_signature=tf.uint8))
+        prepared = encoder.prepare(tf.map_fn(decode, data, fn_output_signature=tf.uint8))
         pictures.append((prepared, tf.where(inputs[field.name] == "", -1, shown)))
     return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
 
 
 def _parse_examples(trained: Trained, serialized: Tensor) -> dict[str, Tensor]:
     features = trained.schema.inputs
-
-    def spec(feature: Any) -> Any:
-        if feature.form == "ids":
-            return tf.io.RaggedFeature(tf.string)
-        if feature.form == "vector":
-            return tf.io.FixedLenFeature([feature.size], tf.float32, [0.0] * feature.size)
-        kinds = {"number": (tf.float32, np.nan), "time": (tf.int64, _NO_TIME)}
-        return tf.io.FixedLenFeature([], *kinds.get(feature.form, (tf.string, "")))
-
-    inputs = tf.io.parse_example(serialized, {name: spec(f) for name, f in features.items()})
-    for name, feature in features.items():
-        if feature.form == "ids":
-            inputs[name] = inputs[name].to_tensor("")
-        elif feature.form == "time":
-            nan = tf.constant(np.nan, tf.float64)
-            inputs[name] = tf.where(
-                inputs[name] == _NO_TIME, nan, tf.cast(inputs[name], tf.float64)
-            )
-    return inputs
+    parsed = tf.io.parse_example(serialized, {n: f.example_spec() for n, f in features.items()})
+    return {name: feature.from_example(parsed[name]) for name, feature in features.items()}
 
 
 def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) -> None:
@@ -62,18 +46,21 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
     # Bare variables: tracking the layers would store Keras's own functions too.
     module.weights = [v.value for network in trained.networks for v in network.variables]
     names = feeds.input_names(schema)
-    specs = {c: tf.TensorSpec(*graph.input_spec(f), names[c]) for c, f in schema.inputs.items()}
+    specs = {
+        c: tf.TensorSpec(f.tensor_shape(), f.tensor_type, names[c])
+        for c, f in schema.inputs.items()
+    }
 
     def score(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         batch = raw_batch(trained, module.tables, inputs)
         total = tf.add_n([network.call(batch) for network in trained.networks])
         logit = trained.calibration(total / len(trained.networks))
-        return {"score": logit if trained.networks[0].regression else tf.sigmoid(logit)}
+        return {"score": keras.activations.get(trained.networks[0].task.activation)(logit)}
 
     groups = feeds.packed_groups(schema)
     packed_specs = [
         tf.TensorSpec([None, len(columns)], specs[columns[0]].dtype, f"part{i}")
-        if schema.inputs[columns[0]].form in feeds.PACKED
+        if schema.inputs[columns[0]].packs
         else tf.TensorSpec.from_spec(specs[columns[0]], f"part{i}")
         for i, columns in enumerate(groups)
     ]
@@ -81,7 +68,7 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
     def packed(*parts: Tensor) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
         for columns, part in zip(groups, parts, strict=True):
-            is_matrix = schema.inputs[columns[0]].form in feeds.PACKED
+            is_matrix = schema.inputs[columns[0]].packs
             inputs |= dict(
                 zip(columns, tf.unstack(part, axis=1) if is_matrix else [part], strict=True)
             )

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clickforest.models import layers
+from clickforest.pipeline.measures.task import Task
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.schema import Schema
@@ -33,8 +34,8 @@ def attended(schema: "Schema") -> list[list[str]]:
 class Fields:
     """Only what a model asks for is looked up, so `lr` has no embeddings and `mf` no weights."""
 
-    def __init__(self, schema: "Schema", width: int, regression: bool) -> None:
-        self.schema, self.width, self.regression = schema, width, regression
+    def __init__(self, schema: "Schema", width: int, task: Task) -> None:
+        self.schema, self.width, self.task = schema, width, task
         self.names = [field.name for field in (*schema.singles, *schema.lists)]
         self.inputs: dict[str, Tensor] = {}
         self.weight_init = 0.0

@@ -8,14 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models import towers
+from clickforest.models import image_encoder
 from clickforest.models.fields import Fields, Tensor, attended
 from clickforest.models.lists import ListField
+from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.lexicon import UNKNOWN
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.encoding.vocabulary import UNKNOWN
+from clickforest.pipeline.measures.task import CLICK, Task
 
 Batch = Mapping[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
@@ -29,7 +31,7 @@ def batch_of(encoded: Encoded) -> dict[str, Any]:
 class Network(keras.Model):
     """Batch -> [rows] of logits, or of targets in regression.
 
-    A table row holds an id's linear weights, then its embedding. `head` holds all other layers,
+    A table row holds an id's linear weights, then its embedding. `body` holds all other layers,
     and takes what was looked up, so that training can stand the touched rows in for the table.
     """
 
@@ -37,36 +39,41 @@ class Network(keras.Model):
         self,
         schema: Schema,
         options: ModelOptions,
-        regression: bool = False,
-        shift: float = 0.0,
-        scale: float = 1.0,
+        task: Task = CLICK,
+        output: OutputScale = OutputScale(),  # noqa: B008
         strategy: Any = None,
     ) -> None:
         """Each replica of `strategy` gets a copy of the layers, but not of the table."""
         super().__init__(name=options.name, autocast=False)
-        self.schema, self.options, self.regression = schema, options, regression
-        self.shift, self.scale = shift, scale
-        fields = Fields(schema, options.width, regression)
+        self.schema, self.options, self.task = schema, options, task
+        self.shift, self.scale = output
+        fields = Fields(schema, options.width, task)
         with strategy.scope() if strategy else nullcontext():
             logit = models()[options.name].build(fields, options)
-            self.head = keras.Model(dict(fields.inputs), logit, name="head")
+            self.body = keras.Model(dict(fields.inputs), logit, name="head")
             self.takes = frozenset(fields.inputs)
             self.width = options.width if "vectors" in self.takes else 0
-            self.towers = [towers.Tower(field.feature, self.width) for field in towers.of(schema)]
+            self.image_encoders = [
+                image_encoder.ImageEncoder(field.feature, self.width)
+                for field in image_encoder.fields_of(schema)
+            ]
         self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in self.takes else 0
         self.weight_init = fields.weight_init
         shape = (schema.rows, self.weight_columns + self.width)
         self.table = self.add_weight(shape, "zeros", "float32", autocast=False, name="table")
         self.last_rows = np.full(len(schema.singles), 2**31 - 1, np.int32)
         """Caps each single field's ids. A picture is known by its pixels, so all share one row."""
-        for field in towers.of(schema):
+        for field in image_encoder.fields_of(schema):
             self.last_rows[field.slot] = schema.block(field.name).first + UNKNOWN
         self.built = True
 
     @property
     def layer_weights(self) -> list[Any]:
         """All weights but the table's."""
-        return [*self.head.weights, *(w for tower in self.towers for w in tower.weights)]
+        return [
+            *self.body.weights,
+            *(w for encoder in self.image_encoders for w in encoder.weights),
+        ]
 
     def look_up(
         self, table: Sequence[Tensor], batch: Batch, training: bool = False
@@ -86,10 +93,13 @@ class Network(keras.Model):
         )
         values = tf.convert_to_tensor(batch["values"])
         inputs = {"weights": weights, "vectors": vectors, "values": values}
-        for field, tower, (pictures, shown) in zip(
-            towers.of(self.schema), self.towers, batch["pictures"], strict=True
+        for field, encoder, (pictures, shown) in zip(
+            image_encoder.fields_of(self.schema),
+            self.image_encoders,
+            batch["pictures"],
+            strict=True,
         ):
-            seen = tf.cast(tower(pictures, training=training), tf.float32)
+            seen = tf.cast(encoder(pictures, training=training), tf.float32)
             seen = tf.gather(tf.pad(seen, [[1, 0], [0, 0]]), shown + 1)
             place = tf.one_hot(field.slot, len(self.schema.fields))
             inputs["vectors"] += seen[:, None] * place[:, None]
@@ -99,17 +109,17 @@ class Network(keras.Model):
             inputs[f"rows{i}"], inputs[f"age{i}"] = parallel[0].owners, parallel[0].ages()
         return {name: inputs[name] for name in sorted(self.takes)}
 
-    def head_inputs(self, batch: Batch) -> dict[str, Tensor]:
-        if self.towers:
+    def body_inputs(self, batch: Batch) -> dict[str, Tensor]:
+        if self.image_encoders:
             batch = {**batch, "ids": tf.minimum(batch["ids"], self.last_rows)}
         return self.look_up([self.table.value], batch)
 
     def finish(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        logit = tf.cast(self.head(dict(inputs), training=training), tf.float32)
+        logit = tf.cast(self.body(dict(inputs), training=training), tf.float32)
         return logit[:, 0] * self.scale + self.shift
 
     def call(self, batch: Batch) -> Tensor:
-        return self.finish(self.head_inputs(batch))
+        return self.finish(self.body_inputs(batch))
 
     def batch_spec(self) -> dict[str, Any]:
         run = tf.TensorSpec([None], tf.int32)
@@ -117,5 +127,5 @@ class Network(keras.Model):
             "ids": tf.TensorSpec([None, len(self.schema.singles)], tf.int32),
             "values": tf.TensorSpec([None, len(self.schema.values)]),
             "lists": [(run, run) for _ in self.schema.lists],
-            "pictures": [(tower.spec, run) for tower in self.towers],
+            "pictures": [(encoder.spec, run) for encoder in self.image_encoders],
         }

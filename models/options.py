@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from clickforest.pipeline.settings import Settings
+from clickforest.runtime.settings import Settings
 
 
 class ModelOptions(Settings):
@@ -24,7 +24,7 @@ class MLPOptions(ModelOptions):
     batch_norm: bool = False
 
 
-class Optimizer(Settings):
+class OptimizerOptions(Settings):
     """Penalties are on the loss summed over the training rows, as in scikit-learn."""
 
     name: Literal["sgd", "momentum", "adagrad", "adam", "ftrl"] = "adagrad"
@@ -65,10 +65,10 @@ class TrainOptions(Settings):
     loss: Literal["log", "squared", "power"] | None = None
     """By default `log` for clicks and `squared` for regression; `power` is |error| ^ `power`."""
     power: float = Field(1.0, ge=1)
-    wide: Optimizer = Optimizer()
+    wide: OptimizerOptions = OptimizerOptions()
     """For each id's linear weights."""
-    embeddings: Optimizer = Optimizer()
-    dense: Optimizer = Optimizer(name="adam")
+    embeddings: OptimizerOptions = OptimizerOptions()
+    dense: OptimizerOptions = OptimizerOptions(name="adam")
     """For all other weights."""
     search: bool | None = None
     """Try a few strengths of the table's decay on validation rows. By default, on small logs."""

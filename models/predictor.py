@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models.gallery import Gallery
+from clickforest.models.image_cache import ImageCache
 from clickforest.models.network import Network
 from clickforest.pipeline.encoding.encoded import Encoded
 
@@ -11,11 +11,13 @@ _ROWS = 2048
 
 
 class Predictor:
-    def __init__(self, network: Network, gallery: Gallery) -> None:
-        self.network, self.gallery = network, gallery
+    def __init__(self, network: Network, image_cache: ImageCache) -> None:
+        self.network, self.image_cache = network, image_cache
         self._forward = tf.function(network.call, [network.batch_spec()], autograph=False)
 
     def __call__(self, encoded: Encoded) -> np.ndarray:
         """Logits, before calibration."""
         parts = (encoded.take(slice(i, i + _ROWS)) for i in range(0, len(encoded.ids), _ROWS))
-        return np.concatenate([self._forward(self.gallery.batch(part)).numpy() for part in parts])
+        return np.concatenate(
+            [self._forward(self.image_cache.batch(part)).numpy() for part in parts]
+        )

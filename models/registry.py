@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from clickforest.models.options import ModelOptions
-from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import Feature
+from clickforest.runtime.errors import UserError, nearest, quoted
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 Logit = Any
@@ -15,7 +15,7 @@ Logit = Any
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSpec:
     build: Callable[..., Logit]
     options: type[ModelOptions]
     train: Mapping[str, Any] = field(default_factory=dict)
@@ -28,20 +28,20 @@ class Model:
     """The model that is trained first, to give this one its table."""
 
 
-_MODELS: dict[str, Model] = {}
+_MODELS: dict[str, ModelSpec] = {}
 
 
 def register(options: type[ModelOptions] = ModelOptions, **facts: Any) -> Callable[[Build], Build]:
     """Makes `function(fields, options) -> logit` a model, under the function's name."""
 
     def add(build: Build) -> Build:
-        models()[build.__name__] = Model(build, options, **facts)
+        models()[build.__name__] = ModelSpec(build, options, **facts)
         return build
 
     return add
 
 
-def models() -> dict[str, Model]:
+def models() -> dict[str, ModelSpec]:
     importlib.import_module("clickforest.models.zoo")
     return _MODELS
 
@@ -71,7 +71,7 @@ def check_features(name: str, features: Iterable[Feature]) -> None:
 def no_images(features: list[Feature]) -> str | None:
     """For models without embeddings, which have no place for a tower's output."""
     for feature in features:
-        if feature.form == "image":
+        if feature.holds_images:
             return f"has no embeddings, so it cannot take the image {quoted(feature.name)}"
     return None
 

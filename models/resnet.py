@@ -8,7 +8,7 @@ from keras import layers
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.runtime.errors import UserError, quoted
 
 _FILE = "model.safetensors"
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

@@ -1,18 +1,18 @@
 """The result of training: one or more networks and their calibration, and how they are stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.network import Network
 from clickforest.models.registry import parse_model
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.measures.calibration import Calibration
-from clickforest.pipeline.settings import Settings
-from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.measures.task import TASKS, Calibration
+from clickforest.runtime.settings import Settings
 
 
 def save_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:
@@ -35,7 +35,6 @@ class Trained:
 
     networks: list[Network]
     calibration: Calibration
-    facts: Mapping[str, Any]
 
     @property
     def schema(self) -> Schema:
@@ -44,12 +43,12 @@ class Trained:
     @classmethod
     def load(cls, folder: Path) -> "Trained":
         """In float32 and on one device, however it was trained."""
-        facts, schema = manifest.read(folder, "network"), Schema.load(folder / "schema")
-        networks = []
-        for number, member in enumerate(facts["members"]):
+        manifest, schema = NetworkManifest.read(folder), Schema.load(folder / "schema")
+        task, networks = TASKS[manifest.label.task], []
+        for number, member in enumerate(manifest.members):
             with Settings.within(str(folder)):
-                network = Network(schema, parse_model(member["model"]), *member["output"])
+                network = Network(schema, parse_model(member.model), task, member.output)
             weights = load_arrays(folder / f"weights-{number}.npz")
             set_weights([network.table, *network.layer_weights], weights)
             networks.append(network)
-        return cls(networks, Calibration(*facts["calibration"]), facts)
+        return cls(networks, manifest.calibration)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import labels
-from clickforest.pipeline.native import distinct
-from clickforest.pipeline.settings import Settings
 from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.arrays import distinct
+from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.settings import Settings
 
 _WHOLE = (r"^([+-]?\d+)[.,]0+$", r"\1")
 

@@ -12,11 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import quoted
 from clickforest.pipeline.features import Feature, parse_feature
 from clickforest.pipeline.files import FileOptions, expand
-from clickforest.pipeline.settings import Settings
+from clickforest.runtime import storage
+from clickforest.runtime.errors import quoted
+from clickforest.runtime.settings import Settings
 
 SPLITS = ("train", "valid", "test")
 
@@ -108,10 +108,10 @@ class Log(Settings):
         return not data.valid or (not data.test and data.test_fraction > 0)
 
     def columns(self) -> list[str]:
-        named = [name for name, feature in self.features.items() if feature.form]
+        named = [name for name, feature in self.features.items() if feature.has_column]
         roles = (self.label, self.group, self.time, self.session, self.weight)
         return list(dict.fromkeys([*named, *filter(None, roles)]))
 
     def number_columns(self) -> list[str]:
-        numbers = [name for name, feature in self.features.items() if feature.form == "number"]
+        numbers = [name for name, feature in self.features.items() if feature.holds_one_number]
         return [name for name in numbers if name not in (self.group, self.session)]

@@ -10,18 +10,17 @@ import os
 import pickle
 import threading
 import uuid
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import PositiveInt
 
-from clickforest.pipeline import progress, quiet, storage
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.settings import Settings
+from clickforest.runtime import imports, progress, storage
+from clickforest.runtime.errors import UserError
+from clickforest.runtime.settings import Settings
+from clickforest.runtime.threads import cores, in_threads
 
 Result = TypeVar("Result")
 
@@ -33,23 +32,6 @@ class BeamSettings(Settings):
     """A folder or URL that all workers can reach. By default, inside the run folder."""
     workers: PositiveInt | None = None
     """Local threads. By default, one per core."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_threads(
-    function: Callable[[Any], Result], tasks: Iterable[Any], workers: int
-) -> Generator[Result, None, None]:
-    """`map` that looks only a few tasks ahead, so that memory stays bounded."""
-    running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for task in tasks:
-            running.append(pool.submit(function, task))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def is_small(paths: Sequence[str]) -> bool:
@@ -124,7 +106,7 @@ class Runner:
         return [load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
 
     def _run(self, folder: str, tasks: Sequence[Any]) -> None:
-        beam = quiet.beam()
+        beam = imports.beam()
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
         workers = min(self.workers, len(tasks))

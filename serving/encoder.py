@@ -8,24 +8,24 @@ import pyarrow as pa
 from clickforest.pipeline.encoding import schema as schemas
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.values import cells
-from clickforest.serving.fields import Fields, Row
+from clickforest.serving.fields import Inputs, Row
 from clickforest.serving.keys import Keys
-from clickforest.serving.program import Program
+from clickforest.serving.row_encoder import RowEncoder
 
 
 class Encoder:
     def __init__(self, schema: schemas.Schema) -> None:
-        self.schema, self.fields = schema, Fields(schema.inputs)
+        self.schema, self.fields = schema, Inputs(schema.inputs)
         self.keys = Keys(schema.inputs)
         each = [feature.steps(schema) for feature in schema.features.values()]
         steps = [step for steps in each for step in steps or ()]
         self._has_steps = all(each)
         self._read_together = {c for step in steps if len(step.columns) > 1 for c in step.columns}
         self._programs = functools.lru_cache(256)(
-            functools.partial(Program, schema, self.fields, self.keys, steps)
+            functools.partial(RowEncoder, schema, self.fields, self.keys, steps)
         )
 
-    def program(self, context: frozenset[str] = frozenset()) -> Program | None:
+    def program(self, context: frozenset[str] = frozenset()) -> RowEncoder | None:
         """None if a feature has no steps."""
         return self._programs(context) if self._has_steps else None
 

@@ -13,7 +13,7 @@ Row = Mapping[str, Any]
 _SCALARS = (str, int, float, np.number, Decimal)
 
 
-class Fields:
+class Inputs:
     def __init__(self, inputs: Mapping[str, Feature]) -> None:
         self.inputs = inputs
         words = [word for feature in inputs.values() for word in feature.missing]

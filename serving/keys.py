@@ -10,7 +10,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from clickforest.pipeline.errors import BadValue, UserError, nearest, quoted
+from clickforest.runtime.errors import BadValue, UserError, nearest, quoted
 
 # One wrong, lost or swapped letter in a name of four.
 _LIKENESS = 0.75

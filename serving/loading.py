@@ -1,15 +1,13 @@
 """Opens an exported version as a scorer."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.stored import manifest
+from clickforest.runtime.errors import UserError
 from clickforest.serving.locations import find
+from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.scorer import Scorer
 
 _TOLERANCE = 1e-4  # float32 sums differ this much at most between processors
@@ -31,11 +29,11 @@ def load(
 
 
 def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:
-    facts = manifest.read(folder, "version")
-    if facts["engine"] != engine:
-        raise UserError(f"{folder} holds the {facts['engine']} engine, not {engine}")
+    manifest = VersionManifest.read(folder)
+    if manifest.engine != engine:
+        raise UserError(f"{folder} holds the {manifest.engine} engine, not {engine}")
     try:
-        scorer = checked(folder, facts, read_files)
+        scorer = checked(folder, manifest, read_files)
     except ValueError as error:  # which NumPy raises for an array that holds a pickle
         raise UserError(f"{folder} cannot be used: {error}") from None
     if "pandas" in sys.modules:  # Otherwise the warm-up would import it, for a third of a second.
@@ -43,17 +41,17 @@ def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:
     return scorer
 
 
-def checked(folder: Path, facts: Mapping[str, Any], read_files: bool = True) -> Scorer:
+def checked(folder: Path, manifest: VersionManifest, read_files: bool = True) -> Scorer:
     scorer: Scorer
-    if facts["engine"] == "forest":
+    if manifest.engine == "forest":
         from clickforest.serving.forest.scorer import ForestScorer
 
-        scorer = ForestScorer.open(folder, facts)
+        scorer = ForestScorer.open(folder, manifest)
     else:
         from clickforest.serving.savedmodel import SavedModelScorer
 
-        scorer = SavedModelScorer(folder, facts, read_files)
-    rows, expected = facts["samples"]["rows"], np.array(facts["samples"]["scores"])
+        scorer = SavedModelScorer(folder, manifest, read_files)
+    rows, expected = manifest.samples.rows, np.array(manifest.samples.scores)
     found, unit = scorer.score_many(rows), max(np.abs(expected).max(), 1)
     *others, worst = np.sort(np.abs(found - expected))
     others.append(abs(scorer.score(rows[0]) - found[0]))

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.stored import manifest
+from clickforest.runtime.errors import UserError
 from clickforest.serving import versions
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline.encoding.lexicon import RESERVED
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features import Feature
 
 _ROWS = 16
@@ -19,7 +19,7 @@ def sample_rows(schema: Schema) -> list[dict[str, Any]]:
         if block.hashed or block.size == RESERVED or random.random() < 0.1:
             return f"unseen{random.integers(1000)}"
         common = int(random.integers(min(block.size - RESERVED, 50)))
-        return str(schema.lexicon.tokens(block)[common].as_py())
+        return str(schema.vocabulary_table.tokens(block)[common].as_py())
 
     def value(feature: Feature, length: int) -> Any:
         fields = [name for name, field in schema.fields.items() if field.feature is feature]

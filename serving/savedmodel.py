@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import BadValue, UserError, quoted
-from clickforest.pipeline.quiet import tensorflow
-from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.values import cells, images
-from clickforest.pipeline.values.spelling import spell
+from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.runtime.errors import BadValue, UserError, quoted
+from clickforest.runtime.imports import tensorflow
 from clickforest.serving import pickling
 from clickforest.serving.fields import Row
-from clickforest.serving.scorer import Part, Scorer
+from clickforest.serving.manifest import VersionManifest
+from clickforest.serving.scorer import RawBatch, Scorer
 
 _ROWS, _ROWS_WITH_IMAGES = 4096, 128
 _Feeds = tuple[list[np.ndarray], dict[str, list[Any]]]
@@ -30,20 +30,20 @@ class SavedModelScorer(Scorer):
 
     engine = "savedmodel"
 
-    def __init__(self, folder: Path, facts: Mapping[str, Any], read_files: bool) -> None:
-        super().__init__(folder, Schema.load(folder / "schema"), facts)
+    def __init__(self, folder: Path, manifest: VersionManifest, read_files: bool) -> None:
+        super().__init__(folder, Schema.load(folder / "schema"), manifest)
         self.threads, self.read_files = 1, read_files  # TensorFlow has its own threads
         self._tf = tensorflow()
         self._model = self._tf.saved_model.load(str(folder))
         self._signature = self._model.signatures["packed"]
         self._groups = feeds.packed_groups(self.schema)
-        self._images = [name for name, form in self.inputs.items() if form == "image"]
+        self._images = [name for name, feature in self.inputs.items() if feature.holds_images]
         self._files = pickling.mapped_files(folder)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _from_files, (self._files, self.facts, self.read_files), self._settings()
+        return _from_files, (self._files, self.manifest, self.read_files), self._settings()
 
-    def _score(self, part: Part, context: Row | None) -> np.ndarray:
+    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
         if isinstance(part, dict):
             parts, pictures = self._feed_columns(part, context or {})
         else:
@@ -68,9 +68,9 @@ class SavedModelScorer(Scorer):
         }
         pictures = {name: raw[name].to_pylist() for name in self._images}
         columns = self.encoder.clean(raw | {name: pa.nulls(count) for name in self._images})
-        if self.tally:
-            self.tally.add(self.schema.encode(columns))
-        given = {name: feeds.feed(self.schema.inputs[name], c) for name, c in columns.items()}
+        if self.lookup_counts:
+            self.lookup_counts.add(self.schema.encode(columns))
+        given = {name: self.schema.inputs[name].to_tensor(c) for name, c in columns.items()}
         return feeds.packed(self.schema, given), pictures
 
     def _feed_rows(self, rows: Sequence[Row], context: Row | None) -> _Feeds:
@@ -81,7 +81,7 @@ class SavedModelScorer(Scorer):
         if blank := dict.fromkeys(self._images):
             rows = [{**row, **blank} for row in rows]
         # The graph encodes the rows. Our encoder sees them only for what the graph cannot tell.
-        if self.tally or any(others for _, *others in self.schema.timelines):
+        if self.lookup_counts or any(others for _, *others in self.schema.timelines):
             self._encode(rows, None)
         try:
             return [self._feed_group(group, rows) for group in self._groups], pictures
@@ -100,15 +100,15 @@ class SavedModelScorer(Scorer):
         values = itertools.chain.from_iterable(map(row.get, group) for row in rows)
         raw = feature.from_python(self.encoder.fields.blanked(values))
         column = feature.clean(feature.as_requested(raw, self.schema))
-        array = feeds.feed(feature, column)
-        return array.reshape(len(rows), -1) if feature.form in feeds.PACKED else array
+        array = feature.to_tensor(column)
+        return array.reshape(len(rows), -1) if feature.packs else array
 
     def _bytes(self, name: str, values: Sequence[Any], start: int) -> np.ndarray:
         found: dict[Any, bytes] = {}
         for row, value in enumerate(values):
             try:
                 if not isinstance(value, bytes):
-                    value = spell(os.fspath(value) if isinstance(value, Path) else value)
+                    value = canonicalize(os.fspath(value) if isinstance(value, Path) else value)
                 if value not in found:
                     found[value] = self._picture(value)
             except ValueError as error:
@@ -127,9 +127,9 @@ class SavedModelScorer(Scorer):
 
 
 def _from_files(
-    files: Mapping[str, np.ndarray], facts: Mapping[str, Any], read_files: bool
+    files: Mapping[str, np.ndarray], manifest: VersionManifest, read_files: bool
 ) -> SavedModelScorer:
     with pickling.temporary_folder(files) as folder:
-        if manifest.read(folder, "version") != facts:
+        if VersionManifest.read(folder) != manifest:
             raise UserError("the version's files were overwritten before its scorer was pickled")
-        return SavedModelScorer(folder, facts, read_files)
+        return SavedModelScorer(folder, manifest, read_files)

@@ -3,25 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import BadValue
-from clickforest.pipeline.runner import cores
+from clickforest.runtime.errors import BadValue
+from clickforest.runtime.threads import cores
 from clickforest.serving import tables
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.fields import Row
 from clickforest.serving.keys import require_mapping
 from clickforest.serving.locations import number_of
+from clickforest.serving.lookup_counts import LookupCounts
+from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.samples import sample_rows
 from clickforest.serving.tables import Rows
-from clickforest.serving.tally import Tally
 
-Part = Sequence[Row] | dict[str, pa.Array]
+RawBatch = Sequence[Row] | dict[str, pa.Array]
 """Some rows: dicts, or raw columns."""
 _CHUNK = 20_000  # not a power of two, whose strides would collide in the cache
 
@@ -34,15 +34,15 @@ class Scorer:
 
     engine = ""
 
-    def __init__(self, folder: Path, schema: Schema, facts: Mapping[str, Any]) -> None:
-        self.folder, self.schema, self.facts = folder, schema, facts
+    def __init__(self, folder: Path, schema: Schema, manifest: VersionManifest) -> None:
+        self.folder, self.schema, self.manifest = folder, schema, manifest
         self.version = number_of(folder)
-        self.inputs = {name: feature.form for name, feature in schema.inputs.items()}
+        self.inputs = schema.inputs
         self.encoder = Encoder(schema)
         self.keys = self.encoder.keys
         self.threads = cores()
         """The most threads that one call of many rows uses."""
-        self.tally: Tally | None = None
+        self.lookup_counts: LookupCounts | None = None
 
     def score(self, row: Row) -> float:
         """The probability of a click, or the predicted target."""
@@ -64,8 +64,8 @@ class Scorer:
 
     def lookups(self) -> dict[str, tuple[int, int]]:
         """For each field, the ids seen since the first call of this, and the unknown among them."""
-        self.tally = self.tally or Tally(self.schema)
-        return self.tally.by_field()
+        self.lookup_counts = self.lookup_counts or LookupCounts(self.schema)
+        return self.lookup_counts.by_field()
 
     def warm_up(self) -> None:
         """Compiles what the first table, `rank` or unusual value would otherwise wait for.
@@ -76,27 +76,27 @@ class Scorer:
         table = pa.table(self.encoder.raw_columns(rows))
         self.score_many(table)
         self.rank(rows[0], [{}, {}])
-        Tally(self.schema).add(self.encoder.from_dicts(rows))
+        LookupCounts(self.schema).add(self.encoder.from_dicts(rows))
 
     def _settings(self) -> dict[str, object]:
         """The attributes that a pickle restores after the model itself."""
         return {"folder": self.folder, "version": self.version, "threads": self.threads}
 
-    def _score(self, part: Part, context: Row | None) -> np.ndarray:
+    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
         raise NotImplementedError
 
-    def _encode(self, part: Part, context: Row | None) -> Encoded:
+    def _encode(self, part: RawBatch, context: Row | None) -> Encoded:
         if isinstance(part, dict):
             encoded = self.encoder.from_columns(part, context)
         elif context:
             encoded = self.encoder.from_context(context, part)
         else:
             encoded = self.encoder.from_dicts(part)
-        if self.tally:
-            self.tally.add(encoded)
+        if self.lookup_counts:
+            self.lookup_counts.add(encoded)
         return encoded
 
-    def _whole(self, rows: Rows, context: Row | None) -> tuple[Part, int]:
+    def _whole(self, rows: Rows, context: Row | None) -> tuple[RawBatch, int]:
         """Rows in any form as one part, and their number."""
         inputs = self.schema.inputs
         if type(rows) is list or not tables.is_table(rows):
@@ -111,7 +111,10 @@ class Scorer:
         return tables.columns_of(rows, inputs) or [{}] * len(rows), len(rows)
 
     def _in_chunks(
-        self, function: Callable[[Part, Row | None], np.ndarray], rows: Rows, context: Row | None
+        self,
+        function: Callable[[RawBatch, Row | None], np.ndarray],
+        rows: Rows,
+        context: Row | None,
     ) -> np.ndarray:
         whole, count = self._whole(rows, context)
         if count <= _CHUNK:
@@ -119,7 +122,7 @@ class Scorer:
 
         def work(start: int) -> np.ndarray:
             rows = slice(start, start + _CHUNK)
-            part: Part = (
+            part: RawBatch = (
                 {k: v[rows] for k, v in whole.items()} if isinstance(whole, dict) else whole[rows]
             )
             try:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.encoding.schema import one_array
-from clickforest.pipeline.errors import UserError, nearest, quoted
 from clickforest.pipeline.features import Feature
-from clickforest.serving.fields import Fields
+from clickforest.pipeline.values.arrays import one_array
+from clickforest.runtime.errors import UserError, nearest, quoted
+from clickforest.serving.fields import Inputs
 
 Rows = Any
 """A DataFrame, an Arrow table, a list of dicts, or a dict of equally long columns."""
@@ -58,7 +58,7 @@ def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[Any]:
     if isinstance(column, np.ndarray):
         # Python's own types would lose a float32's spelling and a datetime's unit.
         narrow = column.dtype.kind == "f" and column.itemsize < 8
-        exact = column.dtype.kind != "M" and not (narrow and feature and feature.form[:2] == "id")
+        exact = column.dtype.kind != "M" and not (narrow and feature and feature.holds_ids)
         return column.tolist() if exact else list(column)
     return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
@@ -86,7 +86,7 @@ def columns_of(table: Rows, wanted: Mapping[str, Feature]) -> dict[str, pa.Array
 def _from_series(series: Any, feature: Feature) -> pa.Array:
     categories = getattr(series.dtype, "categories", series)
     if categories.dtype == object or hasattr(series.array, "sp_values"):
-        return feature.from_python(Fields({"": feature}).blanked(series.tolist()))
+        return feature.from_python(Inputs({"": feature}).blanked(series.tolist()))
     if hasattr(categories.dtype, "closed"):  # the intervals of `pandas.cut`, as a CSV has them
         return feature.from_python(series.astype(str).where(series.notna()).tolist())
     plain = isinstance(series.dtype, np.dtype)  # pandas' wrapper of it is slow to convert

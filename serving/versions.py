@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.runtime.errors import UserError, nearest, quoted
 
 ENGINES = ("forest", "savedmodel")
 HELD = "held"

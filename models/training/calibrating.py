@@ -1,54 +1,88 @@
 """The calibration that a trained model is served with."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from clickforest.models.training import defaults
-from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.measures import calibration, metrics
-from clickforest.pipeline.measures.calibration import Calibration
-from clickforest.pipeline.stored.records import Records
+from clickforest.pipeline.encoding.encoded import Score
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.task import LEAST_SLOPE, Calibration, Task
+from clickforest.pipeline.stored.records import Examples, Records
+
+_LUCKY_ERRORS = 3.0  # a slope of so many standard errors is halved
+_NIGHTLY_CHANGE = 0.12  # of the slope, as a standard deviation
+_CLEAR_SHIFT = 2.5  # standard errors
 
 
 def on_validation_rows(
     records: Records, logits: np.ndarray, earlier_slope: float | None
 ) -> Calibration:
     """The slope is the validation rows'. The mean score also counts the training rows' labels."""
-    valid, regression = records.validation(defaults.VALID_ROWS), records.regression
-    fitted = Calibration.fit(logits, valid.label, valid.weight, regression)
-    rows: float = valid.rows
-    if earlier_slope is None:
-        # A small valid file beside many training rows is no reason to doubt the network.
-        rows = max(rows, records.rows["train"] / 8)
-    fitted = fitted.shrunk(logits, valid.label, rows, regression, earlier_slope)
-    mean = calibration.pooled_mean(
-        valid.label,
-        valid.weight,
-        records.mean,
-        records.rows["train"] / records.facts["negative_rate"],
-        may_differ=not records.facts.get("random_split"),
-        regression=regression,
-    )
-    return fitted.with_mean(mean, logits, valid.weight, regression)
+    valid, task = records.validation(defaults.VALID_ROWS), records.task
+    slope = _shrunk_slope(records, valid, logits, earlier_slope)
+    training_rows = records.rows["train"] / records.manifest.negative_rate
+    may_differ = not records.manifest.random_split
+    mean = _pooled_mean(task, valid, records.mean, training_rows, may_differ)
+    return task.with_mean(slope, mean, logits, valid.weight)
 
 
-def after_refit(
-    records: Records, logits_of: Callable[[Encoded], np.ndarray], slope: float
-) -> Calibration:
+def after_refit(records: Records, logits_of: Score, slope: float) -> Calibration:
     """No held-out row is left, so the slope is that of the model that was measured.
 
     The mean score is that of all rows, unless the newest rows clearly have another.
     """
-    regression, train = records.regression, records.sample("train", defaults.VALID_ROWS)
-    weight = train.weight / np.where(train.label > 0, 1, records.facts["negative_rate"])
-    fitted = Calibration(slope).with_mean(
-        records.mean, logits_of(train.encoded), weight, regression
-    )
+    task, train = records.task, records.sample("train", defaults.VALID_ROWS)
+    weight = train.weight / np.where(train.label > 0, 1, records.manifest.negative_rate)
+    overall = task.with_mean(slope, records.mean, logits_of(train.encoded), weight)
     newest = records.validation(defaults.VALID_ROWS)
     logits = logits_of(newest.encoded)
-    expected = metrics.mean(calibration.scores(fitted(logits), regression), newest.weight)
-    mean = calibration.pooled_mean(
-        newest.label, newest.weight, expected, np.inf, may_differ=True, regression=regression
-    )
-    return fitted.with_mean(mean, logits, newest.weight, regression)
+    expected = metrics.mean(task.link(overall(logits)), newest.weight)
+    mean = _pooled_mean(task, newest, expected, np.inf, may_differ=True)
+    return task.with_mean(slope, mean, logits, newest.weight)
+
+
+def _shrunk_slope(
+    records: Records, valid: Examples, logits: np.ndarray, earlier_slope: float | None
+) -> float:
+    """The fitted slope, flattened where so few rows could show it by luck.
+
+    The weights were chosen on these very rows. With a handful of clicks, an overfitted network
+    often looks the best. After a warm start the slope is drawn to the earlier one instead, which
+    has the rows of many nights behind it.
+    """
+    if not np.ptp(valid.label):
+        return earlier_slope or 1.0
+    task = records.task
+    fitted = task.calibration(logits, valid.label, valid.weight).slope
+    curvature = task.curvature(valid.label.mean(dtype=float))
+    precision = valid.rows * curvature**2 * logits.var(dtype=float) / valid.label.var(dtype=float)
+    if earlier_slope is None:
+        # A small valid file beside many training rows is no reason to doubt the network.
+        precision *= max(records.rows["train"] / 8 / valid.rows, 1)
+        prior, prior_precision = 0.0, (_LUCKY_ERRORS / fitted) ** 2
+    else:
+        prior, prior_precision = earlier_slope, _NIGHTLY_CHANGE**-2
+    slope = (precision * fitted + prior_precision * prior) / (precision + prior_precision)
+    return max(float(slope), LEAST_SLOPE)
+
+
+def _pooled_mean(
+    task: Task, examples: Examples, expected: float, expected_from_rows: float, may_differ: bool
+) -> float:
+    """The mean label to predict, from the examples' labels and the mean that other rows had.
+
+    All rows count alike. If the examples `may_differ`, as later rows may, they count for more as
+    their mean lies further from the expected one than chance explains.
+    """
+    label, weight = examples.label, examples.weight
+    if not weight.any() or np.ptp(label[weight > 0]) == 0:
+        return expected
+    observed = metrics.mean(label, weight)
+    trust = len(label) / (len(label) + expected_from_rows)
+    if may_differ and observed != expected:
+        shares = weight / weight.sum(dtype=float)
+        variance = (shares**2 * (label - observed) ** 2).sum()
+        if task.has_classes:  # a few clicks understate their own spread
+            variance = max(variance, (shares**2).sum() * expected * (1 - expected))
+        errors = abs(observed - expected) / np.sqrt(variance)
+        trust = max(trust, 1 - (_CLEAR_SHIFT / errors) ** 4)
+    return float(expected + trust * (observed - expected))

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from clickforest.models.manifest import CheckpointManifest
 from clickforest.models.trained import load_arrays, save_arrays, set_weights
 from clickforest.models.training import devices
-from clickforest.models.training.checks import Attempt
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import read_into
-from clickforest.pipeline import progress
-from clickforest.pipeline.stored import manifest
+from clickforest.models.training.validation import Trial
+from clickforest.runtime import atomic, progress
 
 
 def state_of(loop: Loop) -> list[np.ndarray]:
@@ -27,32 +27,32 @@ class Checkpoints:
         self.folder, self.key, self.seconds, self.writer = folder, key, seconds, writer
         self.saved = time.monotonic()
 
-    def _key(self, loop: Loop, attempt: Attempt) -> str:
+    def _key(self, loop: Loop, trial: Trial) -> str:
         """One job may try a model under several options, and the defaults may change."""
         options = loop.options.model_dump_json(exclude={"checkpoint_seconds", "tensorboard"})
-        return f"{self.key} {loop.network.options.model_dump_json()} {options} {attempt.strength}"
+        return f"{self.key} {loop.network.options.model_dump_json()} {options} {trial.strength}"
 
-    def save_if_due(self, name: str, loop: Loop, attempt: Attempt) -> None:
+    def save_if_due(self, name: str, loop: Loop, trial: Trial) -> None:
         if not self.writer or time.monotonic() - self.saved < self.seconds:
             return
-        facts = {"key": self._key(loop, attempt), "history": attempt.history}
-        with manifest.publishing(self.folder / name) as draft:
+        manifest = CheckpointManifest(key=self._key(loop, trial), history=trial.history)
+        with atomic.publishing(self.folder / name) as draft:
             save_arrays(draft / "state.npz", state_of(loop))
-            save_arrays(draft / "average.npz", [loop.network.table.numpy(), *attempt.average])
-            save_arrays(draft / "best.npz", attempt.best)
-            manifest.write(draft, "checkpoint", facts)
+            save_arrays(draft / "average.npz", [loop.network.table.numpy(), *trial.average])
+            save_arrays(draft / "best.npz", trial.best)
+            manifest.write(draft)
         self.saved = time.monotonic()
 
-    def restore(self, name: str, loop: Loop, attempt: Attempt) -> bool:
+    def restore(self, name: str, loop: Loop, trial: Trial) -> bool:
         folder = self.folder / name
-        facts = manifest.fresh(folder, "checkpoint", self._key(loop, attempt))
-        if devices.agreed(loop.strategy, float(facts is not None)) < 1 or facts is None:
+        manifest = CheckpointManifest.fresh(folder, self._key(loop, trial))
+        if devices.agreed(loop.strategy, float(manifest is not None)) < 1 or manifest is None:
             return False
         set_weights(
             [loop.table.state, *loop.stepper.variables()], load_arrays(folder / "state.npz")
         )
-        table, *attempt.average = load_arrays(folder / "average.npz")
+        table, *trial.average = load_arrays(folder / "average.npz")
         loop.network.table.assign(table)
-        attempt.best, attempt.history = load_arrays(folder / "best.npz"), facts["history"]
-        progress.say(f"Resuming from step {attempt.history[-1]['step']:,}")
+        trial.best, trial.history = load_arrays(folder / "best.npz"), manifest.history
+        progress.say(f"Resuming from step {trial.history[-1].step:,}")
         return True

@@ -9,6 +9,7 @@ import numpy as np
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models
 from clickforest.pipeline.encoding.schema import Layout
+from clickforest.pipeline.measures.task import Task
 
 VALID_ROWS = 200_000
 """The most rows that a check during training scores."""
@@ -48,12 +49,12 @@ def sized(model: ModelOptions, schema: Layout) -> ModelOptions:
     return model.model_copy(update={"width": width})
 
 
-def settle(
+def resolve(
     given: TrainOptions,
     model: ModelOptions,
     rows: Mapping[str, int],
     schema: Layout,
-    regression: bool,
+    task: Task,
     replicas: int = 1,
     bfloat16: str | None = None,
 ) -> TrainOptions:
@@ -75,10 +76,10 @@ def settle(
     check_cost = max(3 * min(rows["valid"], VALID_ROWS), schema.rows / 4)
     checks = int(np.clip(train / check_cost, 2, 50))
     # On a CPU, only these repay converting their inputs.
-    pictures = any(field.feature.form == "image" for field in schema.singles)
+    pictures = any(field.feature.holds_images for field in schema.singles)
     large_products = size >= 2048 and hasattr(model, "hidden") and not pictures
     derived = {
-        "loss": "squared" if regression else "log",
+        "loss": task.losses[0],
         "epochs": float(np.clip(20_000_000 / train, 2, 30)),
         "checks_per_epoch": checks,
         "search": train <= 1_000_000 and "decay" not in stated.get("embeddings", {}),

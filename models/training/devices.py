@@ -11,7 +11,7 @@ import keras
 import llvmlite.binding
 import tensorflow as tf
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 
 
 @functools.cache

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models.gallery import Gallery
+from clickforest.models.image_cache import ImageCache
 from clickforest.models.network import Network
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.native import routine
 from clickforest.pipeline.stored.records import Examples
+from clickforest.runtime.errors import UserError
+from clickforest.runtime.jit import routine
 
 _SAMPLES, _GROWTH = 8, 1.25
 _BY_ROW = ("ids", "values", "label", "weight")
@@ -40,8 +40,10 @@ class Feeder:
     """A batch gains `label`, `weight` and `rows`: the table rows that it touches, each once.
     Its ids and items then lead into `rows`."""
 
-    def __init__(self, network: Network, gallery: Gallery, replicas: int, mean_weight: float):
-        self.network, self.gallery, self.replicas = network, gallery, replicas
+    def __init__(
+        self, network: Network, image_cache: ImageCache, replicas: int, mean_weight: float
+    ):
+        self.network, self.image_cache, self.replicas = network, image_cache, replicas
         self.mean_weight = np.float32(mean_weight)
         self.places = np.zeros(network.schema.rows, np.int32)
         self.room: np.ndarray | None = None
@@ -64,7 +66,7 @@ class Feeder:
         return tf.nest.map_structure(tf.constant, [self._batch(part) for part in parts])
 
     def _batch(self, examples: Examples) -> dict[str, Any]:
-        batch = self.gallery.batch(examples.encoded)
+        batch = self.image_cache.batch(examples.encoded)
         singles = np.minimum(batch["ids"], self.network.last_rows)
         parts = [singles.ravel(), *(items for _, items in batch["lists"])]
         ids = np.concatenate(parts)

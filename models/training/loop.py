@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -10,29 +10,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models import towers
-from clickforest.models.gallery import Gallery
+from clickforest.models import image_encoder
+from clickforest.models.image_cache import ImageCache
+from clickforest.models.manifest import OutputScale
 from clickforest.models.network import Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate
-from clickforest.models.training.checks import Attempt, Checker, diverged
 from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.stream import Stream
-from clickforest.pipeline import progress
-from clickforest.pipeline.runner import in_threads
+from clickforest.models.training.validation import Trial, Validator, diverged
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime import progress
+from clickforest.runtime.threads import in_threads
 
 
-def _output(records: Records) -> tuple[bool, float, float]:
-    """Whether it is a regression, and the shift and scale that start a network at the mean."""
-    mean = records.facts["mean"]
-    if records.label.task == "regression":
-        return True, mean, records.facts["deviation"] or 1.0
-    mean = float(np.clip(mean, 1e-6, 1 - 1e-6))
-    return False, math.log(mean / (1 - mean)) - records.offset, 1.0
+def _output_scale(records: Records) -> OutputScale:
+    shift = records.task.inverse_link(np.array(records.mean))
+    return OutputScale(float(shift), records.task.unit(records.manifest.deviation))
 
 
 class Loop:
@@ -43,58 +40,60 @@ class Loop:
         options: TrainOptions,
         seed: int,
         strategy: Any,
-        gallery: Gallery | None = None,
-        output: Sequence[Any] | None = None,
+        image_cache: ImageCache | None = None,
+        output: OutputScale | None = None,
     ) -> None:
         self.records, self.options, self.seed, self.strategy = records, options, seed, strategy
         keras.utils.set_random_seed(seed)
-        regression, shift, scale = output or _output(records)
+        output = output or _output_scale(records)
         with devices.precision(bool(options.mixed_precision)):
-            self.network = Network(records.schema, model, regression, shift, scale, strategy)
+            self.network = Network(records.schema, model, records.task, output, strategy)
         with strategy.scope():
             self.stepper = Stepper(self.network, options, records.rows["train"], records.offset)
             self.blocks = BlockUpdate(self.stepper, options.bmuf) if options.bmuf else None
         self.table = self.stepper.table
         self.first_values = [variable.numpy() for variable in self.stepper.variables()]
-        self.gallery = gallery or Gallery(records, self.network)
-        self.predict = Predictor(self.network, self.gallery)
+        self.image_cache = image_cache or ImageCache(records, self.network)
+        self.predict = Predictor(self.network, self.image_cache)
         self.valid = records.validation(defaults.VALID_ROWS)
-        self.check = Checker(self.stepper, self.predict, self.valid)
+        self.check = Validator(self.stepper, self.predict, self.valid)
         if options.wide.l2_by_count or options.embeddings.l2_by_count:
             share = self.stepper.own_rows / self.stepper.batch_size
             self.table.counts = tf.constant(_counts(records) * share)
         worker = devices.worker(strategy)
-        fields = zip(towers.of(records.schema), self.network.towers, strict=True)
-        slot = next((field.slot for field, tower in fields if not tower.frozen), None)
+        fields = zip(
+            image_encoder.fields_of(records.schema), self.network.image_encoders, strict=True
+        )
+        slot = next((field.slot for field, encoder in fields if not encoder.frozen), None)
         self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
         replicas = strategy.num_replicas_in_sync // worker[1]
-        self.feeder = Feeder(self.network, self.gallery, replicas, records.facts["mean_weight"])
+        self.feeder = Feeder(self.network, self.image_cache, replicas, records.manifest.mean_weight)
         if self.stepper.compiles:
             self.feeder.fix_shapes(self.stream.batches())
 
     @property
     def decays(self) -> bool:
         """Whether an attempt's strength changes anything."""
-        parts = zip(self.table.rules, self.table.widths, strict=True)
-        return any(rule.decays and width for rule, width in parts)
+        parts = zip(self.table.optimizers, self.table.widths, strict=True)
+        return any(optimizer.decays and width for optimizer, width in parts)
 
     def reset(self) -> None:
         self.table.reset(self.seed)
         for variable, value in zip(self.stepper.variables(), self.first_values, strict=True):
             variable.assign(value)
 
-    def run(self, attempt: Attempt, title: str, on_check: Callable[[Attempt], None]) -> None:
+    def run(self, trial: Trial, title: str, on_check: Callable[[Trial], None]) -> None:
         """Goes on from the stepper's state until the attempt stalls or its epochs are over."""
         options, per_step = self.options, self.stepper.epochs_per_step
         every = max(round(1 / per_step / (options.checks_per_epoch or 1)), 10)
         last = math.ceil((options.epochs or 1) / per_step)
-        self.table.strength.assign(attempt.strength)
+        self.table.strength.assign(trial.strength)
         step = int(self.stepper.step.numpy())
         batches = map(self.feeder, self.stream.batches(step))
         # Made a few steps ahead, since one batch in several waits for the disk.
         ahead = in_threads(lambda _: next(batches), itertools.count(), workers=1)
         with progress.stage(title) as advance, closing(ahead):
-            while step < last and not attempt.stalled(options.patience):
+            while step < last and not trial.stalled(options.patience):
                 losses, stop = [], step + every if step + 1.5 * every < last else last
                 if self.blocks:
                     self.blocks.begin()
@@ -105,9 +104,9 @@ class Loop:
                     if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
                         self.blocks.merge()
                     advance(1)
-                self.check(attempt, float(np.mean(losses)))
-                advance(0, f"epoch {step * per_step:.1f}, best validation loss {attempt.loss:.4f}")
-                on_check(attempt)
+                self.check(trial, float(np.mean(losses)))
+                advance(0, f"epoch {step * per_step:.1f}, best validation loss {trial.loss:.4f}")
+                on_check(trial)
 
 
 def _counts(records: Records) -> np.ndarray:

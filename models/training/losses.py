@@ -1,5 +1,6 @@
 """The losses."""
 
+import keras
 import tensorflow as tf
 
 from clickforest.models.fields import Tensor
@@ -11,5 +12,5 @@ def row_losses(output: Tensor, label: Tensor, options: TrainOptions, network: Ne
     """Regression errors are in deviations of the target, so that its unit does not matter."""
     if options.loss == "log":
         return tf.nn.softplus(output) - label * output
-    error = (output - label) / network.scale if network.regression else tf.sigmoid(output) - label
+    error = (keras.activations.get(network.task.activation)(output) - label) / network.scale
     return tf.square(error) if options.loss == "squared" else tf.abs(error) ** options.power

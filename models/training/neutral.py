@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from clickforest.models.training.table import chunks
-from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 
 _SAMPLE_ROWS = 20_000
@@ -32,12 +32,12 @@ def neutralize(
     """Changes `table` in place. After a warm start, a row keeps its distance from the mean."""
     schema, sample = records.schema, records.sample("train", _SAMPLE_ROWS)
     lists, scale = sample.encoded.lists(), records.rows["train"] / sample.rows
-    rate = 0.5 if records.label.task == "regression" else records.facts["mean"]
+    rate = records.manifest.mean if records.task.has_classes else 0.5
     prior_rows = _PRIOR_CLICKS / max(min(rate, 1 - rate), 1e-9)
     for name, (first, size, _) in schema.blocks.items():
         field = schema.fields[name]
         ids = lists[field.slot][1] if field.many else sample.encoded.ids[:, field.slot]
-        if field.feature.form == "image" or not len(ids):
+        if field.feature.holds_images or not len(ids):
             continue
         common, counts = np.unique(ids, return_counts=True)
         trained = table[common] - start(common) if start else table[common]

@@ -1,27 +1,29 @@
 """Calibrates trained networks, and writes the folder that `Trained.load` opens."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.network import Network
 from clickforest.models.registry import parse_model
 from clickforest.models.teacher import Teacher
 from clickforest.models.trained import Trained, save_arrays, set_weights
 from clickforest.models.training import calibrating
 from clickforest.models.training.trainer import Member
-from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.measures.calibration import Calibration
-from clickforest.pipeline.stored import learned, manifest
+from clickforest.pipeline.measures.task import Calibration
+from clickforest.pipeline.stored import learned
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime import atomic
 
 
-def network_of(member: Member, schema: Schema) -> Network:
+def network_of(member: Member, records: Records) -> Network:
     """In float32 and on one device, however it was trained."""
-    network = Network(schema, parse_model(member.facts["model"]), *member.facts["output"])
+    network = Network(
+        records.schema, parse_model(member.record.model), records.task, member.record.output
+    )
     set_weights([network.table, *network.layer_weights], member.weights)
     return network
 
@@ -30,17 +32,17 @@ def calibration_of(
     members: Sequence[Member], records: Records, earlier_slope: float | None = None
 ) -> Calibration:
     """For the members' mean logit."""
-    if not members[0].facts["train"]["calibrate"]:
+    if not members[0].record.train.calibrate:
         return Calibration()
     logits = np.mean([member.valid_logits for member in members], axis=0)
     return calibrating.on_validation_rows(records, logits, earlier_slope)
 
 
 def calibration_of_refit(members: Sequence[Member], records: Records, slope: float) -> Calibration:
-    if not members[0].facts["train"]["calibrate"]:
+    if not members[0].record.train.calibrate:
         return Calibration()
-    networks = [network_of(member, records.schema) for member in members]
-    teacher = Teacher(Trained(networks, Calibration(), {}), records)
+    networks = [network_of(member, records) for member in members]
+    teacher = Teacher(Trained(networks, Calibration()), records)
     return calibrating.after_refit(records, teacher.logits, slope)
 
 
@@ -49,18 +51,20 @@ def save(
     calibration: Calibration,
     records: Records,
     target: Path,
-    facts: Mapping[str, Any],
+    key: str = "",
+    records_key: str = "",
 ) -> None:
-    with manifest.publishing(target) as draft:
+    with atomic.publishing(target) as draft:
         records.schema.save(draft / "schema")
         for number, member in enumerate(members):
             save_arrays(draft / f"weights-{number}.npz", member.weights)
             save_arrays(draft / f"state-{number}.npz", member.state)
-        if learned.FILE in records.facts["files"]:  # format 1 has none
+        if learned.FILE in records.manifest.files:  # format 1 has none
             shutil.copyfile(records.folder / learned.FILE, draft / learned.FILE)
-        described = {
-            "members": [member.facts for member in members],
-            "label": records.facts["label"],
-            "calibration": calibration,
-        }
-        manifest.write(draft, "network", {**facts, **described})
+        NetworkManifest(
+            key=key,
+            records=records_key,
+            members=[member.record for member in members],
+            label=records.label,
+            calibration=calibration,
+        ).write(draft)

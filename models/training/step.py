@@ -10,8 +10,8 @@ from clickforest.models.network import Batch, Network
 from clickforest.models.options import TrainOptions
 from clickforest.models.training import xla
 from clickforest.models.training.losses import row_losses
-from clickforest.models.training.rules import Rule
-from clickforest.models.training.table import Rows, Table, assign
+from clickforest.models.training.optimizers import Optimizer
+from clickforest.models.training.table import Table, TouchedRows, assign
 
 
 class Stepper:
@@ -27,30 +27,32 @@ class Stepper:
         self.alone = options.bmuf is not None or self.strategy.num_replicas_in_sync == 1
         """Whether a replica's step needs nothing from the others."""
         self.own_rows = self.batch_size // (self.strategy.num_replicas_in_sync if self.alone else 1)
-        wide, embeddings, self.rule = (
-            Rule(rule, self.batch_size)
-            for rule in (options.wide, options.embeddings, options.dense)
+        wide, embeddings, self.optimizer = (
+            Optimizer(optimizer, self.batch_size)
+            for optimizer in (options.wide, options.embeddings, options.dense)
         )
         self.table = Table(network, wide, embeddings, self.epochs_per_step)
         self.weights = [w.value for w in network.layer_weights if w.trainable]
         self.slots = [
-            [tf.Variable(tf.zeros(w.shape), trainable=False) for _ in range(self.rule.slots)]
+            [tf.Variable(tf.zeros(w.shape), trainable=False) for _ in range(self.optimizer.slots)]
             for w in self.weights
         ]
         self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
         seeds = [v for v in self._layer_variables() if v.name == "seed_generator_state"]
         self.seeds = [(v.value, int(v.numpy()[0])) for v in seeds]
         # Batch statistics would count the row that pads lists, and they talk across replicas.
-        normalises = bool(network.head.non_trainable_weights)
+        normalises = bool(network.body.non_trainable_weights)
         unsuited = normalises and (network.schema.lists or self.strategy.num_replicas_in_sync > 1)
         # Each batch has its own number of pictures.
-        self.compiles = bool(options.xla and not unsuited and not network.towers)
+        self.compiles = bool(options.xla and not unsuited and not network.image_encoders)
         column, rows = tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32)
         self.spec = network.batch_spec() | {"rows": rows, "label": column, "weight": column}
         self.traced: Any = None
 
     def _layer_variables(self) -> list[Any]:
-        return [v for part in (self.network.head, *self.network.towers) for v in part.variables]
+        return [
+            v for part in (self.network.body, *self.network.image_encoders) for v in part.variables
+        ]
 
     def variables(self) -> list[Any]:
         """All that a step changes, but the table."""
@@ -104,10 +106,12 @@ class Stepper:
         self._update(rows, row_gradients, gradients)
         return loss
 
-    def _rows(self, numbers: Tensor) -> Rows:
+    def _rows(self, numbers: Tensor) -> TouchedRows:
         return self.table.rows_at(numbers, self.step + 1)
 
-    def _gradients(self, batch: Batch, rows: Rows) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    def _gradients(
+        self, batch: Batch, rows: TouchedRows
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The loss, and its gradients for the rows' weights and for the layers'."""
         network, sharing = self.network, 1 if self.alone else self.strategy.num_replicas_in_sync
         with tf.GradientTape() as tape:
@@ -115,19 +119,21 @@ class Stepper:
             output = network.finish(network.look_up(rows.weights, batch, True), training=True)
             losses = row_losses(output + self.offset, batch["label"], self.options, network)
             loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
-            loss += sum(network.head.losses) / sharing
+            loss += sum(network.body.losses) / sharing
         found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
 
-    def _update(self, rows: Rows, row_gradients: list[Tensor], gradients: list[Tensor]) -> None:
+    def _update(
+        self, rows: TouchedRows, row_gradients: list[Tensor], gradients: list[Tensor]
+    ) -> None:
         step = self.step + 1
         age = step + self.earlier_steps
         self.table.update(rows, row_gradients, step, age)
         for weight, gradient, slots in zip(self.weights, gradients, self.slots, strict=True):
             # Biases and scales are few, and are not penalised.
             share = self.epochs_per_step * (len(weight.shape) > 1)
-            new, new_slots = self.rule(
-                self.rule.decayed(weight, share), gradient, slots, age, share
+            new, new_slots = self.optimizer(
+                self.optimizer.decayed(weight, share), gradient, slots, age, share
             )
             for variable, value in zip([weight, *slots], [new, *new_slots], strict=True):
                 assign(variable, value)

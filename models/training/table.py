@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from clickforest.models.fields import Tensor
 from clickforest.models.network import Network
-from clickforest.models.training.rules import Rule
-from clickforest.pipeline import progress
+from clickforest.models.training.optimizers import Optimizer
+from clickforest.runtime import progress
 
 CHUNK = 1 << 15
 
@@ -53,7 +53,7 @@ def read_into(array: np.ndarray, variable: Any) -> np.ndarray:
     return array
 
 
-class Rows(NamedTuple):
+class TouchedRows(NamedTuple):
     """Some of the table's rows, during a step."""
 
     numbers: Tensor
@@ -70,13 +70,13 @@ class Table:
     """
 
     def __init__(
-        self, network: Network, wide: Rule, embeddings: Rule, epochs_per_step: float
+        self, network: Network, wide: Optimizer, embeddings: Optimizer, epochs_per_step: float
     ) -> None:
-        self.rules, self.widths = (wide, embeddings), (network.weight_columns, network.width)
+        self.optimizers, self.widths = (wide, embeddings), (network.weight_columns, network.width)
         self.rows, self.epochs_per_step = network.schema.rows, epochs_per_step
         self.inits = (network.weight_init, network.options.init)
-        parts = zip(self.widths, self.rules, strict=True)
-        slots = [width for width, rule in parts for _ in range(rule.slots)]
+        parts = zip(self.widths, self.optimizers, strict=True)
+        slots = [width for width, optimizer in parts for _ in range(optimizer.slots)]
         self.sizes = [*self.widths, *slots, 1]
         self.strength = tf.Variable(1.0, trainable=False)
         """Multiplies the decay."""
@@ -111,9 +111,9 @@ class Table:
         for copy in copies(self.state):
             copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
 
-    def rows_at(self, numbers: Tensor, step: Tensor) -> Rows:
+    def rows_at(self, numbers: Tensor, step: Tensor) -> TouchedRows:
         state = tf.gather(self.state, numbers)
-        return Rows(numbers, state, self.catch_up(state, step))
+        return TouchedRows(numbers, state, self.catch_up(state, step))
 
     def write(self, numbers: Tensor, state: Tensor) -> None:
         scatter(self.state, numbers, state)
@@ -128,21 +128,21 @@ class Table:
         missed = (step - state[:, -1:]) * self.epochs_per_step * self.strength
         starts = (0, self.widths[0])
         return [
-            rule.decayed(state[:, start : start + width], missed)
-            for rule, start, width in zip(self.rules, starts, self.widths, strict=True)
+            optimizer.decayed(state[:, start : start + width], missed)
+            for optimizer, start, width in zip(self.optimizers, starts, self.widths, strict=True)
         ]
 
-    def update(self, rows: Rows, gradients: list[Tensor], step: Tensor, age: Tensor) -> None:
+    def update(self, rows: TouchedRows, gradients: list[Tensor], step: Tensor, age: Tensor) -> None:
         """`age` also counts the steps of the runs that this one started from."""
         *slots, last = tf.split(rows.state, self.sizes, 1)[2:]
         new_weights, new_slots = [], []
-        for rule, w, g in zip(self.rules, rows.weights, gradients, strict=True):
-            own, slots = slots[: rule.slots], slots[rule.slots :]
+        for optimizer, w, g in zip(self.optimizers, rows.weights, gradients, strict=True):
+            own, slots = slots[: optimizer.slots], slots[optimizer.slots :]
             if w.shape[1]:
                 share = (step - last) * self.epochs_per_step
-                if rule.options.l2_by_count:
+                if optimizer.options.l2_by_count:
                     share = 1 / tf.gather(self.counts, rows.numbers)[:, None]
-                w, own = rule(w, g, own, age, share)
+                w, own = optimizer(w, g, own, age, share)
             new_weights.append(w)
             new_slots += own
         self.write(rows.numbers, tf.concat([*new_weights, *new_slots, 0 * last + step], 1))

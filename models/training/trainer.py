@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickforest.models.gallery import Gallery
+from clickforest.models.image_cache import ImageCache
+from clickforest.models.manifest import Check, OutputScale, TrainingRecord
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
-from clickforest.models.training.checks import Attempt
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.neutral import StartingRows, neutralize
-from clickforest.models.training.warm import Earlier
+from clickforest.models.training.validation import Trial
+from clickforest.models.training.warm import WarmStart
 from clickforest.pipeline.stored.records import Records
 
 SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
@@ -32,7 +33,7 @@ _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase no
 class Member:
     """One trained network."""
 
-    facts: dict[str, Any]
+    record: TrainingRecord
     weights: list[np.ndarray]
     state: list[np.ndarray]
     valid_logits: np.ndarray
@@ -42,7 +43,7 @@ class Member:
 class Start(NamedTuple):
     """Where a network's first weights come from, if they are not random."""
 
-    earlier: Earlier | None
+    warm_start: WarmStart | None
     pretrained: Member | None
 
 
@@ -51,149 +52,148 @@ class Trainer:
     records: Records
     seed: int = 0
     checkpoints: Checkpoints | None = None
-    on_check: Callable[[str, dict[str, Any]], None] = lambda name, check: None
+    on_check: Callable[[str, Check], None] = lambda name, check: None
     """Gets the attempt's name and each line of its history. It may raise, to stop training."""
     strategy: Any = field(default_factory=devices.strategy)
-    gallery: Gallery | None = None
+    image_cache: ImageCache | None = None
 
     def train(
         self,
         model: ModelOptions,
         given: TrainOptions,
         number: int = 0,
-        earlier: Earlier | None = None,
+        warm_start: WarmStart | None = None,
         strength: float | None = None,
     ) -> Member:
         """`number` is the network's place in an ensemble, and changes its seed. A known `strength`
         of the decay saves the search."""
         began = time.monotonic()
-        model = earlier.model if earlier else defaults.sized(model, self.records.schema)
-        if earlier:  # slots hold gradients of a batch's mean, so they suit one batch size
-            given = given.model_copy(update={"batch_size": earlier.facts["train"]["batch_size"]})
-            strength = float(np.clip(earlier.facts["strength"], *_WARM_STRENGTHS))
-        options = defaults.settle(
+        model = warm_start.model if warm_start else defaults.sized(model, self.records.schema)
+        if warm_start:  # slots hold gradients of a batch's mean, so they suit one batch size
+            given = given.model_copy(update={"batch_size": warm_start.record.train.batch_size})
+            strength = float(np.clip(warm_start.record.strength, *_WARM_STRENGTHS))
+        options = defaults.resolve(
             given,
             model,
             self.records.rows,
             self.records.schema,
-            self.records.regression,
+            self.records.task,
             self.strategy.num_replicas_in_sync,
             devices.bfloat16(),
         )
         pretrained = None
         pretraining_model = models()[model.name].pretrain
-        if pretraining_model and not earlier:
+        if pretraining_model and not warm_start:
             shared = model.model_dump(include={"width", "init"})
             pretrained = self.train(
                 parse_model({"name": pretraining_model, **shared}), given, number
             )
-        start = Start(earlier, pretrained)
+        start = Start(warm_start, pretrained)
         loop = self._loop(model, options, number, start)
         search = options.search and strength is None and loop.decays
         first_strength = (strength or 1) * self._share_of_memory(start)
         tried: dict[float, float] = {}
-        best, state = Attempt(), []
+        best, state = Trial(), []
         while (factor := _next_strength(tried)) is not None and (search or not tried):
-            undecided = search and loop.network.towers and not tried
-            for held in (False, True) if undecided else (best.towers_held_back,):
-                attempt = Attempt(factor * first_strength, held, _WARM_EPOCHS if earlier else 0)
+            undecided = search and loop.network.image_encoders and not tried
+            for held in (False, True) if undecided else (best.images_damped,):
+                trial = Trial(factor * first_strength, held, _WARM_EPOCHS if warm_start else 0)
                 name = f"{model.name}-{number}-{len(tried)}{'held' * held}"
-                self._attempt(name, loop, attempt, start)
-                tried[factor] = min(attempt.loss, tried.get(factor, np.inf))
-                if attempt.loss < best.loss:
-                    best, state = attempt, state_of(loop)
+                self._run_trial(name, loop, trial, start)
+                tried[factor] = min(trial.loss, tried.get(factor, np.inf))
+                if trial.loss < best.loss:
+                    best, state = trial, state_of(loop)
         member = self._member(loop, best, state, start)
-        member.facts["number"] = number
-        member.facts["search"] = list(tried.items())
-        member.facts["seconds"] = time.monotonic() - began
+        member.record.number = number
+        member.record.search = list(tried.items())
+        member.record.seconds = time.monotonic() - began
         return member
 
-    def refit(self, chosen: Mapping[str, Any], earlier: Earlier | None = None) -> Member:
-        """Trains as the member with the facts `chosen` was trained, for as many epochs as it kept,
+    def refit(self, chosen: TrainingRecord, warm_start: WarmStart | None = None) -> Member:
+        """Trains as the member with the record `chosen` was trained, for as many epochs as it kept,
         and for one at least. No validation row decides anything."""
         began = time.monotonic()
-        model, number = parse_model(chosen["model"]), chosen["number"]
-        options = TrainOptions.model_validate(
-            {**chosen["train"], "epochs": max(chosen["epochs"], 1)}
-        )
-        pretrained = self.refit(chosen["pretraining"]) if chosen["pretraining"] else None
-        start = Start(earlier, pretrained)
+        model, number = parse_model(chosen.model), chosen.number
+        options = chosen.train.model_copy(update={"epochs": max(chosen.epochs, 1.0)})
+        pretrained = self.refit(chosen.pretraining) if chosen.pretraining else None
+        start = Start(warm_start, pretrained)
         loop = self._loop(model, options, number, start)
-        strength = chosen["strength"] * self._share_of_memory(start)
-        attempt = Attempt(strength, chosen["towers_held_back"], least_epochs=np.inf)
-        self._attempt(f"{model.name}-{number}-refit", loop, attempt, start)
-        member = self._member(loop, attempt, state_of(loop), start)
-        member.facts["seconds"] = chosen["seconds"] + time.monotonic() - began
+        strength = chosen.strength * self._share_of_memory(start)
+        trial = Trial(strength, chosen.images_damped, least_epochs=np.inf)
+        self._run_trial(f"{model.name}-{number}-refit", loop, trial, start)
+        member = self._member(loop, trial, state_of(loop), start)
+        member.record.seconds = chosen.seconds + time.monotonic() - began
         return member
 
     def _loop(self, model: ModelOptions, options: TrainOptions, number: int, start: Start) -> Loop:
-        output = start.earlier.facts["output"] if start.earlier else None
+        output = start.warm_start.record.output if start.warm_start else None
         seed = self.seed + 1000 * number
-        loop = Loop(self.records, model, options, seed, self.strategy, self.gallery, output)
-        self.gallery = loop.gallery
+        loop = Loop(self.records, model, options, seed, self.strategy, self.image_cache, output)
+        self.image_cache = loop.image_cache
         return loop
 
     def _memory(self, start: Start) -> int:
         """How many rows the network stands for: its largest log, or a few days of new rows."""
         rows = self.records.rows["train"]
-        if start.earlier is None:
+        if start.warm_start is None:
             return rows
-        earlier, new = start.earlier.facts["memory"], rows * self.records.facts.get("new_share", 1)
-        return max(rows, earlier, round(min(earlier + new, rows + _REMEMBERED_DAYS * new)))
+        warm_start, new = (
+            start.warm_start.record.memory,
+            rows * self.records.manifest.new_share,
+        )
+        return max(rows, warm_start, round(min(warm_start + new, rows + _REMEMBERED_DAYS * new)))
 
     def _share_of_memory(self, start: Start) -> float:
         """Scales the decay: a small day's log must not wipe out what a larger one taught."""
         return self.records.rows["train"] / self._memory(start)
 
-    def _member(
-        self, loop: Loop, attempt: Attempt, state: list[np.ndarray], start: Start
-    ) -> Member:
+    def _member(self, loop: Loop, trial: Trial, state: list[np.ndarray], start: Start) -> Member:
         network = loop.network
         touched = state[0][:-1, -1] > 0  # the last column is the step that last wrote a row
-        starting_rows = _starting_rows(loop, attempt, start)
-        neutralize(attempt.best[0], touched, self.records, loop.options.forget, starting_rows)
-        set_weights([network.table, *network.layer_weights], attempt.best)
-        facts = {
-            "model": network.options.model_dump(mode="json"),
-            "train": loop.options.model_dump(mode="json"),
-            "output": [network.regression, network.shift, network.scale],
-            "strength": attempt.strength / self._share_of_memory(start),
-            "memory": self._memory(start),
-            "epochs": attempt.kept["epoch"],
-            "towers_held_back": attempt.towers_held_back,
-            "pretraining": start.pretrained.facts if start.pretrained else None,
-            "history": attempt.history,
-            "parameters": sum(weight.size for weight in attempt.best),
-        }
-        return Member(facts, attempt.best, state, loop.predict(loop.valid.encoded))
+        starting_rows = _starting_rows(loop, trial, start)
+        neutralize(trial.best[0], touched, self.records, loop.options.forget, starting_rows)
+        set_weights([network.table, *network.layer_weights], trial.best)
+        record = TrainingRecord(
+            model=network.options.model_dump(mode="json"),
+            train=loop.options,
+            output=OutputScale(network.shift, network.scale),
+            strength=trial.strength / self._share_of_memory(start),
+            memory=self._memory(start),
+            epochs=trial.kept.epoch,
+            images_damped=trial.images_damped,
+            pretraining=start.pretrained.record if start.pretrained else None,
+            history=trial.history,
+            parameters=sum(weight.size for weight in trial.best),
+        )
+        return Member(record, trial.best, state, loop.predict(loop.valid.encoded))
 
-    def _attempt(self, name: str, loop: Loop, attempt: Attempt, start: Start) -> None:
-        if not (self.checkpoints and self.checkpoints.restore(name, loop, attempt)):
+    def _run_trial(self, name: str, loop: Loop, trial: Trial, start: Start) -> None:
+        if not (self.checkpoints and self.checkpoints.restore(name, loop, trial)):
             loop.reset()
-            for tower in loop.network.towers if attempt.towers_held_back else ():
-                tower.hold_back()
-            if start.earlier:
-                start.earlier.carry_over(loop)
-                loop.check(attempt)
+            for encoder in loop.network.image_encoders if trial.images_damped else ():
+                encoder.damp()
+            if start.warm_start:
+                start.warm_start.carry_over(loop)
+                loop.check(trial)
             if start.pretrained:
                 loop.table.start_from(start.pretrained.weights[0])
 
-        def on_check(attempt: Attempt) -> None:
+        def on_check(trial: Trial) -> None:
             if self.checkpoints:
-                self.checkpoints.save_if_due(name, loop, attempt)
-            self.on_check(name, attempt.history[-1])
+                self.checkpoints.save_if_due(name, loop, trial)
+            self.on_check(name, trial.history[-1])
 
-        loop.run(attempt, f"Training {loop.network.name}", on_check)
+        loop.run(trial, f"Training {loop.network.name}", on_check)
 
 
-def _starting_rows(loop: Loop, attempt: Attempt, start: Start) -> StartingRows | None:
+def _starting_rows(loop: Loop, trial: Trial, start: Start) -> StartingRows | None:
     """A warm start's first table, after the decay of the kept epochs."""
-    if start.earlier is None:
+    if start.warm_start is None:
         return None
-    table = start.earlier.table_for(loop.records.schema)
+    table = start.warm_start.table_for(loop.records.schema)
     factors = [
-        float(rule.decayed(1.0, attempt.kept["epoch"] * attempt.strength))
-        for rule in loop.table.rules
+        float(optimizer.decayed(1.0, trial.kept.epoch * trial.strength))
+        for optimizer in loop.table.optimizers
     ]
     by_column = np.repeat(factors, loop.table.widths).astype(np.float32)
     return lambda rows: table[rows] * by_column

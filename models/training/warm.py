@@ -1,10 +1,10 @@
 """Starting from an earlier run's weights and optimizer state."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
@@ -12,29 +12,29 @@ from clickforest.models.training.loop import Loop
 from clickforest.models.training.table import chunks
 from clickforest.pipeline.encoding.remap import row_map
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.stored import manifest
+from clickforest.runtime.errors import UserError
 
 
-class Earlier:
+class WarmStart:
     """One network of an earlier run."""
 
     def __init__(self, folder: Path, number: int, model: ModelOptions) -> None:
         self.folder, self.number = folder, number
-        members = manifest.read(folder, "network")["members"]
-        self.facts: dict[str, Any] = members[number]
+        self.manifest = NetworkManifest.read(folder)
+        self.record = self.manifest.members[number]
         # Options that the job leaves open stay as they were, whatever their defaults are today.
         stated = model.model_dump(mode="json", exclude_unset=True)
-        if any(self.facts["model"].get(key) != value for key, value in stated.items()):
+        if any(self.record.model.get(key) != value for key, value in stated.items()):
             raise UserError(f"cannot warm-start: {folder} holds another model, or other options")
-        self.model = parse_model(self.facts["model"])
+        self.model = parse_model(self.record.model)
 
     def carry_over(self, loop: Loop) -> None:
         """Every id scores as it did. A new one starts from the unknown row, with empty slots."""
-        if loop.network.regression != (loop.records.label.task == "regression"):
+        if self.manifest.label.task != loop.records.task.name:
             raise UserError("cannot warm-start: the earlier run had another `task`")
         for part in ("wide", "embeddings", "dense"):
-            if getattr(loop.options, part).name != (name := self.facts["train"][part]["name"]):
+            name = getattr(self.record.train, part).name
+            if getattr(loop.options, part).name != name:
                 raise UserError(f"cannot warm-start: train.{part} was {name} in the earlier run")
         rows, known = row_map(loop.records.schema, Schema.load(self.folder / "schema"))
         table, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")

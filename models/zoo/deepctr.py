@@ -24,7 +24,7 @@ class DeepCTROptions(MLPOptions):
 )
 def deepctr(fields: Fields, options: DeepCTROptions) -> Logit:
     """An MLP over each picture's vector and one vector for all the ids."""
-    pictures = [n for n in fields.names if fields.schema.fields[n].feature.form == "image"]
+    pictures = [n for n in fields.names if fields.schema.fields[n].feature.holds_images]
     ids = [name for name in fields.names if name not in pictures]
     parts = [layers.Flatten()(fields.select(pictures))] if pictures else []
     parts += [layers.ops.sum(fields.select(ids), axis=1)] if ids else []

@@ -22,7 +22,7 @@ def mlr(fields: Fields, options: MLROptions) -> Logit:
     """A softmax gate over logistic experts."""
     ops = layers.ops
     gates, experts = ops.split(fields.summed_weights(2 * options.experts, options.init), 2, axis=1)
-    if fields.regression:
+    if not fields.task.has_classes:
         return ops.sum(ops.softmax(gates) * experts, axis=1, keepdims=True)
     click, none = (
         ops.logsumexp(gates + ops.log_sigmoid(side), axis=1, keepdims=True)

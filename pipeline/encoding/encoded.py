@@ -5,12 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import native
-
-
-def gather_spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The positions start, start + 1, ... of each span, one span after another."""
-    return np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+from clickforest.pipeline.values.arrays import gather_spans
+from clickforest.runtime import jit
 
 
 class Encoded(NamedTuple):
@@ -54,7 +50,7 @@ class Encoded(NamedTuple):
 
     def frozen(self) -> "Encoded":
         """As compiled code takes it."""
-        return Encoded(*map(native.frozen, self))
+        return Encoded(*map(jit.frozen, self))
 
     def lists(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each list field's lengths and items."""

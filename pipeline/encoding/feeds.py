@@ -1,18 +1,12 @@
-"""Clean columns as the arrays that the SavedModel takes."""
+"""The names of the SavedModel's inputs, and how its `packed` signature groups them."""
 
 import keyword
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.native import distinct
-
-PACKED = ("id", "number")
-"""The forms whose columns the `packed` signature takes as one matrix each."""
 
 
 def input_names(schema: Schema) -> dict[str, str]:
@@ -33,29 +27,11 @@ def _is_reserved(name: str) -> bool:
     return keyword.iskeyword(name) or name == "self"
 
 
-def _strings(column: pa.Array) -> np.ndarray:
-    values, index = distinct(column)
-    return values.cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)[index]
-
-
-def feed(feature: Any, column: pa.Array) -> np.ndarray:
-    if feature.form == "ids":
-        lengths, items = feature.newest(column)
-        padded = np.full((len(column), lengths.max(initial=1)), b"", object)
-        padded[np.arange(padded.shape[1]) < lengths[:, None]] = _strings(items)
-        return padded
-    if feature.form == "vector":
-        return column.flatten().to_numpy().reshape(len(column), -1)
-    if feature.form == "time":
-        return column.to_numpy() * feature.per_second
-    return column.to_numpy() if feature.form == "number" else _strings(column)
-
-
 def packed_groups(schema: Schema) -> list[list[str]]:
     """The columns of each input of the `packed` signature."""
     groups: dict[object, list[str]] = {}
     for name, feature in schema.inputs.items():
-        groups.setdefault(feature.form if feature.form in PACKED else (name,), []).append(name)
+        groups.setdefault(feature.kind if feature.packs else (name,), []).append(name)
     return list(groups.values())
 
 
@@ -63,7 +39,7 @@ def packed(schema: Schema, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     """The inputs of the `packed` signature, from each column's feed."""
     return [
         np.stack([feeds[name] for name in group], axis=1)
-        if schema.inputs[group[0]].form in PACKED
+        if schema.inputs[group[0]].packs
         else feeds[group[0]]
         for group in packed_groups(schema)
     ]

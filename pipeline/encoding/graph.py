@@ -8,21 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import UserError, quoted
-from clickforest.pipeline.features import KINDS, Feature
-from clickforest.pipeline.values import cells, tokens, words
+from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.features import KINDS
+from clickforest.pipeline.values import tokens, words
+from clickforest.runtime.errors import UserError, quoted
 
 Tensor = Any
-
-
-def input_spec(feature: Any) -> tuple[list[int | None] | None, Any]:
-    """The shape and type of a column. A list is delimited text [n], or padded items [n, m]."""
-    if feature.form == "vector":
-        return [None, feature.size], tf.float32
-    kinds = {"number": tf.float32, "time": tf.float64}
-    return None if feature.form == "ids" else [None], kinds.get(feature.form, tf.string)
 
 
 def _keys(ids: Tensor, firsts: np.ndarray | int) -> Tensor:
@@ -36,13 +28,13 @@ def lookup_tables(schema: Schema) -> Any:
     and a probe. It and the letters are stored as variables, as a graph cannot pass 2 GB."""
     table, count = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int32, -1, -1, -2, 1024), 0
     for name in schema.vocabulary_sizes:
-        (first, size, _), form = schema.blocks[name], schema.fields[name].feature.form
-        if form == "image":
+        (first, size, _), feature = schema.blocks[name], schema.fields[name].feature
+        if feature.holds_images:
             continue
         known, rows = schema.tokens(name), np.arange(first + RESERVED, first + size, dtype=np.int32)
         ids = tf.constant(known.to_numpy(zero_copy_only=False), tf.string)
         spellings = [(tf.constant([""]), np.array([first + MISSING], np.int32)), (ids, rows)]
-        if form != "text":
+        if feature.holds_ids:
             whole = tf.strings.regex_full_match(ids, tokens.WHOLE_NUMBER).numpy()
             spellings.append((ids[whole] + ".0", rows[whole]))
             for spelling, word in tokens.BOOLEANS.items():
@@ -58,22 +50,12 @@ def lookup_tables(schema: Schema) -> Any:
     return tables
 
 
-def _blanked(given: Tensor, feature: Feature) -> Tensor:
-    if feature.form in ("number", "time"):
-        for number in cells.numbers_among(feature.missing):
-            given = tf.where(given == number, tf.constant(np.nan, given.dtype), given)
-    elif feature.form in ("id", "ids", "text"):
-        for word in feature.missing:
-            given = tf.where((given == word) & (tf.rank(given) == 1), "", given)
-    return given
-
-
 class Graph:
     """The encoding of one batch. Each kind appends to `ids`, `values` and `lists`."""
 
     def __init__(self, schema: Schema, tables: Any, inputs: Mapping[str, Tensor]) -> None:
         self.schema, self.tables = schema, tables
-        self.inputs = {name: _blanked(inputs[name], f) for name, f in schema.inputs.items()}
+        self.inputs = {name: f.blank_in_graph(inputs[name]) for name, f in schema.inputs.items()}
         self.ids: list[Tensor] = []
         self.values: list[Tensor] = []
         self.lists: list[tuple[Tensor, Tensor]] = []
@@ -109,7 +91,9 @@ class Graph:
         rows = tf.reshape(self.tables.ids.lookup(tf.reshape(keys, [-1])), tf.shape(keys))
         rows = tf.where(rows < 0, first + UNKNOWN, rows)
         if hashed.any():
-            buckets = _high_hash(_respelled(ids)) % np.maximum(size - RESERVED, 1).astype(np.int64)
+            buckets = _high_hash(_canonical_ids(ids)) % np.maximum(size - RESERVED, 1).astype(
+                np.int64
+            )
             buckets = tf.where(ids == "", MISSING, tf.cast(buckets, tf.int32) + RESERVED) + first
             rows = tf.where(hashed.astype(bool), buckets, rows)
         return tf.ensure_shape(rows, ids.shape)
@@ -150,7 +134,7 @@ class Graph:
         return tf.cast(found.row_lengths(), tf.int32), found.values
 
 
-def _respelled(ids: Tensor) -> Tensor:
+def _canonical_ids(ids: Tensor) -> Tensor:
     ids = tf.strings.regex_replace(ids, rf"^({tokens.WHOLE_NUMBER})\.0$", r"\1")
     for spelling, word in tokens.BOOLEANS.items():
         ids = tf.where(ids == spelling, word, ids)

@@ -6,8 +6,8 @@ types to compiled code. The bytes always come from msgspec in this process, neve
 
 import numpy as np
 
-from clickforest.pipeline.native import as_int, inlined
-from clickforest.pipeline.values.tokens import EXACT, copy, respell
+from clickforest.pipeline.values.tokens import EXACT, canonicalize_id, copy
+from clickforest.runtime.jit import as_int, inlined
 
 BLANK, TEXT, LIST, NUMBER, BOOLEAN, OTHER = range(6)
 _TRUE, _FALSE = (np.frombuffer(word, np.uint8) for word in (b"true", b"false"))
@@ -90,7 +90,7 @@ def as_id(data: np.ndarray, at: int, out: np.ndarray, to: int) -> tuple[int, int
     """Writes a token to out[to:]. The next value's position, or -1 to give up, and its end."""
     kind, start, length = header(data, at)
     if kind == TEXT:
-        end = respell(out, to, copy(data, start, start + length, out, to))
+        end = canonicalize_id(out, to, copy(data, start, start + length, out, to))
         return (start + length, end) if end >= 0 else (-1, to)
     if kind == BOOLEAN:
         word = _TRUE if data[at] & 1 else _FALSE

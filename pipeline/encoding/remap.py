@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
 from clickforest.pipeline.encoding.schema import Layout, Schema
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
+from clickforest.runtime.errors import UserError, quoted
 
 
 def _shape(schema: Layout) -> dict[str, object]:
@@ -31,7 +31,7 @@ def row_map(new: Schema, old: Schema) -> tuple[np.ndarray, np.ndarray]:
         before = old.blocks[name]
         rows[first : first + size] = before.first + np.arange(size)
         if name in new.vocabulary_sizes:
-            found = old.lexicon.rows(before, new.tokens(name))
+            found = old.vocabulary_table.rows(before, new.tokens(name))
             rows[first + RESERVED : first + size] = found
             known[first + RESERVED : first + size] = found != before.first + UNKNOWN
     return rows, known

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED, Block, Lexicon
-from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, Block, VocabularyTable
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
 from clickforest.pipeline.features.lists import History, lengths_of
-from clickforest.pipeline.native import frozen
 from clickforest.pipeline.values import cells, words
+from clickforest.runtime.errors import BadValue, UserError, quoted
+from clickforest.runtime.jit import frozen
 
 
 class Field(NamedTuple):
@@ -87,7 +87,7 @@ def timelines(features: Iterable[Feature]) -> list[list[str]]:
 
 def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
     """Raw columns, checked and in their one form. Absent columns are left out."""
-    features = [feature for feature in features if feature.form and feature.name in raw]
+    features = [feature for feature in features if feature.has_column and feature.name in raw]
     columns = {f.name: f.clean(cells.blanked(raw[f.name], f.missing)) for f in features}
     for first, *others in timelines(features):
         for name in others:
@@ -99,27 +99,22 @@ def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
     return columns
 
 
-def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 class Schema(Layout):
     def __init__(
         self,
         features: Iterable[Feature],
         vocabulary_sizes: Mapping[str, int],
-        lexicon: Lexicon,
+        vocabulary_table: VocabularyTable,
         folding: np.ndarray,
     ) -> None:
         super().__init__(vocabulary_sizes)
         for feature in in_layout_order(features):
             self.add(feature)
-        self.lexicon, self.folding = lexicon, folding
+        self.vocabulary_table, self.folding = vocabulary_table, folding
         self.timelines = timelines(self.features.values())
-        self.inputs = {name: f for name, f in self.features.items() if f.form}
+        self.inputs = {name: f for name, f in self.features.items() if f.has_column}
         """The features that have a column."""
+        self.has_images = any(feature.holds_images for feature in self.inputs.values())
 
     @classmethod
     def build(
@@ -127,8 +122,8 @@ class Schema(Layout):
     ) -> "Schema":
         layout = Layout({name: len(tokens) for name, tokens in vocabularies.items()})
         for feature in in_layout_order(features):
-            layout.add(feature.settle(layout, rows))
-        lexicon = Lexicon.build(
+            layout.add(feature.resolve(layout, rows))
+        vocabulary_table = VocabularyTable.build(
             layout.rows,
             [
                 (block, vocabularies[name])
@@ -136,18 +131,18 @@ class Schema(Layout):
                 if name in vocabularies
             ],
         )
-        has_text = any(feature.form == "text" for feature in features)
+        has_text = any(feature.holds_words for feature in features)
         folding = words.fold_table() if has_text else frozen(np.zeros(0, np.int32))
-        return cls(layout.features.values(), layout.vocabulary_sizes, lexicon, folding)
+        return cls(layout.features.values(), layout.vocabulary_sizes, vocabulary_table, folding)
 
     def block(self, field: str) -> Block:
         return self.blocks[self.fields[field].block]
 
     def tokens(self, vocabulary: str) -> pa.Array:
-        return self.lexicon.tokens(self.blocks[vocabulary])
+        return self.vocabulary_table.tokens(self.blocks[vocabulary])
 
     def lookup(self, field: str, tokens: pa.Array) -> np.ndarray:
-        return self.lexicon.rows(self.block(field), tokens)
+        return self.vocabulary_table.rows(self.block(field), tokens)
 
     def local_ids(self, encoded: Encoded) -> Iterator[tuple[str, np.ndarray]]:
         """Each field's ids, from the start of its block. An empty list is one missing id."""
@@ -168,7 +163,7 @@ class Schema(Layout):
         lists: list[Ragged] = []
         shared = context.lists() if context else []
         for name, feature in self.features.items():
-            if context and feature.form and name not in columns:
+            if context and feature.has_column and name not in columns:
                 singles, numbers, many = self.slots[name]
                 ids += list(context.ids[0, singles, None])
                 values += list(context.values[0, numbers, None])
@@ -185,7 +180,7 @@ class Schema(Layout):
         features = [feature.model_dump(mode="json") for feature in self.features.values()]
         described = {"features": features, "vocabulary_sizes": self.vocabulary_sizes}
         (folder / "schema.json").write_text(json.dumps(described, indent=1))
-        for name, array in self.lexicon._asdict().items():
+        for name, array in self.vocabulary_table._asdict().items():
             np.save(folder / f"{name}.npy", array)
         # As distances from each code point the table is nearly all zeros, and packs to a few kB.
         shifts = np.where(
@@ -197,16 +192,18 @@ class Schema(Layout):
     def load(cls, folder: Path) -> "Schema":
         described = json.loads((folder / "schema.json").read_text())
         features = [parse_feature(entry["name"], entry) for entry in described["features"]]
-        lexicon = Lexicon(*(mapped(folder / f"{name}.npy") for name in Lexicon._fields))
+        vocabulary_table = VocabularyTable(
+            *(mapped(folder / f"{name}.npy") for name in VocabularyTable._fields)
+        )
         with np.load(folder / "folding.npz") as packed:
             shifts = packed["shifts"]
         folding = frozen((shifts + _points(shifts)).clip(words.SPACE, 0x10FFFF).astype(np.int32))
-        schema = cls(features, described["vocabulary_sizes"], lexicon, folding)
+        schema = cls(features, described["vocabulary_sizes"], vocabulary_table, folding)
         if any(b.size < RESERVED + b.hashed for b in schema.blocks.values()):
             raise UserError("the vocabulary sizes are damaged")
-        if len(folding) != words.TABLE_SIZE and any(f.form == "text" for f in features):
+        if len(folding) != words.TABLE_SIZE and any(f.holds_words for f in features):
             raise UserError("the table of letters is damaged")
-        lexicon.check(schema.rows)
+        vocabulary_table.check(schema.rows)
         return schema
 
 

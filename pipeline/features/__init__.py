@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clickforest.pipeline.errors import nearest, quoted
 from clickforest.pipeline.features.base import Feature
 from clickforest.pipeline.features.categorical import Categorical
 from clickforest.pipeline.features.cross import Cross
@@ -14,6 +13,7 @@ from clickforest.pipeline.features.overlap import Overlap
 from clickforest.pipeline.features.text import Text
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.features.vector import Vector
+from clickforest.runtime.errors import nearest, quoted
 
 # Stored models lay their fields out in this order, so a new kind goes at the end.
 KINDS: dict[str, type[Feature]] = {

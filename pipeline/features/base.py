@@ -13,14 +13,17 @@ import pyarrow as pa
 from pydantic import PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline.errors import UserError, nearest, quoted
-from clickforest.pipeline.settings import Settings
 from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.arrays import distinct
+from clickforest.runtime.errors import UserError, nearest, quoted
+from clickforest.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
     from clickforest.pipeline.encoding.schema import Layout, Schema
 
+CONSTANT = "is constant in the training rows, and adds nothing"
+Tensor = Any
 Columns = Mapping[str, pa.Array]
 Ragged = tuple[np.ndarray, np.ndarray]
 
@@ -62,15 +65,28 @@ class Feature(Settings):
     missing: SkipJsonSchema[list[str]] = []
     """The job's `data.missing`, which holds for rows that come from no file too."""
 
-    form: ClassVar[str] = ""
-    """What its column holds: id, ids, number, vector, time, text or image. The readers, the
-    SavedModel and the server go by this. Empty for a feature made from others, with no column."""
+    has_column: ClassVar[bool] = True
+    """False for a feature that is made from others."""
+    holds_ids: ClassVar[bool] = False
+    holds_numbers: ClassVar[bool] = False
+    holds_lists: ClassVar[bool] = False
+    holds_words: ClassVar[bool] = False
+    holds_images: ClassVar[bool] = False
+    """What a cell of its column holds. The readers and the server go by these."""
+    tensor_type: ClassVar[str] = "string"
+    """Of its input to the SavedModel."""
+    packs: ClassVar[bool] = False
+    """Whether the `packed` signature takes all columns of the kind as one matrix."""
     has_ids: ClassVar[bool] = True
     """False for a kind that gives a model values alone, and no row of the table."""
     converts: ClassVar[bool] = False
     """Whether the row encoder gets every value through `plain`, and not only unusual ones."""
     fitted: ClassVar[tuple[str, ...]] = ()
     """The options that fitting fills in, and that a warm start takes from the run before."""
+
+    @property
+    def holds_one_number(self) -> bool:
+        return self.holds_numbers and not self.holds_lists
 
     def link(self, features: Mapping[str, "Feature"]) -> Self:
         """Checks its references to other features."""
@@ -112,7 +128,7 @@ class Feature(Settings):
         """A copy with its statistics, from a sample of the training rows."""
         return self
 
-    def settle(self, layout: "Layout", rows: int) -> Self:
+    def resolve(self, layout: "Layout", rows: int) -> Self:
         """A copy with whatever depends on the fields before it and the number of training rows."""
         return self
 
@@ -124,6 +140,14 @@ class Feature(Settings):
         """What the rows of a field with no vocabulary stand for, if not for their numbers."""
         return ()
 
+    def slices(self, field: str) -> list[tuple[str, int, int]]:
+        """Named ranges of a field's buckets, by which the report divides rows."""
+        return []
+
+    def remark_if_constant(self, field: str) -> str | None:
+        """What to tell the user if all training rows have one id in the field."""
+        return None
+
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         """`ids` are the single fields encoded so far."""
         raise NotImplementedError
@@ -131,6 +155,35 @@ class Feature(Settings):
     def steps(self, schema: "Schema") -> list[Step] | None:
         """Optional: without steps, single rows go through `encode`, which is slower."""
         return None
+
+    def tensor_shape(self) -> list[int | None] | None:
+        return [None]
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        """A clean column, as the SavedModel takes it."""
+        values, index = distinct(column)
+        return values.cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)[index]
+
+    def example_spec(self) -> object:
+        """How a tf.train.Example holds it."""
+        import tensorflow as tf
+
+        return tf.io.FixedLenFeature([], tf.string, "")
+
+    def from_example(self, parsed: Tensor) -> Tensor:
+        return parsed
+
+    def blank_in_graph(self, given: Tensor) -> Tensor:
+        """The input, with blanks in place of the job's `missing` values."""
+        import tensorflow as tf
+
+        if self.tensor_type == "string":
+            for word in self.missing:
+                given = tf.where((given == word) & (tf.rank(given) == 1), "", given)
+        else:
+            for number in cells.numbers_among(self.missing):
+                given = tf.where(given == number, tf.constant(np.nan, given.dtype), given)
+        return given
 
     @classmethod
     def graph(cls, features: Sequence[Any], graph: "Graph") -> None:

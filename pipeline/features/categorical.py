@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.features.base import Columns, Feature, IdFeature, Op, Output, Step
+from clickforest.pipeline.features.base import (
+    CONSTANT,
+    Columns,
+    Feature,
+    IdFeature,
+    Op,
+    Output,
+    Step,
+)
 from clickforest.pipeline.values import cells
-from clickforest.pipeline.values.spelling import spell
+from clickforest.pipeline.values.spelling import canonicalize
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -19,7 +27,7 @@ class OneId(Feature):
     """A column with one token per row, which is looked up in the block of its name."""
 
     def plain(self, value: Any) -> Any:
-        return spell(value)
+        return canonicalize(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         return cells.ids(self.name, raw)
@@ -38,7 +46,7 @@ class Categorical(OneId, IdFeature):
     """One id per row."""
 
     kind: Literal["categorical"] = "categorical"
-    form = "id"
+    holds_ids = packs = True
 
     def example(self, tokens: list[str], random: np.random.Generator) -> Any:
         return tokens[0]
@@ -46,6 +54,9 @@ class Categorical(OneId, IdFeature):
     def declare(self, layout: "Layout") -> None:
         self._reserve(layout)
         layout.add_field(self.name, self)
+
+    def remark_if_constant(self, field: str) -> str | None:
+        return CONSTANT
 
     @classmethod
     def graph(cls, features: Sequence["Categorical"], graph: "Graph") -> None:

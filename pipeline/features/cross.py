@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from clickforest.pipeline.encoding.lexicon import RESERVED
+from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Cross(Feature):
     """The combination of several categorical or numeric features, hashed."""
 
     kind: Literal["cross"] = "cross"
+    has_column = False
     fitted = ("hash_buckets",)
 
     of: list[str] = Field(min_length=2)
@@ -36,7 +37,7 @@ class Cross(Feature):
             self._refer(name, features, ["categorical", "numeric"])
         return self
 
-    def settle(self, layout: "Layout", rows: int) -> Self:
+    def resolve(self, layout: "Layout", rows: int) -> Self:
         combinations = math.prod(layout.blocks[name].size for name in self.of)
         buckets = self.hash_buckets or min(32 * combinations, 4 * rows, 4_000_000)
         return self.model_copy(update={"hash_buckets": buckets})

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from clickforest.pipeline.encoding.lexicon import MISSING, UNKNOWN
-from clickforest.pipeline.features.base import Vocabulary
+from clickforest.pipeline.encoding.vocabulary import MISSING, UNKNOWN
+from clickforest.pipeline.features.base import Tensor, Vocabulary
 from clickforest.pipeline.features.categorical import OneId
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class Image(OneId):
     """A JPEG, PNG, GIF, BMP or WebP file. Records hold its name's id, and each picture once."""
 
     kind: Literal["image"] = "image"
-    form = "image"
+    holds_images = True
 
     tower: str = "small"
     """`small`, `paper` (Chen et al., 2016), or a pretrained ResNet in timm's layout, given as a
@@ -34,6 +34,9 @@ class Image(OneId):
     def declare(self, layout: "Layout") -> None:
         layout.reserve(self.name)
         layout.add_field(self.name, self)
+
+    def blank_in_graph(self, given: Tensor) -> Tensor:
+        return given
 
     @classmethod
     def graph(cls, features: Sequence["Image"], graph: "Graph") -> None:

@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.encoding.lexicon import UNKNOWN
-from clickforest.pipeline.errors import BadValue
+from clickforest.pipeline.encoding.vocabulary import UNKNOWN
 from clickforest.pipeline.features.base import (
     Columns,
     Feature,
@@ -18,11 +16,14 @@ from clickforest.pipeline.features.base import (
     Op,
     Output,
     Step,
+    Tensor,
     Vocabulary,
 )
-from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.values import cells
-from clickforest.pipeline.values.spelling import spell
+from clickforest.pipeline.values.arrays import buffers, distinct
+from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.runtime import limits
+from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -36,7 +37,7 @@ def lengths_of(column: pa.Array) -> np.ndarray:
 
 
 class IdList(IdFeature):
-    form = "ids"
+    holds_ids = holds_lists = True
 
     separator: str = Field("|", min_length=1)
     """Between the items of delimited text. Blank items are padding, and are dropped."""
@@ -49,8 +50,8 @@ class IdList(IdFeature):
 
     def plain(self, value: Any) -> Any:
         if cells.is_listed(value):
-            return [spell(item) for item in value[: limits.LIST_ITEMS + 1]]
-        return spell(value)
+            return [canonicalize(item) for item in value[: limits.LIST_ITEMS + 1]]
+        return canonicalize(value)
 
     def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
         """Clients give one text a row the shape [rows, 1]. So a list's only item is delimited
@@ -111,6 +112,23 @@ class IdList(IdFeature):
         peers = next((names for names in schema.timelines if self.name in names), [self.name])
         constants = [self.max_length, schema.fields[peers[0]].slot, *self.separator.encode()]
         return [Step(Op.IDS, [self.name], self.name, "", constants)]
+
+    def tensor_shape(self) -> None:
+        """Delimited text [rows], or padded items [rows, items]."""
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        lengths, items = self.newest(column)
+        padded = np.full((len(column), lengths.max(initial=1)), b"", object)
+        padded[np.arange(padded.shape[1]) < lengths[:, None]] = super().to_tensor(items)
+        return padded
+
+    def example_spec(self) -> object:
+        import tensorflow as tf
+
+        return tf.io.RaggedFeature(tf.string)
+
+    def from_example(self, parsed: Tensor) -> Tensor:
+        return parsed.to_tensor("")
 
     @classmethod
     def graph(cls, features: Sequence["IdList"], graph: "Graph") -> None:

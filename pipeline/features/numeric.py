@@ -9,10 +9,10 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.native import compiled, frozen, inlined
+from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
+from clickforest.pipeline.features.base import CONSTANT, Columns, Feature, Op, Output, Step
 from clickforest.pipeline.values import cells
+from clickforest.runtime.jit import compiled, frozen, inlined
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -53,7 +53,8 @@ class Numeric(Feature):
     """One number per row, as a quantile bucket and as a scaled value."""
 
     kind: Literal["numeric"] = "numeric"
-    form = "number"
+    holds_numbers = packs = True
+    tensor_type = "float32"
     fitted = ("edges", "scaling")
 
     buckets: int = Field(32, ge=1, le=1024)
@@ -117,6 +118,27 @@ class Numeric(Feature):
 
     def steps(self, schema: "Schema") -> list[Step]:
         return [Step(Op.NUMBER, [self.name], self.name, self.name, self._constants())]
+
+    def slices(self, field: str) -> list[tuple[str, int, int]]:
+        """Quarters."""
+        edges, found = self.edges or [], []
+        cuts = sorted({(len(edges) + 1) * quarter // 4 for quarter in range(5)})
+        for low, high in itertools.pairwise(cuts) if edges else ():
+            bounds = [f"from {edges[low - 1]:,.6g}"] if low else []
+            bounds += [f"below {edges[high - 1]:,.6g}"] if high <= len(edges) else []
+            found.append((", ".join(bounds), low, high))
+        return found
+
+    def remark_if_constant(self, field: str) -> str | None:
+        return CONSTANT
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        return column.to_numpy()
+
+    def example_spec(self) -> object:
+        import tensorflow as tf
+
+        return tf.io.FixedLenFeature([], tf.float32, np.nan)
 
     @classmethod
     def graph(cls, features: Sequence["Numeric"], graph: "Graph") -> None:

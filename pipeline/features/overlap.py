@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.values import words
+from clickforest.pipeline.values.arrays import buffers, distinct
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -20,7 +20,7 @@ class Overlap(Feature):
     whether the second has the first's first, last and every word; and the first's length."""
 
     kind: Literal["overlap"] = "overlap"
-    has_ids = False
+    has_column = has_ids = False
 
     of: tuple[str, str]
     """Two text features, the query first."""
@@ -36,7 +36,7 @@ class Overlap(Feature):
     def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
         a, b = (_spans(columns[name]) for name in self.of)
         out = np.empty((len(a[1]), len(words.OVERLAPS)), np.float32)
-        words.overlap_all(*a, *b, schema.folding, words.Room.new(), out)
+        words.overlap_all(*a, *b, schema.folding, words.TextBuffers.new(), out)
         return Output(values=list(out.T))
 
     def steps(self, schema: "Schema") -> list[Step]:

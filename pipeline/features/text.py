@@ -8,9 +8,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
-from clickforest.pipeline.native import buffers, distinct, from_buffers
 from clickforest.pipeline.values import cells, words
-from clickforest.pipeline.values.spelling import spell
+from clickforest.pipeline.values.arrays import buffers, distinct, from_buffers
+from clickforest.pipeline.values.spelling import canonicalize
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -29,7 +29,7 @@ class Text(Feature, Vocabulary):
     """Free text in any script, of which the first 1,000 characters count."""
 
     kind: Literal["text"] = "text"
-    form = "text"
+    holds_words = True
 
     units: list[Literal["words", "trigrams"]] = Field(["words", "trigrams"], min_length=1)
     """Each becomes a field, whose embeddings are averaged."""
@@ -38,7 +38,7 @@ class Text(Feature, Vocabulary):
         return {f"{self.name}.{unit}": unit == "trigrams" for unit in self.units}
 
     def plain(self, value: Any) -> Any:
-        return spell(value)
+        return canonicalize(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
         return cells.texts(self.name, raw)

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.encoding.lexicon import MISSING, RESERVED
-from clickforest.pipeline.errors import BadValue
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
-from clickforest.pipeline.native import distinct
+from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Tensor
 from clickforest.pipeline.values import cells
-from clickforest.pipeline.values.spelling import spell
+from clickforest.pipeline.values.arrays import distinct
+from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
 # Seconds per step, steps per cycle, and the step at 1970-01-01, a Thursday.
 _PARTS = {"hour": (3600, 24, 0), "weekday": (86_400, 7, 3)}
+_NO_TIME = -(2**63)
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -40,7 +41,7 @@ class Time(Feature):
     """ISO 8601 text, a timestamp, or a number since 1970. A time without a zone counts as UTC."""
 
     kind: Literal["time"] = "time"
-    form = "time"
+    tensor_type = "float64"
     converts = True
 
     unit: Literal["s", "ms"] = "s"
@@ -73,7 +74,7 @@ class Time(Feature):
             return value / self.per_second
         if type(value) is datetime.datetime and not self.format:  # pandas's own would round up
             return _since_1970(value)
-        return self._seconds(spell(value))
+        return self._seconds(canonicalize(value))
 
     def _in_bulk(self, texts: pa.Array) -> np.ndarray:
         """NaN where Python must decide. Arrow's strptime takes February 30, so only what it
@@ -142,6 +143,29 @@ class Time(Feature):
             (*part, schema.blocks[f"{self.name}.{name}"].first) for name, part in _PARTS.items()
         ]
         return [Step(Op.TIME, [self.name], f"{self.name}.hour", "", np.ravel(parts).tolist())]
+
+    def slices(self, field: str) -> list[tuple[str, int, int]]:
+        if field.endswith(".weekday"):
+            return [("Monday to Friday", 0, 5), ("weekend", 5, 7)]
+        return [(f"{hour} to {hour + 6} h UTC", hour, hour + 6) for hour in range(0, 24, 6)]
+
+    def remark_if_constant(self, field: str) -> str | None:
+        remark = "spans one weekday only; if it should not, set its `format`"
+        return remark if field.endswith(".weekday") else None
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        return column.to_numpy() * self.per_second
+
+    def example_spec(self) -> object:
+        import tensorflow as tf
+
+        return tf.io.FixedLenFeature([], tf.int64, _NO_TIME)
+
+    def from_example(self, parsed: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        nan = tf.constant(np.nan, tf.float64)
+        return tf.where(parsed == _NO_TIME, nan, tf.cast(parsed, tf.float64))
 
     @classmethod
     def graph(cls, features: Sequence["Time"], graph: "Graph") -> None:

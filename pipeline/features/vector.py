@@ -8,11 +8,11 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import BadValue
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
+from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Tensor
 from clickforest.pipeline.features.numeric import as_float32
 from clickforest.pipeline.values import cells
+from clickforest.runtime import limits
+from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph
@@ -25,7 +25,8 @@ class Vector(Feature):
     """A fixed number of numbers. A missing vector, or an element that is not finite, is zero."""
 
     kind: Literal["vector"] = "vector"
-    form = "vector"
+    holds_numbers = holds_lists = True
+    tensor_type = "float32"
     has_ids = False
     converts = True
     fitted = ("scale",)
@@ -78,6 +79,20 @@ class Vector(Feature):
         return [
             Step(Op.VECTOR, [self.name], "", f"{self.name}.0", [self.size or 0, self.scale or 1])
         ]
+
+    def tensor_shape(self) -> list[int | None]:
+        return [None, self.size]
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        return column.flatten().to_numpy().reshape(len(column), -1)
+
+    def example_spec(self) -> object:
+        import tensorflow as tf
+
+        return tf.io.FixedLenFeature([self.size], tf.float32, [0.0] * (self.size or 0))
+
+    def blank_in_graph(self, given: Tensor) -> Tensor:
+        return given
 
     @classmethod
     def graph(cls, features: Sequence["Vector"], graph: "Graph") -> None:

@@ -3,15 +3,15 @@
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.paths import expand
 from clickforest.pipeline.files.reader import cut, parts, read, scan
-from clickforest.pipeline.files.rows import Part, Piece, Rejected, Rows, coded
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Rejected, coded
 from clickforest.pipeline.files.skipping import for_another_file, skipped_digest
 
 __all__ = [
     "FileOptions",
-    "Part",
+    "LazyRows",
+    "ParsedRows",
     "Piece",
     "Rejected",
-    "Rows",
     "coded",
     "cut",
     "expand",

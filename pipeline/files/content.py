@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 from isal import igzip, isal_zlib
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError
 
 _GZIP = b"\x1f\x8b"
 

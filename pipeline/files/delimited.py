@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as csv
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.options import Quotes
 from clickforest.pipeline.files.quoting import Dialect
-from clickforest.pipeline.files.rows import Rejected, Request, Rows
+from clickforest.pipeline.files.rows import ParsedRows, Rejected, Request
 from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
 from clickforest.pipeline.files.values import as_numbers
+from clickforest.runtime.errors import UserError
 
 _TEXT = pa.large_string()
 _QUOTE_ADVICE = "if quotes are ordinary characters in this file, set `data.quotes: none`"
@@ -36,7 +36,7 @@ class Delimited(TextFormat):
             return end
         return int(self.dialect.row_spans(data[: opening + 1])[0][-1])
 
-    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+    def parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
         plain = self.dialect.plain(data)
         numbers = [name for name in request.positions if name in request.numbers]
         try:
@@ -64,7 +64,9 @@ class Delimited(TextFormat):
             ]
         if all(column.null_count for column in table.columns):
             table, skipped = self._without_blank_rows(table, plain, skipped)
-        rows = Rows(self.path, table, rejected, partial(self._lines, plain, first_line, skipped))
+        rows = ParsedRows(
+            self.path, table, rejected, partial(self._lines, plain, first_line, skipped)
+        )
         return as_numbers(rows, numbers, request.options.decimal, self.dialect.separator)
 
     def _arrow(

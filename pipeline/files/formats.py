@@ -4,8 +4,6 @@ import codecs
 import re
 from collections.abc import Sequence
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import content
 from clickforest.pipeline.files.delimited import Delimited
 from clickforest.pipeline.files.header import find_header
@@ -14,6 +12,8 @@ from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.parquet import Parquet
 from clickforest.pipeline.files.rows import Format
 from clickforest.pipeline.files.text import decode, too_long
+from clickforest.runtime import limits
+from clickforest.runtime.errors import UserError
 
 _HEAD_BYTES = 1 << 18
 _HEAD_LINES = 8

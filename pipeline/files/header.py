@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files.names import fold
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.quoting import Dialect
+from clickforest.runtime.errors import UserError, quoted
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 100

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.names import fold
-from clickforest.pipeline.files.rows import Rejected, Request, Rows
+from clickforest.pipeline.files.rows import ParsedRows, Rejected, Request
 from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
 from clickforest.pipeline.files.values import without_missing
+from clickforest.runtime import limits
+from clickforest.runtime.errors import UserError
 
 _SAMPLE_BYTES = 1 << 16
 _TYPES = {
@@ -53,7 +53,7 @@ class JsonLines(TextFormat):
                 break
         return replace(self, names=tuple(names))
 
-    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+    def parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
         keys = {name: self.names[at] for name, at in request.positions.items()}
         rejected: list[Rejected] = []
         lines: Sequence[int]
@@ -68,7 +68,7 @@ class JsonLines(TextFormat):
             columns = [_column(values) for values in cells.values()] or [pa.nulls(len(lines))]
             table = pa.Table.from_arrays(columns, list(keys) or [""]).select(range(len(keys)))
         table = without_missing(table, request.options.missing)
-        return Rows(self.path, table, rejected, partial(list, lines))
+        return ParsedRows(self.path, table, rejected, partial(list, lines))
 
     def _through_arrow(
         self, data: bytes, keys: dict[str, str], numbers: Collection[str]

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from clickforest.pipeline.errors import UserError, nearest, quoted
+from clickforest.runtime.errors import UserError, nearest, quoted
 
 
 def fold(name: str) -> str:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, field_validator
 
-from clickforest.pipeline.errors import quoted
-from clickforest.pipeline.settings import Settings
+from clickforest.runtime.errors import quoted
+from clickforest.runtime.settings import Settings
 
 Quotes = Literal["doubled", "backslash", "none"]
 

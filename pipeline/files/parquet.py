@@ -10,11 +10,11 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
 from clickforest.pipeline.files.values import without_missing
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError
 
 _LARGEST_GROUP = 4
 """In pieces. A larger row group is decoded once and stored as several."""
@@ -50,7 +50,7 @@ class Parquet:
                     yield Piece(self, line, self.path, groups.start, groups.stop)
                 line += rows
 
-    def read(self, piece: Piece, request: Request) -> Rows:
+    def read(self, piece: Piece, request: Request) -> ParsedRows:
         if piece.stored != self.path:
             with content.opened(piece.stored) as stored:
                 table = pa.ipc.open_stream(stored.read()).read_all()
@@ -60,7 +60,7 @@ class Parquet:
                 table = file.read_row_groups(groups, self._stored(request), use_threads=False)
         return self._rows(table, piece.first_line, request)
 
-    def parts(self, request: Request, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, size: int) -> Iterator[LazyRows]:
         with _opened(self.path) as file:
             line = 1
             for groups, rows, weight in self._runs(file, request, size):
@@ -73,11 +73,11 @@ class Parquet:
     def _stored(self, request: Request) -> list[str]:
         return list(dict.fromkeys(self.names[at] for at in request.positions.values()))
 
-    def _rows(self, table: pa.Table, first: int, request: Request) -> Rows:
+    def _rows(self, table: pa.Table, first: int, request: Request) -> ParsedRows:
         table = table.select([self.names[at] for at in request.positions.values()])
         table = table.rename_columns(list(request.positions)) if request.positions else table
         table = without_missing(table, request.options.missing)
-        return Rows(self.path, table, [], partial(range, first, first + len(table)), "row")
+        return ParsedRows(self.path, table, [], partial(range, first, first + len(table)), "row")
 
     def _runs(
         self, file: pq.ParquetFile, request: Request, size: int

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.table_formats import refuse_table_formats
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError
 
 _HIDDEN = ("_", ".")
 _PARTITION = re.compile(r"\w+=")

@@ -35,8 +35,8 @@ class Dialect:
         end = data.rfind(b'"', 0, end) + 1
         # A closing quote settles the state whatever came before, so the tail is mostly enough.
         start = data.rfind(b"\n", 0, max(0, end - _TAIL_BYTES)) + 1
-        edges, settled = self._edges(data[start:end])
-        if start and not settled:
+        edges, resolved = self._edges(data[start:end])
+        if start and not resolved:
             start, edges = 0, self.edges(data[:end])
         return start + int(edges[-1]) if len(edges) % 2 else None
 

@@ -7,7 +7,7 @@ from typing import Any
 from clickforest.pipeline.files.formats import recognise
 from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.files.options import FileOptions
-from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
 
 PIECE_BYTES, PART_BYTES = 16 << 20, 4 << 20
 
@@ -24,7 +24,7 @@ def cut(
 
 def read(
     piece: Piece, options: FileOptions, wanted: Sequence[str], numbers: Collection[str] = ()
-) -> Rows:
+) -> ParsedRows:
     """The rows of a piece, in columns that `cut` was asked for.
 
     Delimited text gives text columns, but float64 for those in `numbers` whose cells all parse.
@@ -41,12 +41,12 @@ def parts(
     optional: Sequence[str] = (),
     *,
     size: int = PART_BYTES,
-) -> Iterator[Part]:
+) -> Iterator[LazyRows]:
     """The file from start to end, with those of the `optional` columns that it has."""
     file = recognise(path, options, wanted, optional)
     return file.parts(Request(locate(path, file.names, wanted, optional), numbers, options), size)
 
 
-def scan(*arguments: Any, **options: Any) -> Iterator[Rows]:
+def scan(*arguments: Any, **options: Any) -> Iterator[ParsedRows]:
     """The rows of `parts`."""
     return (part() for part in parts(*arguments, **options))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import BadValue, UserError, quoted
-from clickforest.pipeline.files import Rows
+from clickforest.pipeline.files import ParsedRows
+from clickforest.runtime import storage
+from clickforest.runtime.errors import BadValue, UserError, quoted
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ def check(rejects: Sequence[Reject], allowed: int) -> None:
 
 
 def sift(
-    rows: Rows, function: Callable[[pa.Table], Result], allowed: int
+    rows: ParsedRows, function: Callable[[pa.Table], Result], allowed: int
 ) -> tuple[Result, np.ndarray, list[Reject]]:
     """`function` of the rows that it accepts, their positions in the table, and the rest."""
     rejects = [

@@ -23,7 +23,7 @@ class Rejected:
 
 
 @dataclass
-class Rows:
+class ParsedRows:
     """Consecutive rows of one file: each is either in `table` or in `rejected`."""
 
     path: str
@@ -58,7 +58,7 @@ def coded(table: pa.Table, names: Sequence[str]) -> pa.Table:
     return table
 
 
-Part = Callable[[], Rows]
+LazyRows = Callable[[], ParsedRows]
 """Rows that are fetched but not yet parsed, so that any thread can do that."""
 
 
@@ -101,6 +101,6 @@ class Format(Protocol):
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
         """Pieces of about `size` bytes; files that it writes have paths that begin with `stem`."""
 
-    def read(self, piece: Piece, request: Request) -> Rows: ...
+    def read(self, piece: Piece, request: Request) -> ParsedRows: ...
 
-    def parts(self, request: Request, size: int) -> Iterator[Part]: ...
+    def parts(self, request: Request, size: int) -> Iterator[LazyRows]: ...

@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files.delimited import Delimited
 from clickforest.pipeline.files.formats import first_lines, recognise
 from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.rows import Request
 from clickforest.pipeline.files.text import TextFormat
+from clickforest.runtime.errors import UserError
 
 
 def _digest(lines: bytes) -> str:

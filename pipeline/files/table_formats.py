@@ -4,8 +4,8 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError
 
 _MARKERS = {
     "a Delta table": "_delta_log/*",

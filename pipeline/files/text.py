@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from clickforest.pipeline import limits, storage
-from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import Part, Piece, Request, Rows
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
+from clickforest.runtime import limits, storage
+from clickforest.runtime.errors import UserError, quoted
 
 BLOCK_BYTES = 1 << 19
 """Text is passed over several times, by Arrow once for each column, so a block fits the cache."""
@@ -34,7 +34,7 @@ class TextFormat(ABC):
     """The byte and the line at which the rows begin."""
 
     @abstractmethod
-    def parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+    def parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
         """Reads a block of whole rows."""
 
     def whole_rows(self, data: bytes, first_line: int, last: bool) -> int:
@@ -90,7 +90,7 @@ class TextFormat(ABC):
                 yield Piece(self, first[1], stored, 0, length)
             start += length
 
-    def read(self, piece: Piece, request: Request) -> Rows:
+    def read(self, piece: Piece, request: Request) -> ParsedRows:
         with content.opened(piece.stored) as file:
             file.seek(piece.start)
             data = file.read(piece.stop - piece.start)
@@ -98,11 +98,11 @@ class TextFormat(ABC):
             raise UserError(f"{self.path} changed while it was being read")
         return self._checked_parse(data, piece.first_line, request)
 
-    def parts(self, request: Request, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, size: int) -> Iterator[LazyRows]:
         for block, line in self.blocks(size):
             yield partial(self._checked_parse, block.tobytes(), line, request)
 
-    def _checked_parse(self, data: bytes, first_line: int, request: Request) -> Rows:
+    def _checked_parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
         if not data.isascii():
             decode(self.path, data, first_line, self.newline)
         return self.parse(data, first_line, request)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.errors import UserError, quoted
-from clickforest.pipeline.files.rows import Rows
+from clickforest.pipeline.files.rows import ParsedRows
+from clickforest.runtime.errors import UserError, quoted
 
 _SPACE = "[ \u00a0\u202f]"
 _COMMA_DECIMAL = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
@@ -27,7 +27,9 @@ def without_missing(table: pa.Table, missing: Sequence[str]) -> pa.Table:
     return table
 
 
-def as_numbers(rows: Rows, names: Sequence[str], decimal: str | None, separator: str) -> Rows:
+def as_numbers(
+    rows: ParsedRows, names: Sequence[str], decimal: str | None, separator: str
+) -> ParsedRows:
     """Makes numbers of the named text columns. One with a bad cell stays text, with dots."""
     texts = {
         name: _bare(rows.table[name]) for name in names if rows.table[name].type != pa.float64()
@@ -61,7 +63,9 @@ def _bare(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(spaced, pc.replace_substring_regex(text, _SPACE, ""), text)
 
 
-def _decimal_mark(rows: Rows, texts: dict[str, pa.ChunkedArray], separator: str) -> str | None:
+def _decimal_mark(
+    rows: ParsedRows, texts: dict[str, pa.ChunkedArray], separator: str
+) -> str | None:
     """A comma, if the cells leave no doubt that it is one."""
     with_commas = {
         name: text
@@ -79,7 +83,9 @@ def _decimal_mark(rows: Rows, texts: dict[str, pa.ChunkedArray], separator: str)
     return None
 
 
-def _refuse_if_any(rows: Rows, name: str, text: pa.ChunkedArray, pattern: str, why: str) -> None:
+def _refuse_if_any(
+    rows: ParsedRows, name: str, text: pa.ChunkedArray, pattern: str, why: str
+) -> None:
     if (row := pc.index(_like(text, pattern), True).as_py()) >= 0:
         cell = quoted(text[row].as_py())
         raise UserError(

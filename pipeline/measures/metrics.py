@@ -2,6 +2,9 @@
 
 import numpy as np
 
+Metrics = dict[str, int | float | None]
+"""`rows`, and figures by the keys of TITLES."""
+
 _FEWEST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
 TITLES = {
     "auc": "AUC",
@@ -68,14 +71,6 @@ def relative_auc(value: float | None, baseline: float | None) -> float | None:
     return (value - 0.5) / (baseline - 0.5) - 1
 
 
-def row_losses(label: np.ndarray, score: np.ndarray, regression: bool = False) -> np.ndarray:
-    """Squared errors, or log losses."""
-    score = np.asarray(score, np.float64)
-    if regression:
-        return (score - label) ** 2
-    return -np.log(np.where(label > 0, score, 1 - score).clip(1e-15))
-
-
 def mean(values: np.ndarray, weight: np.ndarray) -> float:
     return float((values * weight.astype(float)).sum() / (weight.sum(dtype=float) or 1))
 
@@ -91,27 +86,3 @@ def calibration_error(label: np.ndarray, score: np.ndarray, weight: np.ndarray) 
     bins = np.searchsorted(np.quantile(score, np.arange(1, 10) / 10), score)
     gaps = np.bincount(bins, weight * (score - label))
     return float(np.abs(gaps).sum() / (weight.sum(dtype=float) or 1))
-
-
-def summarize(
-    label: np.ndarray,
-    score: np.ndarray,
-    weight: np.ndarray,
-    group: np.ndarray | None = None,
-    regression: bool = False,
-) -> dict[str, float | None]:
-    rmse = mean(row_losses(label, score, regression=True), weight) ** 0.5
-    if regression:
-        return {"rows": len(label), "rmse": rmse, "mae": mean(np.abs(score - label), weight)}
-    loss, rate = mean(row_losses(label, score), weight), mean(label, weight)
-    entropy = mean(row_losses(label, np.full(len(label), rate)), weight)
-    return {
-        "rows": len(label),
-        "auc": auc(label, score, weight),
-        **({} if group is None else {"gauc": gauc(label, score, weight, group)}),
-        "log_loss": loss,
-        "rmse": rmse,
-        "rig": 1 - loss / entropy if 0 < rate < 1 else None,
-        "predicted_over_observed": mean(score, weight) / rate if rate else None,
-        "calibration_error": calibration_error(label, score, weight),
-    }

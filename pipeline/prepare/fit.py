@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.base import Vocabulary
-from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.prepare.plan import Plan, uniform
+from clickforest.pipeline.values.arrays import buffers, distinct
 from clickforest.pipeline.values.tokens import fingerprints
 
 SAMPLE_VALUES = 500_000
@@ -44,7 +44,7 @@ def sample(plan: Plan, name: str, width: int = 1) -> pa.Array:
 def _partial_counts(plan: Plan, task: Count) -> Iterator[pa.Table]:
     sources = [feature for feature in plan.log.features.values() if feature.feeds(task.name)]
     # A picture is an input like any other, so those of valid and test rows are kept too.
-    everywhere = sources[0].form == "image"
+    everywhere = sources[0].holds_images
     for spill in plan.spills:
         train = plan.training_rows(spill) | everywhere
         if not train.any():

@@ -4,22 +4,24 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from clickforest.pipeline import storage
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare import parse, write
 from clickforest.pipeline.prepare.plan import Plan
 from clickforest.pipeline.stored import records
+from clickforest.pipeline.stored.records import RecordsManifest
 from clickforest.pipeline.values import images
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError, quoted
 
 
-def shards(plan: Plan, written: Sequence[write.Shard], draft: Path) -> dict[str, Any]:
-    """Gives the sizes of the splits, and the label's statistics."""
+def shards(
+    plan: Plan, written: Sequence[write.Shard], draft: Path, manifest: RecordsManifest
+) -> None:
+    """Notes the sizes of the splits and the label's statistics in the manifest."""
     rows = {}
     for split in SPLITS:
         blocks = [shard.blocks for shard in written if shard.split == split]
@@ -39,20 +41,16 @@ def shards(plan: Plan, written: Sequence[write.Shard], draft: Path) -> dict[str,
     weight, total, squares = np.sum([s.sums for s in written if s.split == "train"], axis=0)
     if weight == 0:
         raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
-    mean = total / weight
-    deviation = max(squares / weight - mean**2, 0) ** 0.5
-    return {
-        "rows": rows,
-        "mean": mean,
-        "deviation": deviation,
-        "mean_weight": weight / rows["train"],
-    }
+    manifest.rows = rows
+    manifest.mean = float(total / weight)
+    manifest.deviation = float(max(squares / weight - manifest.mean**2, 0) ** 0.5)
+    manifest.mean_weight = float(weight / rows["train"])
 
 
 def pictures(schema: Schema, parsed: Sequence[parse.Parsed], draft: Path) -> list[str]:
     """Stores each once, and gives their paths."""
     every = []
-    for name in (name for name, feature in schema.inputs.items() if feature.form == "image"):
+    for name in (name for name, feature in schema.inputs.items() if feature.holds_images):
         paths: dict[str, str] = {}
         for entry, path in (pair for piece in parsed for pair in piece.images[name].items()):
             first = paths.setdefault(entry, path)

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline import files
-from clickforest.pipeline.encoding.schema import one_array, timelines
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.encoding.schema import timelines
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.lists import History, lengths_of
 from clickforest.pipeline.features.time import Time
@@ -15,6 +14,8 @@ from clickforest.pipeline.features.vector import Vector
 from clickforest.pipeline.files import dates, rejects
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.arrays import one_array
+from clickforest.runtime.errors import UserError, quoted
 
 _ROWS = 10_000
 
@@ -53,7 +54,7 @@ def _refuse_digit_dates(log: Log, path: str) -> None:
                 )
 
 
-def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
+def resolve(log: Log, paths: list[str]) -> dict[str, Feature]:
     _refuse_digit_dates(log, paths[0])
     open_ = [
         feature
@@ -62,25 +63,27 @@ def settle(log: Log, paths: list[str]) -> dict[str, Feature]:
         or (isinstance(feature, Vector) and not feature.size)
     ]
     missing = {"missing": log.data.missing}
-    settled = {name: feature.model_copy(update=missing) for name, feature in log.features.items()}
+    resolved = {name: feature.model_copy(update=missing) for name, feature in log.features.items()}
     leaders: dict[str, np.ndarray] = {}
     for feature, lengths in zip(open_, _lengths(log, paths, open_) if open_ else [], strict=True):
         if isinstance(feature, Vector):
             if not lengths.any():
                 raise UserError(f"feature {quoted(feature.name)}: no vector found; give its `size`")
             size = int(np.bincount(lengths[lengths > 0]).argmax())
-            settled[feature.name] = feature.model_copy(update={"size": size, **missing})
+            resolved[feature.name] = feature.model_copy(update={"size": size, **missing})
             continue
         timeline = next(
             (name for name, n in leaders.items() if _parallel(n, lengths)), feature.name
         )
         leaders.setdefault(timeline, lengths)
-        settled[feature.name] = feature.model_copy(update={"timeline": timeline, **missing})
-    for names in timelines(settled.values()):
+        resolved[feature.name] = feature.model_copy(update={"timeline": timeline, **missing})
+    for names in timelines(resolved.values()):
         # Parallel histories keep the same events.
-        limit = min(settled[name].model_dump()["max_length"] for name in names)
-        settled |= {name: settled[name].model_copy(update={"max_length": limit}) for name in names}
-    return settled
+        limit = min(resolved[name].model_dump()["max_length"] for name in names)
+        resolved |= {
+            name: resolved[name].model_copy(update={"max_length": limit}) for name in names
+        }
+    return resolved
 
 
 def _parallel(a: np.ndarray, b: np.ndarray) -> bool:

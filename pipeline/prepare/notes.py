@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoding.lexicon import MISSING, UNKNOWN
-from clickforest.pipeline.errors import quoted
+from clickforest.pipeline.encoding.vocabulary import MISSING, UNKNOWN
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime.errors import quoted
 
 _ROWS = 20_000
 
@@ -22,14 +22,12 @@ def column_notes(records: Records) -> list[str]:
             notes.append(f"{column} is blank in the training rows, and adds nothing")
         elif np.mean(local[local != MISSING] == UNKNOWN) > 0.95:
             notes.append(f"{column} is nearly unique per row, so its values count as unknown")
-        elif np.ptp(local) == 0 and field.feature.form in ("id", "number"):
-            notes.append(f"{column} is constant in the training rows, and adds nothing")
-        elif np.ptp(local) == 0 and name.endswith(".weekday") and field.feature.form == "time":
-            notes.append(f"{column} spans one weekday only; if it should not, set its `format`")
+        elif np.ptp(local) == 0 and (remark := field.feature.remark_if_constant(name)):
+            notes.append(f"{column} {remark}")
     if label.positive and "1" not in label.positive:
         notes.append(f"the label {quoted(label.positive[0])} counts as a click (see `positive`)")
-    if records.facts["overlap"]:
+    if records.manifest.overlap:
         notes.append("the training rows are also the held-out rows, so the metrics flatter")
-    if count := records.facts["rejected"]:
+    if count := records.manifest.rejected:
         notes.append(f"{count:,} bad rows were set aside in {records.folder / 'rejects.jsonl'}")
     return list(dict.fromkeys(notes))

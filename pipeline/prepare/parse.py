@@ -12,10 +12,10 @@ from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.native import buffers, distinct
 from clickforest.pipeline.prepare.plan import GROUP, HASH, LABEL, ROW, SESSION, TIME, WEIGHT, Plan
 from clickforest.pipeline.stored.learned import row_hashes
 from clickforest.pipeline.values import cells, images
+from clickforest.pipeline.values.arrays import buffers, distinct, one_array
 from clickforest.pipeline.values.tokens import fingerprints
 
 _MOST_LABELS = 100
@@ -40,7 +40,7 @@ def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
 
 
 def raw_columns(table: pa.Table) -> dict[str, pa.Array]:
-    return {name: schema.one_array(table[name]) for name in table.column_names}
+    return {name: one_array(table[name]) for name in table.column_names}
 
 
 def outcomes(
@@ -81,7 +81,7 @@ def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
     return columns
 
 
-def read(log: Log, piece: files.Piece) -> files.Rows:
+def read(log: Log, piece: files.Piece) -> files.ParsedRows:
     return files.read(piece, log.data, log.columns(), log.number_columns())
 
 
@@ -91,7 +91,7 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     def clean(table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, dict[str, str]]]:
         columns = _clean(plan, table)
         folder = log.data.images or os.path.dirname(piece.path)
-        named = [name for name, feature in log.features.items() if feature.form == "image"]
+        named = [name for name, feature in log.features.items() if feature.holds_images]
         return columns, {n: images.check_column(n, columns[n], folder, plan.scratch) for n in named}
 
     rows = read(log, piece)

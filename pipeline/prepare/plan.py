@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError, quoted
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.stored.learned import scrambled
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError, quoted
 
 # Spill columns that are not features. No column of a file has a name like these.
 LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
@@ -72,7 +72,7 @@ class Plan:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        names = [name for name, feature in self.log.features.items() if feature.form]
+        names = [name for name, feature in self.log.features.items() if feature.has_column]
         names += [LABEL, WEIGHT, GROUP, HASH, ROW, *([TIME] if self.log.time else [])]
         names += [SESSION] if self.log.session else []
         return {name: place for place, name in enumerate(names)}

@@ -26,7 +26,7 @@ _CONTEXTS = (1, learned.CONTEXT_ROWS)
 
 
 @dataclass(frozen=True)
-class Rule:
+class SplitRule:
     """How the rows of the training files are split."""
 
     cuts: tuple[float, float]
@@ -115,11 +115,11 @@ def _shares(data: Data, new_share: float = 1.0) -> tuple[float, float]:
     return test_from - growth * valid, test_from
 
 
-def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
+def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> SplitRule:
     data = plan.log.data
     shares = _shares(data)
     if shares[0] == 1 or not (plan.log.time or earlier):
-        return Rule(shares)
+        return SplitRule(shares)
     samples = runner.map("Sampling rows", _sample, (plan, earlier), plan.source_spills)
     times, old, sure = np.hstack(samples)
     new = old == 0
@@ -127,26 +127,26 @@ def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Rule:
     new_valid_rows = new.mean() * plan.source_rows * data.valid_fraction
     if not overlaps or new.mean() < _LEAST_NEW_SHARE or new_valid_rows < _FEWEST_VALID_ROWS:
         cuts = _time_cuts(times, shares) if plan.log.time else shares
-        return Rule(cuts, by_time=bool(plan.log.time), new_share=0 if overlaps else 1)
+        return SplitRule(cuts, by_time=bool(plan.log.time), new_share=0 if overlaps else 1)
     if plan.log.refit:  # rows that are held out are then learned all the same
         shares = _shares(data, new.mean())
     if len(np.unique(times[new])) < _FEWEST_NEW_TIMES:
-        return Rule(shares, False, earlier, float(new.mean()))
-    return Rule(_time_cuts(times[new], shares), True, earlier, float(new.mean()))
+        return SplitRule(shares, False, earlier, float(new.mean()))
+    return SplitRule(_time_cuts(times[new], shares), True, earlier, float(new.mean()))
 
 
-def _cut(plan: Plan, rule: Rule, spill: Spill) -> np.ndarray:
+def _cut(plan: Plan, rule: SplitRule, spill: Spill) -> np.ndarray:
     order = _times(plan, spill) if rule.by_time else _random_numbers(plan, spill)
     return (order >= rule.cuts[0]).astype(np.int8) + (order >= rule.cuts[1])
 
 
-def _late_sessions(shared: tuple[Plan, Rule], spill: Spill) -> list[np.ndarray]:
+def _late_sessions(shared: tuple[Plan, SplitRule], spill: Spill) -> list[np.ndarray]:
     plan, rule = shared
     splits, sessions = _cut(plan, rule, spill), plan.column(spill, SESSION)
     return [learned.union([sessions[(splits == split) & (sessions != 0)]]) for split in (1, 2)]
 
 
-def _assign(shared: tuple[Plan, Rule], spill: Spill) -> _Assigned:
+def _assign(shared: tuple[Plan, SplitRule], spill: Spill) -> _Assigned:
     plan, rule = shared
     splits, moved = _cut(plan, rule, spill), 0
     for split, sessions in enumerate(rule.late_sessions, 1):

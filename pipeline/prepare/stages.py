@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import files, storage
-from clickforest.pipeline.encoding.lexicon import RESERVED
-from clickforest.pipeline.encoding.schema import Schema, one_array
-from clickforest.pipeline.errors import UserError
+from clickforest.pipeline import files
+from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
@@ -22,15 +21,19 @@ from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.prepare import fit, gather, inspect, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
-from clickforest.pipeline.stored import manifest, probe, records
+from clickforest.pipeline.stored import probe, records
 from clickforest.pipeline.stored.learned import LearnedRows
+from clickforest.pipeline.stored.records import RecordsManifest
+from clickforest.pipeline.values.arrays import one_array
+from clickforest.runtime import atomic, storage
+from clickforest.runtime.errors import UserError
 
 
 def prepare(
     log: Log,
     target: Path,
     beam: BeamSettings,
-    facts: Mapping[str, Any],
+    key: str,
     previous: Schema | None = None,
     learned: LearnedRows | None = None,
 ) -> None:
@@ -40,14 +43,14 @@ def prepare(
     `learned` ones are not split off.
     """
     paths = log.data.files()
-    features = inspect.settle(log, [path for source, path in paths if source == "train"])
+    features = inspect.resolve(log, [path for source, path in paths if source == "train"])
     if previous:
         features = {name: _inherited(feature, previous) for name, feature in features.items()}
     log = log.model_copy(update={"features": features})
     identity = sorted(set(log.columns()) - {log.label, log.weight})
     if learned and not set(learned.columns) <= set(identity):
         learned = None
-    with manifest.publishing(target) as draft:
+    with atomic.publishing(target) as draft:
         scratch = f"{beam.scratch or draft.resolve()}/scratch-{uuid.uuid4().hex}"
         label = Label(column=log.label, task=log.task, positive=log.positive, negative=log.negative)
         plan = Plan(log, label, scratch, learned.columns if learned else identity)
@@ -56,21 +59,22 @@ def prepare(
             parsed = _parse(plan, runner, paths)
             # Locally, splitting is too quick to repay a pipeline.
             splitting = split.split(plan, replace(runner, inline=True), learned)
-            described = _described(plan, paths, parsed, splitting)
-            described["overlap"] |= previous is not None and not splitting.new_share
-            schema, summary = _write_records(plan, runner, parsed, splitting, previous, draft)
+            manifest = _described(plan, paths, parsed, splitting)
+            manifest.overlap |= previous is not None and not splitting.new_share
+            schema = _write_records(plan, runner, parsed, splitting, previous, draft, manifest)
             if log.refit and log.splits_off and (log.time or previous):
-                final = draft / records.REFIT
-                final.mkdir()
+                folder, own = draft / records.REFIT, manifest.model_copy()
+                folder.mkdir()
                 fitted = log.model_copy(update={"features": schema.features})
                 whole = replace(plan, log=fitted, refit=True)
-                _, sizes = _write_records(whole, runner, parsed, splitting, schema, final)
-                manifest.write(final, "records", {**described, **sizes})
+                _write_records(whole, runner, parsed, splitting, schema, folder, own)
+                own.write(folder)
         finally:
             storage.remove_tree(scratch)
         if bad := [reject for piece in parsed for reject in piece.rejects]:
             rejects.write(str(draft / "rejects.jsonl"), bad)
-        manifest.write(draft, "records", {**facts, **described, **summary})
+        manifest.key = key
+        manifest.write(draft)
 
 
 def _described(
@@ -78,22 +82,22 @@ def _described(
     paths: Sequence[tuple[str, str]],
     parsed: Sequence[parse.Parsed],
     splitting: split.Split,
-) -> dict[str, Any]:
+) -> RecordsManifest:
     log = plan.log
-    return {
-        "label": plan.label.model_dump(),
-        "group": log.group,
-        "weight": log.weight,
-        "file_options": log.data.file_options().model_dump(),
-        "skipped": files.skipped_digest(paths[0][1], log.data),
-        "negative_rate": log.negative_rate,
-        "overlap": any(("train", path) in paths for source, path in paths if source != "train"),
-        "rejected": sum(len(piece.rejects) for piece in parsed),
-        "max_bad_rows": log.data.max_bad_rows,
-        "random_split": splitting.random,
-        "new_share": splitting.new_share,
-        "repeats": splitting.repeats,
-    }
+    return RecordsManifest(
+        label=plan.label,
+        group=log.group,
+        weight=log.weight,
+        file_options=log.data.file_options(),
+        skipped=files.skipped_digest(paths[0][1], log.data),
+        negative_rate=log.negative_rate,
+        overlap=any(("train", path) in paths for source, path in paths if source != "train"),
+        rejected=sum(len(piece.rejects) for piece in parsed),
+        max_bad_rows=log.data.max_bad_rows,
+        random_split=splitting.random,
+        new_share=splitting.new_share,
+        repeats=splitting.repeats,
+    )
 
 
 def _write_records(
@@ -103,13 +107,14 @@ def _write_records(
     splitting: split.Split,
     previous: Schema | None,
     folder: Path,
-) -> tuple[Schema, dict[str, Any]]:
-    """All of a records folder but its manifest. Gives the schema, and entries for the manifest."""
+    manifest: RecordsManifest,
+) -> Schema:
+    """Writes a records folder, and fills in its manifest for the caller to write."""
     schema, counts = _fit(plan, runner, parsed, previous)
     spills = plan.source_spills if plan.refit else plan.spills
     written = runner.map("Writing records", write.write, (plan, schema, splitting.rows), spills)
-    summary = gather.shards(plan, [shard for some in written for shard in some.shards], folder)
-    summary["images"] = storage.stamps(gather.pictures(schema, parsed, folder))
+    gather.shards(plan, [shard for some in written for shard in some.shards], folder, manifest)
+    manifest.images = storage.stamps(gather.pictures(schema, parsed, folder))
     schema.save(folder / "schema")
     np.save(folder / "counts.npy", counts)
     (folder / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
@@ -118,7 +123,7 @@ def _write_records(
     else:
         splitting.train.save(folder)
         np.save(folder / probe.FILE, np.concatenate([some.probe for some in written]))
-    return schema, summary
+    return schema
 
 
 def _inherited(feature: Feature, previous: Schema) -> Feature:
@@ -182,7 +187,7 @@ def _fit(
         for name, parts in counted.items()
     }
     for name in tables:
-        is_image = name in features and features[name].form == "image"
+        is_image = name in features and features[name].holds_images
         if previous and name in previous.vocabulary_sizes and not is_image:
             tables[name] = fit.grown(previous.tokens(name), tables[name], limits[name])
     vocabularies = {name: one_array(table["token"]) for name, table in tables.items()}

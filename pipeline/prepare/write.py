@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline import storage
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Columns
@@ -12,6 +11,7 @@ from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare.plan import GROUP, LABEL, ROW, TIME, WEIGHT, Plan, Spill, uniform
 from clickforest.pipeline.stored import probe, records
+from clickforest.runtime import storage
 
 
 class Shard(NamedTuple):

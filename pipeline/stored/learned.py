@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.native import buffers, compiled, distinct
 from clickforest.pipeline.values import cells, tokens
+from clickforest.pipeline.values.arrays import buffers, distinct
+from clickforest.runtime.jit import compiled
 
 FILE = "learned.npz"
 MOST_FINGERPRINTS = 1_000_000

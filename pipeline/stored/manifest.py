@@ -1,25 +1,87 @@
-"""Stored folders that appear whole or not at all, and are checked when they are opened."""
+"""manifest.json: what a stored folder holds, with checksums that are verified on opening it."""
 
 import hashlib
 import json
-import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, Self
 
 from isal import isal_zlib
+from pydantic import BaseModel, ConfigDict, JsonValue
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import atomic
+from clickforest.runtime.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 NAME = "manifest.json"
 
 
 class NewerFormat(UserError):
     """Such a folder is not damaged, and must not be replaced."""
+
+
+class Stored(BaseModel):
+    """A manifest or a part of one. What an earlier format lacks has a default."""
+
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+
+
+class Manifest(Stored):
+    kind: ClassVar[str]
+    key: str = ""
+    """Stands for the inputs that the folder was made from."""
+    files: dict[str, tuple[int, int]] = {}
+    """Each one's size and CRC."""
+
+    def write(self, folder: Path) -> None:
+        """Describes the folder with the files that are in it now."""
+        paths = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / NAME)
+        self.files = {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
+        content = {"clickforest": self.kind, "format": FORMAT, **self.model_dump(mode="json")}
+        (folder / NAME).write_text(json.dumps({**content, "checksum": _seal(content)}, indent=1))
+
+    @classmethod
+    def read(cls, folder: Path, verify: bool = True) -> Self:
+        """Without `verify`, files are checked by their size alone."""
+        try:
+            content = json.loads((folder / NAME).read_bytes())
+            refuse_newer(folder, content["format"])
+            if content.pop("checksum") != _seal(content) or content["clickforest"] != cls.kind:
+                raise _damaged(folder, NAME)
+            manifest = cls.model_validate(content)
+            for name, (size, crc) in manifest.files.items():
+                path = folder / name
+                if path.stat().st_size != size or (verify and _checksum(path)[1] != crc):
+                    raise _damaged(folder, name)
+            return manifest
+        except FileNotFoundError as error:
+            missing = Path(error.filename).name
+            raise UserError(f"{folder} is incomplete: {missing} is missing") from None
+        except UserError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, NotADirectoryError):
+            raise _damaged(folder, NAME) from None
+
+    @classmethod
+    def fresh(cls, folder: Path, key: str) -> Self | None:
+        """None unless the folder is whole, and was made from the inputs that `key` stands for."""
+        try:
+            return cls.read(folder) if cls.read(folder, verify=False).key == key else None
+        except NewerFormat:
+            raise
+        except UserError:
+            return None
+
+    @classmethod
+    def copy_folder(cls, source: Path, target: Path) -> None:
+        """Replaces `target`, unless it is a whole copy already."""
+        if same(source, target):
+            with suppress(UserError):
+                cls.read(target)
+                return
+        with atomic.publishing(target) as draft:
+            shutil.copytree(source, draft, dirs_exist_ok=True)
 
 
 def key_of(*inputs: object) -> str:
@@ -35,90 +97,6 @@ def refuse_newer(path: Path, found: int) -> None:
         )
 
 
-def _checksum(path: Path) -> list[int]:
-    crc, size = 0, 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            crc, size = isal_zlib.crc32(chunk, crc), size + len(chunk)
-    return [size, crc]
-
-
-def _seal(content: Mapping[str, Any]) -> int:
-    return isal_zlib.crc32(json.dumps(content, sort_keys=True).encode())
-
-
-def write(folder: Path, kind: str, facts: Mapping[str, Any]) -> None:
-    """Describes a folder, with the size and checksum of each file in it."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / NAME)
-    files = {path.relative_to(folder).as_posix(): _checksum(path) for path in paths}
-    content = json.loads(
-        json.dumps({"clickforest": kind, "format": FORMAT, **facts, "files": files})
-    )
-    (folder / NAME).write_text(json.dumps({**content, "checksum": _seal(content)}, indent=1))
-
-
-def read(folder: Path, kind: str, verify: bool = True) -> dict[str, Any]:
-    """The facts given to `write`. Without `verify`, files are checked by size alone."""
-    try:
-        content = json.loads((folder / NAME).read_bytes())
-        refuse_newer(folder, content["format"])
-        whole = content.pop("checksum") == _seal(content) and content["clickforest"] == kind
-        broken = [] if whole else [NAME]
-        for name, (size, crc) in content["files"].items() if whole else ():
-            path = folder / name
-            if path.stat().st_size != size or (verify and _checksum(path)[1] != crc):
-                broken.append(name)
-    except FileNotFoundError as error:
-        raise UserError(f"{folder} is incomplete: {Path(error.filename).name} is missing") from None
-    except UserError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, NotADirectoryError):
-        broken = [NAME]
-    if broken:
-        raise UserError(f"{folder} is damaged: {broken[0]} is not as it was written")
-    return content
-
-
-def fresh(folder: Path | None, kind: str, key: str) -> dict[str, Any] | None:
-    """Its facts, if the folder is whole and was made from the inputs that `key` stands for."""
-    try:
-        if folder is not None and read(folder, kind, verify=False).get("key") == key:
-            return read(folder, kind)
-    except NewerFormat:
-        raise
-    except UserError:
-        pass
-    return None
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def publishing(target: Path) -> Iterator[Path]:
-    """A draft folder that becomes `target` by one rename. The caller holds the run's lock."""
-    draft, old = (target.with_name(f".{target.name}.{state}") for state in ("draft", "old"))
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        for path in [*draft.rglob("*"), draft]:
-            _flush(path)
-        if target.exists():
-            shutil.rmtree(old, ignore_errors=True)
-            target.rename(old)
-        draft.rename(target)
-        _flush(target.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
-
-
 def same(folder: Path, other: Path) -> bool:
     """Whether both have one manifest."""
     try:
@@ -127,36 +105,18 @@ def same(folder: Path, other: Path) -> bool:
         return False
 
 
-def copy(source: Path, target: Path) -> None:
-    """Replaces `target`, unless it is a whole copy already."""
-    if same(source, target):
-        with suppress(UserError):
-            read(target, json.loads((source / NAME).read_bytes())["clickforest"])
-            return
-    with publishing(target) as draft:
-        shutil.copytree(source, draft, dirs_exist_ok=True)
+def _damaged(folder: Path, name: str) -> UserError:
+    return UserError(f"{folder} is damaged: {name} is not as it was written")
 
 
-def move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
-    _flush(target.parent)
+def _checksum(path: Path) -> tuple[int, int]:
+    crc, size = 0, 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            crc = isal_zlib.crc32(chunk, crc)
+            size += len(chunk)
+    return size, crc
 
 
-def remove(folder: Path) -> None:
-    """It disappears at once, so that no reader finds half of it."""
-    if folder.exists():
-        draft = folder.with_name(f".{folder.name}.draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(folder.rename(draft))
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Whole and lasting. A file that has this content is left alone."""
-    if path.exists() and path.read_bytes() == content:
-        return
-    with storage.create(str(path)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    _flush(path.parent)
+def _seal(content: dict[str, JsonValue]) -> int:
+    return isal_zlib.crc32(json.dumps(content, sort_keys=True).encode())

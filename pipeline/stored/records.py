@@ -9,10 +9,13 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
-from clickforest.pipeline.errors import UserError
+from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.measures import outliers
-from clickforest.pipeline.stored import manifest, strata, tfrecord
+from clickforest.pipeline.measures.task import TASKS, Task
+from clickforest.pipeline.stored import strata, tfrecord
+from clickforest.pipeline.stored.manifest import Manifest
+from clickforest.runtime.errors import UserError
 
 BLOCK_ROWS = 512
 _REFERENCE_ROWS = 200_000
@@ -94,14 +97,54 @@ def shard_name(split: str, number: int) -> str:
     return f"{split}-{number:05d}.tfrecord"
 
 
+class LogManifest(Manifest):
+    """How to read and judge a log like the one that was trained on."""
+
+    label: Label
+    group: str | None
+    weight: str | None
+    file_options: FileOptions
+    skipped: str | None = None
+    """A digest of the lines that `skip_lines` skipped."""
+    max_bad_rows: int
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.label.task]
+
+
+class RecordsManifest(LogManifest):
+    kind = "records"
+
+    negative_rate: float
+    overlap: bool
+    """Whether held-out rows are, or were, training rows."""
+    rejected: int
+    random_split: bool = False
+    """Whether valid is a random sample of the training files."""
+    new_share: float = 1.0
+    """Of the rows that the model before had not learned."""
+    repeats: float | None = None
+    """The share of rows that equal an earlier row."""
+    images: dict[str, list[int | float]] = {}
+    """The stamp of each picture's file."""
+    rows: dict[str, int] = {}
+    mean: float = 0.0
+    deviation: float = 0.0
+    mean_weight: float = 1.0
+    """Of the training rows' labels and weights, after any negatives were dropped."""
+
+
 class Records:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.facts = manifest.read(folder, "records", verify=False)  # blocks have checksums
+        self.manifest = RecordsManifest.read(folder, verify=False)  # blocks have checksums
         self.schema = Schema.load(folder / "schema")
-        self.label = Label(**self.facts["label"])
-        self.regression = self.label.task == "regression"
-        self.rows: dict[str, int] = self.facts["rows"]
+        self.label, self.task, self.rows = (
+            self.manifest.label,
+            self.manifest.task,
+            self.manifest.rows,
+        )
         self.counts = mapped(folder / "counts.npy")
         """How often each table row's token occurs in training; 0 for rows without a token."""
         self.index = {split: mapped(folder / f"{split}.index.npy") for split in self.rows}
@@ -110,15 +153,15 @@ class Records:
     @property
     def offset(self) -> float:
         """What dropping negatives added to the log-odds of the training rows."""
-        return -float(np.log(self.facts["negative_rate"]))
+        return -float(np.log(self.manifest.negative_rate))
 
     @property
     def mean(self) -> float:
         """The mean label of the training rows, before any negatives were dropped."""
-        mean = self.facts["mean"]
-        if self.facts["negative_rate"] == 1:
+        mean = self.manifest.mean
+        if self.manifest.negative_rate == 1:
             return mean
-        return mean / (mean + (1 - mean) / self.facts["negative_rate"])
+        return mean / (mean + (1 - mean) / self.manifest.negative_rate)
 
     @cached_property
     def refit(self) -> "Records | None":
@@ -129,7 +172,7 @@ class Records:
         shards, rows = self.index[split][:, 0], self.index[split][:, 3]
         path = self.folder / f"{split}.means.npy"
         means = np.load(path) if path.exists() else np.zeros(len(rows))  # format 1 has none
-        return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.facts["deviation"]))
+        return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.manifest.deviation))
 
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
         return Examples.concat([self.block(split, number) for number in blocks])
@@ -171,9 +214,9 @@ class Records:
 
     def capped(self, label: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Held-out rows' labels and weights, with none that is extreme by the training rows."""
-        if self.regression:
+        if not self.task.has_classes:
             label = outliers.capped(label, self._training_outcomes[0])
-        if self.facts["weight"]:
+        if self.manifest.weight:
             weight = np.minimum(weight, outliers.capped(weight, self._training_outcomes[1]))
         return label, weight
 

@@ -10,19 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.encoding.encoded import gather_spans
-from clickforest.pipeline.errors import BadValue, quoted
-from clickforest.pipeline.native import as_type, buffers, distinct, from_buffers
 from clickforest.pipeline.values import printed
+from clickforest.pipeline.values.arrays import (
+    as_type,
+    buffers,
+    distinct,
+    from_buffers,
+    gather_spans,
+)
 from clickforest.pipeline.values.spelling import (
     NUMBER,
-    spell,
-    spell_all,
+    canonicalize,
+    canonicalize_all,
+    canonicalize_float,
     spell_decimals,
-    spell_float,
 )
-from clickforest.pipeline.values.tokens import respell_all
+from clickforest.pipeline.values.tokens import canonicalize_ids
+from clickforest.runtime import limits
+from clickforest.runtime.errors import BadValue, quoted
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
 _BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
@@ -61,24 +66,26 @@ def texts(name: str, raw: pa.Array) -> pa.Array:
         return pa.nulls(len(raw), pa.large_string())
     if pa.types.is_floating(values.type):
         floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
-        values = pa.array([spell_float(value) for value in floats], pa.large_string()).take(where)
+        values = pa.array([canonicalize_float(value) for value in floats], pa.large_string()).take(
+            where
+        )
     elif pa.types.is_decimal(values.type):
         values = spell_decimals(values)
     elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder spells a datetime
         moments = values.dictionary_encode()
-        spelled = pa.array(map(spell, moments.dictionary.to_pylist()), pa.large_string())
+        spelled = pa.array(map(canonicalize, moments.dictionary.to_pylist()), pa.large_string())
         values = spelled.take(moments.indices)
     try:
         return _respread(as_type(values, pa.large_string()), index)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return spell_all(name, raw.to_pylist())
+        return canonicalize_all(name, raw.to_pylist())
 
 
 def ids(name: str, raw: pa.Array) -> pa.Array:
     """Ids in their one spelling, with the empty string for a missing one."""
     spelled = texts(name, raw)
     values, index = distinct(spelled)
-    data, offsets, refused = respell_all(*buffers(values))
+    data, offsets, refused = canonicalize_ids(*buffers(values))
     if refused.any():
         refuse(name, raw, refused[index], _INEXACT)
     return _respread(from_buffers(data, offsets), index)
@@ -164,7 +171,7 @@ def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
 
 def as_float(value: Any) -> Any:
     """What `numbers` would make of a value, or the value itself where that takes `numbers`."""
-    text = spell(value) or ""
+    text = canonicalize(value) or ""
     if text.lower() in _BLANKS:
         return None
     try:
@@ -189,7 +196,7 @@ def from_python(name: str, values: Sequence[Any], separator: str | None = None) 
     if len(kinds) == 1 and kinds <= {str, int, float}:
         with contextlib.suppress(OverflowError, ValueError):
             return pa.array(values)
-    return spell_all(name, values)
+    return canonicalize_all(name, values)
 
 
 def is_listed(value: Any) -> bool:
@@ -200,7 +207,9 @@ def _from_lists(name: str, values: Sequence[Any], separator: str) -> pa.Array:
     marks = list(map(is_listed, values))
     lists = values
     if not all(marks):
-        others = spell_all(name, [None if yes else v for v, yes in zip(values, marks, strict=True)])
+        others = canonicalize_all(
+            name, [None if yes else v for v, yes in zip(values, marks, strict=True)]
+        )
         split = _split(name, others, separator)[0]
         lists = [
             value if yes else pieces or ()

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline import limits, storage
-from clickforest.pipeline.errors import BadValue, quoted
-from clickforest.pipeline.native import distinct
+from clickforest.pipeline.values.arrays import distinct
+from clickforest.runtime import limits, storage
+from clickforest.runtime.errors import BadValue, quoted
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _SCHEMA = pa.schema([("image", pa.large_binary())])

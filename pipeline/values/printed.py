@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 
-from clickforest.pipeline import limits
+from clickforest.runtime import limits
 
 OPENERS = "[({"
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")

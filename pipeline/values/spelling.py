@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.errors import BadValue, quoted
+from clickforest.runtime.errors import BadValue, quoted
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 """The texts that count as a number."""
@@ -17,7 +17,7 @@ _MOST_DIGITS = 99
 """More than any decimal column holds. A larger exponent is not written out."""
 
 
-def spell_float(value: Any) -> str | None:
+def canonicalize_float(value: Any) -> str | None:
     if value != value:
         return None
     if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
@@ -25,14 +25,14 @@ def spell_float(value: Any) -> str | None:
     return f"{int(value)}.0" if value == int(value) else str(value)
 
 
-def spell_decimal(value: decimal.Decimal) -> str | None:
+def canonicalize_decimal(value: decimal.Decimal) -> str | None:
     """With no exponent and no zeros after the last decimal place, so that 7.00 is the id 7."""
     if value.is_nan():
         return None
     if value.is_zero():
         return "0"
     if value.is_infinite():
-        return spell_float(float(value))
+        return canonicalize_float(float(value))
     if abs(value.adjusted()) > _MOST_DIGITS:
         return str(value)
     text = f"{value:f}"
@@ -40,22 +40,22 @@ def spell_decimal(value: decimal.Decimal) -> str | None:
 
 
 def spell_decimals(values: pa.Array) -> pa.Array:
-    """`spell_decimal` for a column."""
+    """`canonicalize_decimal` for a column."""
     texts = values.cast(pa.string())
     # Arrow gives very small values an exponent, and zero too where the scale is large.
     unusual = pc.match_substring(texts, "E").fill_null(False)
-    respelled = [spell_decimal(value) for value in values.filter(unusual).to_pylist()]
+    respelled = [canonicalize_decimal(value) for value in values.filter(unusual).to_pylist()]
     if values.type.scale > 0:
         texts = pc.utf8_rtrim(pc.utf8_rtrim(texts, "0"), ".")
     return pc.replace_with_mask(texts, unusual, pa.array(respelled, pa.string()))
 
 
-def spell(value: Any) -> str | None:
+def canonicalize(value: Any) -> str | None:
     """A Python value as text; raises ValueError if it has no such form."""
     if isinstance(value, str):
         return value
     if isinstance(value, float | np.floating):
-        return spell_float(value)
+        return canonicalize_float(value)
     if isinstance(value, bytes):
         return value.decode()
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
@@ -63,19 +63,19 @@ def spell(value: Any) -> str | None:
     if isinstance(value, int | np.integer | np.bool_):
         return str(value)
     if isinstance(value, decimal.Decimal):
-        return spell_decimal(value)
+        return canonicalize_decimal(value)
     if isinstance(value, np.datetime64):
-        return spell(value.astype("datetime64[us]").item())
+        return canonicalize(value.astype("datetime64[us]").item())
     if isinstance(value, datetime.date):
         return value.isoformat()
     raise ValueError("is not a single value")
 
 
-def spell_all(name: str, values: Sequence[Any]) -> pa.Array:
+def canonicalize_all(name: str, values: Sequence[Any]) -> pa.Array:
     spelled = []
     for row, value in enumerate(values):
         try:
-            spelled.append(text.encode() if (text := spell(value)) else None)
+            spelled.append(text.encode() if (text := canonicalize(value)) else None)
         except (ValueError, TypeError) as error:
             reason = (
                 "is not UTF-8 text" if isinstance(error, UnicodeError) else "cannot be used here"

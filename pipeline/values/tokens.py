@@ -6,11 +6,11 @@ as it is. The empty string is a missing value.
 
 import numpy as np
 
-from clickforest.pipeline.native import compiled, inlined, routine
+from clickforest.runtime.jit import compiled, inlined, routine
 
 EXACT = 2**53
 HASH_FACTOR = 0x9E3779B97F4A7C15
-# What `respell` does, for a TensorFlow graph: ".0" may follow a whole number.
+# What `canonicalize_id` does, for a TensorFlow graph: ".0" may follow a whole number.
 WHOLE_NUMBER = "-?[0-9]+"
 BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
@@ -37,7 +37,7 @@ def _is_rounded(data: np.ndarray, start: int, end: int) -> bool:
 
 
 @inlined
-def respell(data: np.ndarray, start: int, end: int) -> int:
+def canonicalize_id(data: np.ndarray, start: int, end: int) -> int:
     """Respells data[start:end] in place. Gives its new end, or -1 for a float that is not exact."""
     size = end - start
     if size >= 3 and data[end - 2] == _DOT and data[end - 1] == _ZERO:
@@ -67,7 +67,9 @@ def copy(source: np.ndarray, start: int, end: int, target: np.ndarray, at: int) 
 
 
 @compiled
-def respell_all(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def canonicalize_ids(
+    data: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """New bytes and offsets for a string array, and which of its values are refused."""
     out = data[offsets[0] : offsets[-1]].copy()
     ends = np.zeros(len(offsets), np.int64)
@@ -75,7 +77,7 @@ def respell_all(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     for i in range(len(refused)):
         if ends[i] != offsets[i] - offsets[0]:  # an earlier token got shorter
             copy(data, offsets[i], offsets[i + 1], out, ends[i])
-        end = respell(out, ends[i], ends[i] + offsets[i + 1] - offsets[i])
+        end = canonicalize_id(out, ends[i], ends[i] + offsets[i + 1] - offsets[i])
         refused[i] = end < 0
         ends[i + 1] = max(end, ends[i])
     return out, ends, refused

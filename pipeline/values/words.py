@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline.native import as_int, frozen, inlined, routine
 from clickforest.pipeline.values.tokens import copy, fingerprint
+from clickforest.runtime.jit import as_int, frozen, inlined, routine
 
 SPACE = 32
 TABLE_SIZE = 0x20000  # code points past it are ideographs, and stay as they are
@@ -36,7 +36,7 @@ def fold_table() -> np.ndarray:
     return frozen(table)
 
 
-class Room(NamedTuple):
+class TextBuffers(NamedTuple):
     """Where compiled code works on a text or two."""
 
     folded: np.ndarray
@@ -46,7 +46,7 @@ class Room(NamedTuple):
     ends: np.ndarray
 
     @classmethod
-    def new(cls) -> "Room":
+    def new(cls) -> "TextBuffers":
         places = np.empty((3, MAX_LETTERS + 3), np.int64)
         return cls(np.empty((2, FOLDED_BYTES), "u1"), np.empty((2, MAX_LETTERS), "u8"), *places)
 
@@ -98,7 +98,7 @@ def _is_ideograph(folded: np.ndarray, at: int) -> bool:
 
 
 @routine
-def split(folded: np.ndarray, start: int, end: int, trigrams: bool, room: Room) -> int:
+def split(folded: np.ndarray, start: int, end: int, trigrams: bool, room: TextBuffers) -> int:
     """Finds the `room.starts` and `room.ends` of the tokens in folded[start:end], and counts them.
 
     It writes each candidate and then counts it or not, as a branch would miss at every word's end.
@@ -130,7 +130,7 @@ def split_all(
     letters = np.minimum(np.diff(bounds), MAX_LETTERS).sum()
     data = np.empty(letters * (12 if trigrams else 4), np.uint8)
     lengths, offsets = np.zeros(len(bounds) - 1, np.int64), np.empty(letters + 1, np.int64)
-    count = _split_all(text, bounds, table, trigrams, Room.new(), lengths, data, offsets)
+    count = _split_all(text, bounds, table, trigrams, TextBuffers.new(), lengths, data, offsets)
     return lengths, data[: offsets[count]], offsets[: count + 1]
 
 
@@ -140,7 +140,7 @@ def _split_all(
     bounds: np.ndarray,
     table: np.ndarray,
     trigrams: bool,
-    room: Room,
+    room: TextBuffers,
     lengths: np.ndarray,
     data: np.ndarray,
     offsets: np.ndarray,
@@ -156,7 +156,7 @@ def _split_all(
 
 
 @inlined
-def _keys(room: Room, side: int, size: int, trigrams: bool) -> int:
+def _keys(room: TextBuffers, side: int, size: int, trigrams: bool) -> int:
     folded, keys = room.folded[side], room.keys[side]
     count = split(folded, as_int(0), size, trigrams, room)
     for i in range(count):
@@ -176,7 +176,7 @@ def _found(keys: np.ndarray, among: np.ndarray) -> float:
 
 
 @routine
-def overlap(room: Room, size: int, other: int, out: np.ndarray) -> None:
+def overlap(room: TextBuffers, size: int, other: int, out: np.ndarray) -> None:
     """Writes the OVERLAPS of the texts room.folded[0, :size] and room.folded[1, :other]."""
     for unit in range(2):
         a = room.keys[0][: _keys(room, as_int(0), size, unit == 1)]
@@ -196,7 +196,7 @@ def overlap_all(
     b: np.ndarray,
     b_bounds: np.ndarray,
     table: np.ndarray,
-    room: Room,
+    room: TextBuffers,
     out: np.ndarray,
 ) -> None:
     for row in range(len(out)):

@@ -1,1 +1,1 @@
-"""The Deep Embedding Forest: fitting it and scoring with it."""
+"""Scores rows with a Deep Embedding Forest. `models.forest` fits one."""

@@ -23,8 +23,8 @@ from numba import carray, njit, types
 from numba import uint64 as u64
 from numba.extending import register_jitable
 
-from clickforest.pipeline.native import CACHE_LINE, cached, inlined
-from clickforest.serving.forest.lanes import (
+from clickforest.runtime.jit import CACHE_LINE, cached, inlined
+from clickforest.serving.forest.simd.lanes import (
     LANES,
     STACK_WORDS,
     TILE,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 
 # A tree is the story of its growth: it starts as leaf 0, and leaf k takes from leaf `parent[k]`
 # the rows whose `column[k]` is above `threshold[k]`. Any such story is a tree, with no cycle.

@@ -1,22 +1,22 @@
 """The forest scorer. It imports neither TensorFlow, Beam nor LightGBM."""
 
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.lexicon import Lexicon
 from clickforest.pipeline.encoding.schema import Schema, mapped
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.native import bound, frozen, routine
+from clickforest.pipeline.encoding.vocabulary import VocabularyTable
+from clickforest.runtime.errors import UserError
+from clickforest.runtime.jit import bound, frozen, routine
 from clickforest.serving.fields import Row
 from clickforest.serving.forest.kernel import BLOCK, predict
 from clickforest.serving.forest.stack import Stack, fill
 from clickforest.serving.forest.trees import Trees
-from clickforest.serving.scorer import Part, Scorer
+from clickforest.serving.manifest import VersionManifest
+from clickforest.serving.scorer import RawBatch, Scorer
 from clickforest.serving.tables import Rows
 
 
@@ -38,14 +38,14 @@ class ForestScorer(Scorer):
     engine = "forest"
 
     def __init__(
-        self, folder: Path, schema: Schema, facts: Mapping[str, Any], stack: Stack, trees: Trees
+        self, folder: Path, schema: Schema, manifest: VersionManifest, stack: Stack, trees: Trees
     ) -> None:
-        super().__init__(folder, schema, facts)
+        super().__init__(folder, schema, manifest)
         self.stack, self.trees = stack, trees
         self._thread = threading.local()
 
     @classmethod
-    def open(cls, folder: Path, facts: Mapping[str, Any]) -> "ForestScorer":
+    def open(cls, folder: Path, manifest: VersionManifest) -> "ForestScorer":
         schema, table = Schema.load(folder / "schema"), mapped(folder / "table.npy")
         with np.load(folder / "trees.npz") as arrays:
             trees = Trees(dict(arrays))
@@ -54,16 +54,16 @@ class ForestScorer(Scorer):
             table.dtype == projections.dtype == base.dtype == np.float32
             and table.ndim == projections.ndim == 2
             and len(table) == schema.rows
-            and 0 <= facts["weight_columns"] <= table.shape[1]
-            and (stack := Stack.over(schema, table, facts["weight_columns"]))
+            and 0 <= manifest.weight_columns <= table.shape[1]
+            and (stack := Stack.over(schema, table, manifest.weight_columns))
             and projections.shape[1] == len(stack.base)
             and base.shape == (len(stack.base) + len(projections),) == (trees.columns,)
         ):
             raise UserError("its tables do not fit each other")
-        return cls(folder, schema, facts, stack.fitted(projections.T, base), trees)
+        return cls(folder, schema, manifest, stack.fitted(projections.T, base), trees)
 
     def __reduce__(self) -> tuple[object, ...]:
-        parts = self.folder, self.schema, self.facts, self.stack, self.trees
+        parts = self.folder, self.schema, self.manifest, self.stack, self.trees
         return _from_parts, parts, self._settings()
 
     def score(self, row: Row) -> float:
@@ -77,8 +77,8 @@ class ForestScorer(Scorer):
             self._thread.route = encode, encoded, score
         if not encode(row):
             return super().score(row)
-        if self.tally:
-            self.tally.add(encoded)
+        if self.lookup_counts:
+            self.lookup_counts.add(encoded)
         return score()
 
     def _arguments(self, encoded: Encoded) -> tuple[Any, ...]:
@@ -90,7 +90,7 @@ class ForestScorer(Scorer):
         _scores(*(arguments := self._arguments(encoded)))
         return arguments[-1]
 
-    def _score(self, part: Part, context: Row | None) -> np.ndarray:
+    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
         return self.score_encoded(self._encode(part, context))
 
     def embed(self, rows: Rows) -> np.ndarray:
@@ -104,10 +104,10 @@ class ForestScorer(Scorer):
 
 
 def _from_parts(
-    folder: Path, schema: Schema, facts: Mapping[str, Any], stack: Stack, trees: Trees
+    folder: Path, schema: Schema, manifest: VersionManifest, stack: Stack, trees: Trees
 ) -> ForestScorer:
     """A pickle loses what the kernels need of the arrays: being read-only, aligned and padded."""
-    schema.lexicon = Lexicon(*map(frozen, schema.lexicon))
+    schema.vocabulary_table = VocabularyTable(*map(frozen, schema.vocabulary_table))
     schema.folding = frozen(schema.folding)
     stack = Stack(*map(frozen, stack)).fitted(stack.projections, stack.base)
-    return ForestScorer(folder, schema, facts, stack, trees)
+    return ForestScorer(folder, schema, manifest, stack, trees)

@@ -13,8 +13,8 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.native import aligned, frozen, inlined, routine
-from clickforest.serving.forest.vectors import (
+from clickforest.runtime.jit import aligned, frozen, inlined, routine
+from clickforest.serving.forest.simd.vectors import (
     WIDTH,
     dot,
     load,

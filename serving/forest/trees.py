@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 from clickforest.serving.forest import kernel
 from clickforest.serving.forest.model_text import FIELDS, read_model
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from clickforest.pipeline import storage
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import storage
+from clickforest.runtime.errors import UserError
 
 # A worker that has been silent for this long is stuck, and no other waits for it.
 _SILENT_SECONDS = 30
@@ -48,7 +48,7 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
     raise UserError("the server needs a folder that it can write to; name one in TMPDIR")
 
 
-class Board:
+class WorkerStatus:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own = folder / f"{uuid.uuid4().hex}.json"

@@ -2,8 +2,8 @@
 
 import zlib
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.runtime import limits
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server.replies import Refusal, too_large
 
 _EITHER_HEADER = zlib.MAX_WBITS | 32

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import BadValue, UserError, quoted
+from clickforest.runtime import limits
+from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.serving.server.replies import check_row_count
 
 Plain = str | int | float | bool | None

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 import numpy as np
 
+from clickforest.pipeline.measures.task import Task
 from clickforest.serving.server.board import Counts
 
 
@@ -21,8 +22,8 @@ _LOOP_UP_TO = 50  # scores; NumPy is quicker for more
 class ScoreHistogram:
     """Threads may lose a few counts to each other, which is cheaper than a lock."""
 
-    def __init__(self, regression: bool) -> None:
-        self._edges = _TARGETS if regression else _PROBABILITIES
+    def __init__(self, task: Task) -> None:
+        self._edges = _PROBABILITIES if task.has_classes else _TARGETS
         self._buckets = [0] * (len(self._edges) + 1)
         self._sum = 0.0
 

@@ -8,9 +8,10 @@ from typing import Any, Generic
 import msgspec
 from granian.rsgi import Headers
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.features.base import Feature
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server.documents import Plain, cell, parse, usual
-from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model
+from clickforest.serving.server.model import OUTPUT, OUTPUT_KIND, Columns, ServedModel
 from clickforest.serving.server.replies import Reply, encode, success
 from clickforest.serving.server.tensors import Data, Tensor, column
 
@@ -41,7 +42,7 @@ _SERVER = {
 }
 
 
-def infer(model: Model, body: bytes, headers: Headers) -> Reply:
+def infer(model: ServedModel, body: bytes, headers: Headers) -> Reply:
     json_size = _json_size(headers.get(_JSON_LENGTH), len(body))
     request = _request(model, body[:json_size])
     in_binary = _wants_binary(request)
@@ -61,36 +62,36 @@ def infer(model: Model, body: bytes, headers: Headers) -> Reply:
     return 200, [kind, model.version_header, (_JSON_LENGTH, str(len(head)))], head + packed
 
 
-def server_metadata(_model: Model, _body: bytes, _headers: Headers) -> Reply:
+def server_metadata(_model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     return success(_SERVER)
 
 
-def live(_model: Model, _body: bytes, _headers: Headers) -> Reply:
+def live(_model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     return success({"live": True})
 
 
-def ready(model: Model, _body: bytes, _headers: Headers) -> Reply:
+def ready(model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     """A worker listens only once it has a model, so any that answers is ready."""
     return success({"name": model.name, "ready": True})
 
 
-def metadata(model: Model, versions: Iterable[int]) -> Reply:
+def metadata(model: ServedModel, versions: Iterable[int]) -> Reply:
     return success(
         {
             "name": model.name,
             "versions": [str(version) for version in sorted(versions)],
             "platform": f"clickforest_{model.engine}",
-            "inputs": [_described(name, form) for name, form in model.inputs.items()],
-            "outputs": [_described(OUTPUT, "number")],
+            "inputs": [_described(name, feature) for name, feature in model.inputs.items()],
+            "outputs": [_described(OUTPUT, OUTPUT_KIND)],
         }
     )
 
 
-def _described(name: str, form: str) -> dict[str, Any]:
+def _described(name: str, feature: Feature) -> dict[str, Any]:
     return {
         "name": name,
-        "datatype": "FP64" if form in NUMBER_FORMS else "BYTES",
-        "shape": [-1, -1] if form in LIST_FORMS else [-1],
+        "datatype": "FP64" if feature.holds_numbers else "BYTES",
+        "shape": [-1, -1] if feature.holds_lists else [-1],
     }
 
 
@@ -102,7 +103,7 @@ def _json_size(stated: str | None, whole: int) -> int:
     raise UserError(f"{_JSON_LENGTH} is {quoted(stated)}, but the body has {whole} bytes")
 
 
-def _request(model: Model, text: bytes) -> _Infer[Any]:
+def _request(model: ServedModel, text: bytes) -> _Infer[Any]:
     request: _Infer[Any] | None = usual(text, _USUAL_INFER)
     if request is None:
         request = parse(text, _Infer[list[Any]])
@@ -132,7 +133,7 @@ def _wants_binary(request: _Infer[Any]) -> bool:
     return bool(wanted)
 
 
-def _columns(model: Model, tensors: list[Tensor[Any]], body: bytes, offset: int) -> Columns:
+def _columns(model: ServedModel, tensors: list[Tensor[Any]], body: bytes, offset: int) -> Columns:
     """Binary tensors lie in `body` from `offset` on, in the order of their descriptions."""
     columns: Columns = {}
     for tensor in tensors:
@@ -143,8 +144,8 @@ def _columns(model: Model, tensors: list[Tensor[Any]], body: bytes, offset: int)
             binary, offset = body[offset : offset + size], offset + size
             if len(binary) != size:
                 raise tensor.refusal(f"the body ends before its {quoted(size)} bytes do")
-        form = model.inputs.get(tensor.name)
-        columns[tensor.name] = column(tensor, binary, form, len(body)) if form else []
+        feature = model.inputs.get(tensor.name)
+        columns[tensor.name] = column(tensor, binary, feature, len(body)) if feature else []
     if offset != len(body):
         raise UserError(f"the last {len(body) - offset} bytes of the body belong to no input")
     return columns

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from clickforest.pipeline.errors import UserError
-from clickforest.serving.server.model import Model
+from clickforest.runtime.errors import UserError
+from clickforest.serving.server.model import ServedModel
 
 Stamp = frozenset[tuple[str, int, int]]
 
@@ -25,20 +25,20 @@ class _Attempt(NamedTuple):
 class Loader:
     """`models` and `refused` are only ever replaced whole, so other threads may read them."""
 
-    def __init__(self, load: Callable[[Path], Model]) -> None:
+    def __init__(self, load: Callable[[Path], ServedModel]) -> None:
         self._load = load
-        self.models: dict[int, Model] = {}
+        self.models: dict[int, ServedModel] = {}
         self.refused: dict[int, str] = {}
         """Why each version that failed to load did so."""
         self._has_garbage = False
         self._seen: dict[int, Stamp] = {}
         self._attempts: dict[int, _Attempt] = {}
 
-    def first_sound(self, folders: Mapping[int, Path]) -> Model | None:
+    def first_sound(self, folders: Mapping[int, Path]) -> ServedModel | None:
         """The first of these versions that is loaded or can be."""
         for version, folder in folders.items():
             if self._is_due(version, folder):
-                self._attempt(version, folder)
+                self._run_trial(version, folder)
             if version in self.models:
                 return self.models[version]
         return None
@@ -71,7 +71,7 @@ class Loader:
             return time.monotonic() - last.time > _RETRY_SECONDS
         return version not in self.models
 
-    def _attempt(self, version: int, folder: Path) -> None:
+    def _run_trial(self, version: int, folder: Path) -> None:
         self._attempts[version] = _Attempt(self._seen[version], time.monotonic())
         try:
             self.models = {**self.models, version: self._load(folder)}

@@ -22,7 +22,7 @@ _EDGES = [float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class Tally:
+class RouteCounts:
     """The requests of one route in one worker."""
 
     def __init__(self, route: str) -> None:

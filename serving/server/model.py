@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.features.numeric import Numeric
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server.histogram import ScoreHistogram
 from clickforest.serving.server.replies import JSON, check_row_count
 
@@ -15,17 +16,16 @@ Row = dict[str, Any]
 Columns = dict[str, list[Any]]
 
 OUTPUT = "score"
-LIST_FORMS = ("ids", "vector")
-NUMBER_FORMS = ("number", "vector")
+OUTPUT_KIND = Numeric.model_construct()
 
 
-class Model:
+class ServedModel:
     def __init__(self, name: str, scorer: "Scorer") -> None:
         self.name, self.version, self.engine = name, scorer.version, scorer.engine
         self.inputs = scorer.inputs
         self.version_header = ("model-version", str(self.version))
         self.headers = [*JSON, self.version_header]
-        self.histogram = ScoreHistogram(scorer.facts["label"]["task"] == "regression")
+        self.histogram = ScoreHistogram(scorer.manifest.task)
         self._scorer = scorer
         self._rows = 0
         scorer.lookups()  # starts the count

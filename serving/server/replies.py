@@ -2,8 +2,8 @@
 
 import msgspec
 
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import limits
+from clickforest.runtime.errors import UserError
 
 Headers = list[tuple[str, str]]
 Reply = tuple[int, Headers, bytes]

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from granian.rsgi import Headers
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server import inference, tfserving
 from clickforest.serving.server.board import Counts
 from clickforest.serving.server.compression import decompress
-from clickforest.serving.server.metrics import Tally
-from clickforest.serving.server.model import Model
+from clickforest.serving.server.metrics import RouteCounts
+from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.replies import Refusal, Reply, failure
 from clickforest.serving.server.shadow import Handler, ShadowQueue
-from clickforest.serving.server.shelf import Shelf
+from clickforest.serving.server.shelf import LoadedVersions
 
 _MODEL_PATH = re.compile(r"(/v[12]/models/([^/:]*))(?:/versions/([0-9]{1,19}))?(.*)", re.DOTALL)
 
@@ -25,22 +25,26 @@ _MODEL_PATH = re.compile(r"(/v[12]/models/([^/:]*))(?:/versions/([0-9]{1,19}))?(
 class _Route(NamedTuple):
     methods: tuple[str, ...]
     handler: Handler
-    tally: Tally
+    tally: RouteCounts
 
 
 class Routes:
-    def __init__(self, name: str, shelf: Shelf, metrics: Callable[[], Reply]) -> None:
+    def __init__(self, name: str, shelf: LoadedVersions, metrics: Callable[[], Reply]) -> None:
         self._name, self._shelf = name, shelf
         v1, v2 = f"/v1/models/{name}", f"/v2/models/{name}"
         get, post = ("GET", "HEAD"), ("POST",)
-        status, health, about = Tally("status"), Tally("health"), Tally("metadata")
-        scrape = _Route(get, lambda *_: metrics(), Tally("metrics"))
+        status, health, about = (
+            RouteCounts("status"),
+            RouteCounts("health"),
+            RouteCounts("metadata"),
+        )
+        scrape = _Route(get, lambda *_: metrics(), RouteCounts("metrics"))
         self._routes = {
-            f"{v1}:predict": _Route(post, tfserving.predict, Tally("predict")),
-            f"{v1}:rank": _Route(post, tfserving.rank, Tally("rank")),
+            f"{v1}:predict": _Route(post, tfserving.predict, RouteCounts("predict")),
+            f"{v1}:rank": _Route(post, tfserving.rank, RouteCounts("rank")),
             v1: _Route(get, lambda *_: tfserving.status(shelf.models), status),
             f"{v1}/metadata": _Route(get, tfserving.metadata, about),
-            f"{v2}/infer": _Route(post, inference.infer, Tally("infer")),
+            f"{v2}/infer": _Route(post, inference.infer, RouteCounts("infer")),
             v2: _Route(get, lambda model, *_: inference.metadata(model, shelf.models), about),
             f"{v2}/ready": _Route(get, inference.ready, health),
             "/v2": _Route(get, inference.server_metadata, about),
@@ -51,7 +55,7 @@ class Routes:
         }
         one_status = _Route(get, lambda model, *_: tfserving.status([model.version]), status)
         self._version_routes = self._routes | {v1: one_status}
-        self._strays = Tally("other")
+        self._strays = RouteCounts("other")
         self.shadow_queue = ShadowQueue()
 
     def answer(self, method: str, path: str, headers: Headers, body: bytes | Refusal) -> Reply:
@@ -88,7 +92,7 @@ class Routes:
         counts = [count for tally in tallies for count in tally.counts()]
         return counts + self.shadow_queue.counts()
 
-    def _find(self, path: str) -> tuple[_Route, Model]:
+    def _find(self, path: str) -> tuple[_Route, ServedModel]:
         """The route of a path that names a version, or why there is none."""
         if match := _MODEL_PATH.fullmatch(path):
             base, name, version, rest = match.groups()

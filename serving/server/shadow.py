@@ -13,10 +13,10 @@ from typing import NamedTuple
 from granian.rsgi import Headers
 
 from clickforest.serving.server.board import Counts
-from clickforest.serving.server.model import Model
+from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.replies import Reply
 
-Handler = Callable[[Model, bytes, Headers], Reply]
+Handler = Callable[[ServedModel, bytes, Headers], Reply]
 
 _QUEUE_REQUESTS = 256
 _QUEUE_BYTES = 4 << 20
@@ -28,7 +28,7 @@ _IDLE_SECONDS = 0.02
 
 
 class _Request(NamedTuple):
-    model: Model
+    model: ServedModel
     handler: Handler
     body: bytes
     headers: Headers
@@ -41,7 +41,7 @@ class ShadowQueue:
         self._lock = threading.Lock()
         self._outcomes: Counter[tuple[int, str]] = Counter()
 
-    def add(self, model: Model, handler: Handler, body: bytes, headers: Headers) -> None:
+    def add(self, model: ServedModel, handler: Handler, body: bytes, headers: Headers) -> None:
         with self._lock:
             room = min(_QUEUE_BYTES - self._bytes, _BODY_BYTES)
             if len(body) > room or len(self._requests) >= _QUEUE_REQUESTS:

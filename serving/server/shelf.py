@@ -12,28 +12,28 @@ from typing import TYPE_CHECKING
 from clickforest.serving.locations import held_folder, version_folders
 from clickforest.serving.server.board import Counts, Report
 from clickforest.serving.server.loader import Loader
-from clickforest.serving.server.model import Model
+from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.options import Options
 
 if TYPE_CHECKING:
     from clickforest.serving.scorer import Scorer
 
 
-class Shelf:
+class LoadedVersions:
     """Requests read `serving`, `models` and `shadow` without a lock: each is replaced whole."""
 
     def __init__(self, options: Options, load: Callable[[Path], "Scorer"]) -> None:
         self._options = options
-        self._published = Loader(lambda folder: Model(options.name, load(folder)))
-        self._held = Loader(lambda folder: Model(options.name, load(folder)))
-        self.serving: Model | None = None
+        self._published = Loader(lambda folder: ServedModel(options.name, load(folder)))
+        self._held = Loader(lambda folder: ServedModel(options.name, load(folder)))
+        self.serving: ServedModel | None = None
         """What a request gets unless it names a version."""
-        self.models: dict[int, Model] = {}
+        self.models: dict[int, ServedModel] = {}
         """The versions that a request may name, the newest first."""
-        self.shadow: Model | None = None
+        self.shadow: ServedModel | None = None
         self.newest: int | None = None
         self.refused: dict[int, str] = {}
-        self._counted: set[Model] = set()
+        self._counted: set[ServedModel] = set()
         self._retired: Counter[tuple[str, str]] = Counter()
         self._counting = threading.Lock()
 
@@ -62,7 +62,7 @@ class Shelf:
         self._note_refusals(aloud=was_serving)
 
     def usage(self) -> Counter[tuple[str, str]]:
-        """`Model.usage`, summed over every version that this worker has answered for."""
+        """`ServedModel.usage`, summed over every version that this worker has answered for."""
         with self._counting:
             total = self._retired.copy()
             for model in self._counted:
@@ -78,7 +78,7 @@ class Shelf:
             counts += shadow.histogram.counts(shadow.version, "shadow")
         return counts
 
-    def _to_serve(self, published: dict[int, Path], others: Sequence[Report]) -> Model | None:
+    def _to_serve(self, published: dict[int, Path], others: Sequence[Report]) -> ServedModel | None:
         """The newest version, once every worker has it or the present one has left the folder.
 
         So a version that any worker names in a reply can be asked for from any other.
@@ -91,7 +91,9 @@ class Shelf:
             version = self.newest if all_have_it else self.serving.version
         return self._published.models[version]
 
-    def _offer(self, serving: Model, published: dict[int, Path], held: dict[int, Path]) -> None:
+    def _offer(
+        self, serving: ServedModel, published: dict[int, Path], held: dict[int, Path]
+    ) -> None:
         """Makes the loaded versions that are still published available to requests."""
         loaded = self._published.models
         models = {version: loaded[version] for version in published if version in loaded}

@@ -13,10 +13,10 @@ from granian.constants import Loops
 from granian.log import LogLevels
 from granian.server import MPServer
 
-from clickforest.pipeline.errors import UserError, quoted
-from clickforest.pipeline.runner import cores
+from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.threads import cores
 from clickforest.serving.locations import held_folder, is_version, version_folders
-from clickforest.serving.server.board import Board, private_folder
+from clickforest.serving.server.board import WorkerStatus, private_folder
 from clickforest.serving.server.options import Options, ShadowChoice
 
 # By default one per core, up to this. Forest workers share their tables; the others share nothing.
@@ -58,7 +58,9 @@ def serve(
             held.close()
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1/models/{name}"
         server = _Server(address, port, workers)
-        watch = threading.Thread(target=server.await_start, args=(Board(Path(board)), engine, url))
+        watch = threading.Thread(
+            target=server.await_start, args=(WorkerStatus(Path(board)), engine, url)
+        )
         watch.daemon = True
         watch.start()
         options = Options(directory, engine, name, shadow)
@@ -99,7 +101,7 @@ class _Server(MPServer):
         self.problem: str | None = None
         self._has_served = False
 
-    def await_start(self, board: Board, engine: str, url: str) -> None:
+    def await_start(self, board: WorkerStatus, engine: str, url: str) -> None:
         """Says when every worker has a model, or stops the server if no version is sound."""
         while not self.interrupt_signal:
             reports = board.reports()

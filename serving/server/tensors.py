@@ -7,9 +7,9 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.features.base import Feature
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server.documents import Plain
-from clickforest.serving.server.model import LIST_FORMS
 
 Data = TypeVar("Data")
 
@@ -41,31 +41,33 @@ class Tensor(msgspec.Struct, Generic[Data], forbid_unknown_fields=True):
         raise self.refusal(f"binary_data_size must be a count of bytes, not {quoted(size)}")
 
 
-def column(tensor: Tensor[list[Any]], binary: bytes | None, form: str, most_rows: int) -> list[Any]:
+def column(
+    tensor: Tensor[list[Any]], binary: bytes | None, feature: Feature, most_rows: int
+) -> list[Any]:
     """One value per row. `most_rows` bounds a shape like [N, 0], which costs its sender nothing."""
     shape = tensor.shape
     if tensor.datatype != "BYTES" and tensor.datatype not in _NUMERIC:
         known = ", ".join(["BYTES", *_NUMERIC])
         raise tensor.refusal(f"datatype {quoted(tensor.datatype)} is not one of {known}")
-    if not (len(shape) == 1 or (len(shape) == 2 and (form in LIST_FORMS or shape[1] == 1))):
-        allowed = "[rows, items]" if form in LIST_FORMS else "[rows, 1]"
+    if not (len(shape) == 1 or (len(shape) == 2 and (feature.holds_lists or shape[1] == 1))):
+        allowed = "[rows, items]" if feature.holds_lists else "[rows, 1]"
         raise tensor.refusal(f"the shape must be [rows] or {allowed}, not {quoted(shape)}")
-    values = tensor.data if binary is None else _unpack(tensor, binary, form)
+    values = tensor.data if binary is None else _unpack(tensor, binary, feature)
     if values is None:
         raise tensor.refusal("it has neither 'data' nor a binary_data_size")
     if len(values) != math.prod(shape) or shape[0] > most_rows:
         raise tensor.refusal(f"{len(values)} values do not fill the shape {quoted(shape)}")
-    if form in ("id", "ids") and (inexact := _FIRST_INEXACT.get(tensor.datatype)):
+    if feature.holds_ids and (inexact := _FIRST_INEXACT.get(tensor.datatype)):
         for value in values:
             if isinstance(value, int | float) and abs(value) >= inexact:
                 raise tensor.refusal(f"the id {quoted(value)} is too large for {tensor.datatype}")
-    if len(shape) == 1 or form not in LIST_FORMS:
+    if len(shape) == 1 or not feature.holds_lists:
         return values
     rows, width = shape
     return [values[row * width : (row + 1) * width] for row in range(rows)]
 
 
-def _unpack(tensor: Tensor[Any], binary: bytes, form: str) -> list[Any]:
+def _unpack(tensor: Tensor[Any], binary: bytes, feature: Feature) -> list[Any]:
     if (dtype := _NUMERIC.get(tensor.datatype)) is not None:
         if len(binary) % dtype.itemsize:
             raise tensor.refusal(f"{len(binary)} bytes are not whole {tensor.datatype} values")
@@ -80,6 +82,6 @@ def _unpack(tensor: Tensor[Any], binary: bytes, form: str) -> list[Any]:
         raise tensor.refusal("its last BYTES value is cut short")
     # Scorers are quickest with text, and name the row of whatever is not.
     try:
-        return values if form == "image" else list(map(bytes.decode, values))
+        return values if feature.holds_images else list(map(bytes.decode, values))
     except UnicodeDecodeError:
         return values

@@ -6,25 +6,32 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from granian.rsgi import Headers
 
-from clickforest.pipeline.errors import UserError, quoted
+from clickforest.pipeline.features.base import Feature
+from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.server.documents import Cell, cell, parse, usual, usual_in_steps
-from clickforest.serving.server.model import LIST_FORMS, NUMBER_FORMS, OUTPUT, Columns, Model, Row
+from clickforest.serving.server.model import (
+    OUTPUT,
+    OUTPUT_KIND,
+    Columns,
+    Row,
+    ServedModel,
+)
 from clickforest.serving.server.replies import Reply, success
 
 SIGNATURE = "serving_default"
 
-Rows = TypeVar("Rows")
+RowsLayout = TypeVar("RowsLayout")
 Other = TypeVar("Other")
 
 
-class _Predict(msgspec.Struct, Generic[Rows, Other], forbid_unknown_fields=True):
-    instances: Rows | None = None
+class _Predict(msgspec.Struct, Generic[RowsLayout, Other], forbid_unknown_fields=True):
+    instances: RowsLayout | None = None
     inputs: Other | None = None
     signature_name: str = SIGNATURE
 
 
-class _Rank(msgspec.Struct, Generic[Rows, Other], forbid_unknown_fields=True):
-    candidates: Rows
+class _Rank(msgspec.Struct, Generic[RowsLayout, Other], forbid_unknown_fields=True):
+    candidates: RowsLayout
     context: Other
 
 
@@ -40,7 +47,7 @@ _LARGE_PREDICT = msgspec.json.Decoder(_Predict[_RawRows, _RawColumns])
 _LARGE_RANK = msgspec.json.Decoder(_Rank[_RawRows | _RawColumns, dict[str, Cell]])
 
 
-def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
+def predict(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
     request = _usual_predict(body)
     if request is None:
         request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
@@ -57,7 +64,7 @@ def predict(model: Model, body: bytes, _headers: Headers) -> Reply:
     raise UserError("the request needs either 'instances' (rows) or 'inputs' (columns)")
 
 
-def rank(model: Model, body: bytes, _headers: Headers) -> Reply:
+def rank(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
     request = _usual_rank(body)
     if request is None:
         request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
@@ -76,10 +83,10 @@ def status(versions: Iterable[int]) -> Reply:
     return success({"model_version_status": listed})
 
 
-def metadata(model: Model, _body: bytes, _headers: Headers) -> Reply:
+def metadata(model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     signature = {
-        "inputs": {name: _tensor_info(name, form) for name, form in model.inputs.items()},
-        "outputs": {OUTPUT: _tensor_info(OUTPUT, "number")},
+        "inputs": {name: _tensor_info(name, feature) for name, feature in model.inputs.items()},
+        "outputs": {OUTPUT: _tensor_info(OUTPUT, OUTPUT_KIND)},
         "method_name": "tensorflow/serving/predict",
     }
     return success(
@@ -102,26 +109,26 @@ def _usual_rank(body: bytes) -> _Rank[Any, Any] | None:
     return usual_in_steps(body, _LARGE_RANK, "candidates")
 
 
-def _tensor_info(name: str, form: str) -> dict[str, Any]:
-    dimensions = [{"size": "-1", "name": ""}] * (2 if form in LIST_FORMS else 1)
+def _tensor_info(name: str, feature: Feature) -> dict[str, Any]:
+    dimensions = [{"size": "-1", "name": ""}] * (2 if feature.holds_lists else 1)
     return {
-        "dtype": "DT_DOUBLE" if form in NUMBER_FORMS else "DT_STRING",
+        "dtype": "DT_DOUBLE" if feature.holds_numbers else "DT_STRING",
         "tensor_shape": {"dim": dimensions, "unknown_rank": False},
         "name": f"{name}:0",
     }
 
 
-def _rows(model: Model, rows: list[Any]) -> list[Row]:
+def _rows(model: ServedModel, rows: list[Any]) -> list[Row]:
     return [_row(model, row, index) for index, row in enumerate(rows)]
 
 
-def _row(model: Model, row: Any, index: int) -> Row:
+def _row(model: ServedModel, row: Any, index: int) -> Row:
     if not isinstance(row, dict) or (row.keys() == {"b64"} and "b64" not in model.inputs):
         row = _named(model, row, f"row {index}")
     return {key: cell(row[key], index, key) if key in model.inputs else None for key in row}
 
 
-def _columns(model: Model, columns: Any) -> Columns:
+def _columns(model: ServedModel, columns: Any) -> Columns:
     if not isinstance(columns, dict):
         columns = _named(model, columns, "the columns")
     tidy: Columns = {name: [] for name in columns}
@@ -134,7 +141,7 @@ def _columns(model: Model, columns: Any) -> Columns:
     return tidy
 
 
-def _named(model: Model, value: Any, place: str) -> Row:
+def _named(model: ServedModel, value: Any, place: str) -> Row:
     """The API lets a model with one input go without its name."""
     if len(model.inputs) != 1:
         raise UserError(f"{place} must be an object keyed by field, not {quoted(value)}")

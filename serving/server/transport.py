@@ -16,7 +16,7 @@ from typing import Any
 from granian.rsgi import HTTPProtocol, Scope
 from granian.rsgi.impl import AsyncIORSGIApp
 
-from clickforest.pipeline import limits
+from clickforest.runtime import limits
 from clickforest.serving.server.compression import expanded_size
 from clickforest.serving.server.queues import RequestQueue
 from clickforest.serving.server.replies import Refusal, too_large

@@ -16,12 +16,12 @@ import granian.rsgi.impl
 
 from clickforest.serving.loading import load_folder
 from clickforest.serving.scorer import Scorer
-from clickforest.serving.server.board import Board, Report
+from clickforest.serving.server.board import Report, WorkerStatus
 from clickforest.serving.server.metrics import exposition
 from clickforest.serving.server.options import Options
 from clickforest.serving.server.replies import Reply
 from clickforest.serving.server.routes import Routes
-from clickforest.serving.server.shelf import Shelf
+from clickforest.serving.server.shelf import LoadedVersions
 from clickforest.serving.server.transport import Transport
 
 TICK_SECONDS = 0.25
@@ -30,8 +30,8 @@ TICK_SECONDS = 0.25
 class Worker:
     def __init__(self, options: Options, board: Path) -> None:
         self._options = options
-        self._shelf = Shelf(options, self._load)
-        self._board, self._board_folder = Board(board), board
+        self._shelf = LoadedVersions(options, self._load)
+        self._board, self._board_folder = WorkerStatus(board), board
         self._routes = Routes(options.name, self._shelf, self._metrics)
         self._posting = threading.Lock()
 

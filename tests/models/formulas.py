@@ -25,7 +25,7 @@ class Row:
         self.history = lists[-1] if lists else None
         self.candidate = self.v[network.schema.fields["item"].slot]
         # Keras numbers layers of a kind as they are made.
-        self.unused = sorted(network.head.weights, key=lambda w: _number(w.path.split("/")[-2]))
+        self.unused = sorted(network.body.weights, key=lambda w: _number(w.path.split("/")[-2]))
 
     def take(self, name, *shape, beside=None):
         for i, weight in enumerate(self.unused):

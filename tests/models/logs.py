@@ -124,10 +124,10 @@ def options(**changes):
 
 def loop(records, model, given, strategy=None):
     """Ready for its first step."""
-    settled = defaults.settle(
+    resolved = defaults.resolve(
         given, model, records.rows, records.schema, records.label.task == "regression"
     )
-    made = Loop(records, model, settled, 0, strategy or devices.strategy())
+    made = Loop(records, model, resolved, 0, strategy or devices.strategy())
     made.reset()
     return made
 
@@ -144,4 +144,4 @@ def assert_close(ours, theirs, tolerance=1e-5):
 
 
 def save(member, records, folder):
-    saving.save([member], saving.calibration_of([member], records), records, folder, {})
+    saving.save([member], saving.calibration_of([member], records), records, folder)

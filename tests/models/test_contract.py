@@ -26,9 +26,9 @@ def records_for(records, pair_records):
 
 
 class WatchedTrainer(Trainer):
-    def _attempt(self, name, loop, *rest):
+    def _run_trial(self, name, loop, *rest):
         self.loop = loop
-        super()._attempt(name, loop, *rest)
+        super()._run_trial(name, loop, *rest)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_din_as_published_equals_the_formula(records):
 def test_parameter_count_equals_the_formula(name, fitted, records_for):
     schema = records_for(name).schema
     counts = formulas.parameters(schema.rows, len(schema.fields), len(schema.values))
-    assert fitted(name).member.facts["parameters"] == counts[name]
+    assert fitted(name).member.record.parameters == counts[name]
 
 
 @every_model

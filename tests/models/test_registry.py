@@ -4,8 +4,8 @@ import pytest
 import clickforest
 from clickforest.job import load_job
 from clickforest.models import registry
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.measures import metrics
+from clickforest.runtime.errors import UserError
 from tests.models import logs
 
 PLUGIN = """

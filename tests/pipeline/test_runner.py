@@ -13,7 +13,8 @@ from apache_beam.io.localfilesystem import LocalFileSystem
 from distributed import Client, Scheduler, SpecCluster
 
 import clickforest
-from clickforest.pipeline.runner import BeamSettings, Runner, in_threads
+from clickforest.pipeline.runner import BeamSettings, Runner
+from clickforest.runtime.threads import in_threads
 
 BARRIER = threading.Barrier(2)
 FEATURES = {"user": "categorical", "item": "categorical", "price": "numeric"}
@@ -49,13 +50,13 @@ def cluster(tmp_path):
 
 def test_dask_gives_the_local_result_even_when_a_worker_is_killed(parts, cluster, tmp_path):
     (address, workers), scratch = cluster, tmp_path / "scratch"
-    expected = clickforest.prepare(parts, tmp_path / "local").facts["files"]
+    expected = clickforest.prepare(parts, tmp_path / "local").manifest.files
     beam = {
         "options": ["--runner=DaskRunner", f"--dask_client_address={address}"],
         "scratch": str(scratch),
     }
     assert (
-        clickforest.prepare(parts | {"beam": beam}, tmp_path / "whole").facts["files"] == expected
+        clickforest.prepare(parts | {"beam": beam}, tmp_path / "whole").manifest.files == expected
     )
 
     def kill_one_while_rows_are_read():
@@ -66,7 +67,7 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_killed(parts, cluster
 
     threading.Thread(target=kill_one_while_rows_are_read, daemon=True).start()
     assert (
-        clickforest.prepare(parts | {"beam": beam}, tmp_path / "killed").facts["files"] == expected
+        clickforest.prepare(parts | {"beam": beam}, tmp_path / "killed").manifest.files == expected
     )
     assert [worker.poll() for worker in workers] == [-9, None]
 
@@ -131,10 +132,10 @@ def local(path):
 
 
 def test_any_file_system_that_beam_knows(parts, tmp_path):
-    expected = clickforest.prepare(parts, tmp_path / "local").facts["files"]
+    expected = clickforest.prepare(parts, tmp_path / "local").manifest.files
     remote = {
         "data": {"train": f"bucket://{tmp_path}/part*"},
         "beam": {"scratch": f"bucket://{tmp_path}/scratch"},
     }
-    assert clickforest.prepare(parts | remote, tmp_path / "remote").facts["files"] == expected
+    assert clickforest.prepare(parts | remote, tmp_path / "remote").manifest.files == expected
     assert not [path for path in (tmp_path / "scratch").rglob("*") if path.is_file()]

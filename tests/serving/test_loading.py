@@ -9,6 +9,7 @@ import pytest
 import clickforest
 from clickforest import UserError
 from clickforest.pipeline.stored import manifest
+from clickforest.serving.manifest import VersionManifest
 
 
 @pytest.fixture
@@ -18,9 +19,8 @@ def version(trained, tmp_path):
 
 def resealed(folder, **changes):
     """As if a faulty writer had made the folder, checksums and all."""
-    facts = json.loads((folder / manifest.NAME).read_text())
-    del facts["files"], facts["checksum"]
-    manifest.write(folder, "version", facts | changes)
+    stored = json.loads((folder / manifest.NAME).read_text())
+    VersionManifest.model_validate(stored | changes).write(folder)
 
 
 def test_damage_to_any_file_is_refused(version):

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import clickforest
 from clickforest import evaluate
-from clickforest.analysis.census import Spread
+from clickforest.analysis.histograms import Histogram
 from clickforest.cli import analysis as commands
 
 
@@ -43,7 +43,7 @@ def test_planted_changes_are_found_in_their_fields(trained, later):
 
 def test_drift_is_the_stability_index_without_chance():
     def spread(counts):
-        return Spread(np.array([counts]), True, True)
+        return Histogram(np.array([counts]), True, True)
 
     large = spread([500_000, 500_000]).drift(spread([200_000, 800_000]))
     assert large == pytest.approx(0.3 * np.log(2.5) + 0.3 * np.log(1.6), rel=1e-3)

@@ -13,7 +13,7 @@ import clickforest
 from clickforest import explain, export_embeddings
 from clickforest.analysis.mixing import Mixer
 from clickforest.cli import analysis as commands
-from clickforest.pipeline.stored import manifest
+from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.stored.records import Records
 from clickforest.scoring.sources import Reading
 
@@ -47,7 +47,7 @@ def test_contributions_of_lr_are_its_centred_weights(linear, later, tmp_path):
     frame = frame[frame["item"].isin(table.loc["item"].index)][:20]
     result = explain(folder, frame, "savedmodel", rows=20)
     assert "mean of these rows" in result.notes[0]
-    slope = manifest.read(linear / "network", "network")["calibration"][0]
+    slope = NetworkManifest.read(linear / "network").calibration[0]
     for name in ("item", "site", "device"):
         weights = slope * np.concatenate(table.loc[name].weights[frame[name]].tolist())
         np.testing.assert_allclose(wide(result)[name], weights - weights.mean(), atol=1e-5)
@@ -92,7 +92,7 @@ def test_the_planted_picture_gets_the_credit_in_both_engines(pictured, seen):
 def test_attention_is_the_formula_on_the_newest_events(pictured, seen, tmp_path):
     folder, frame = pictured
     vectors = exported(folder / "run", tmp_path).loc["item"].embedding
-    layers = clickforest.networks(folder / "run")[0].head.layers
+    layers = clickforest.networks(folder / "run")[0].body.layers
     layer = next(layer for layer in layers if hasattr(layer, "by_age"))
     w0, b0, w1, b1 = (w.numpy() for part in layer.stack for w in part.weights)
     assert 0 not in set(seen.attention.row)  # its history is empty
@@ -141,7 +141,7 @@ def test_bad_rows_keep_their_places(trained, later, tmp_path):
     lines[4] = "0,u1,i1,s1,d1,dear,1,0.5"
     (tmp_path / "bad.csv").write_text("\n".join(lines))
     scorer = clickforest.load(trained)
-    scorer.facts["max_bad_rows"] = 2
+    scorer.manifest.max_bad_rows = 2
     reading = Reading(scorer, tmp_path / "bad.csv")
     (piece,) = reading.first(lambda table, _: scorer.score_many(table), 5)
     assert np.flatnonzero(piece.good).tolist() == [0, 2, 4] and "2 bad rows" in reading.notes()[0]
@@ -157,10 +157,10 @@ def test_no_rows_is_a_mistake(trained, later):
 
 def test_the_papers_tower_is_seen_without_its_random_crops():
     from clickforest.analysis.inside import _from_floats
-    from clickforest.models.towers import Tower
+    from clickforest.models.image_encoder import ImageEncoder
     from clickforest.pipeline.features.image import Image as Feature
 
-    cnn = Tower(Feature(tower="paper", size=16), 2).cnn
+    cnn = ImageEncoder(Feature(tower="paper", size=16), 2).cnn
     pixels = np.random.default_rng(0).integers(256, size=(8, 16, 16, 3), dtype=np.uint8)
     found = _from_floats(cnn)(pixels.astype(np.float32))
     np.testing.assert_allclose(found, cnn(pixels, training=False), rtol=1e-4)

@@ -22,10 +22,10 @@ def test_help_imports_nothing_heavy():
 
 def test_what_is_hidden_from_keras_can_be_imported_afterwards():
     code = """if True:
-        import contextlib, sys, clickforest.cli, clickforest.pipeline.quiet
+        import contextlib, sys, clickforest.cli, clickforest.runtime.imports
         with contextlib.suppress(SystemExit):
             clickforest.cli.main()
-        clickforest.pipeline.quiet.tensorflow().keras.Model
+        clickforest.runtime.imports.tensorflow().keras.Model
         assert "scipy.signal" not in sys.modules
         import scipy.signal
     """

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clickforest.describe import describe
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.features import parse_feature
+from clickforest.runtime.errors import UserError
 
 ROWS = 1500
 WORDS = ["red", "oak", "door", "steel", "lamp", "small", "paint", "hinge", "wall", "tile"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from clickforest.pipeline.measures.task import CLICK
 from clickforest.report import verdict
 from clickforest.report.charts import Axis, Series, chart
 from clickforest.report.heldout import Scored
@@ -13,7 +14,7 @@ def drawn(seed, rows=2000, signal=1.0, shift=0.0):
     logit = np.sort(random.normal(size=rows).round(1))[::-1]
     label = random.random(rows) < 1 / (1 + np.exp(1 - signal * logit))
     score = 1 / (1 + np.exp(1 - shift - logit))
-    return Scored(label.astype(float), score, random.uniform(0.2, 3, rows), False)
+    return Scored(label.astype(float), score, random.uniform(0.2, 3, rows), CLICK)
 
 
 def test_curves_are_those_of_scikit_learn():

@@ -10,7 +10,7 @@ import pytest
 
 import clickforest
 from clickforest import evaluate, explain
-from clickforest.pipeline.stored import manifest
+from clickforest.models.manifest import NetworkManifest
 from clickforest.report import page, write_report
 from clickforest.stages.run import prepared
 
@@ -88,7 +88,7 @@ def test_one_class_and_an_ensemble(opened, monkeypatch, column):
     blank = test._replace(**{column: np.zeros(test.rows, np.float32)})
     monkeypatch.setattr(opened.records, "sample", lambda *_: blank)
     network, forest, summary = served(opened)
-    members = manifest.read(network, "network")["members"]
+    members = NetworkManifest.read(network).members
     text = page.render(opened.records, {"members": members * 3}, forest, summary)
     assert "cannot be judged" in text and text.count("<h3>Loss of deepfm") == 3
     assert_stands_alone(text)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from clickforest.pipeline.measures.task import CLICK, REGRESSION
 from clickforest.report import slices, verdict
 from clickforest.report.heldout import Scored
 
@@ -9,7 +10,7 @@ def separated(clicks, ratio=1.0):
     """Every click ranks above every other row, and scores add up to `ratio` times the clicks."""
     label = np.repeat([1.0, 0.0], [clicks, 99 * clicks])
     score = np.where(label, 0.5, (ratio - 0.5) / 99)
-    return Scored(label, score, np.ones(len(label)), False)
+    return Scored(label, score, np.ones(len(label)), CLICK)
 
 
 def verdicts(scored, extra_loss=0.0):
@@ -44,7 +45,7 @@ def test_one_heavy_click_leaves_few_that_count():
 
 
 def test_a_mostly_zero_target_is_judged_by_its_other_rows():
-    found = verdicts(separated(20, ratio=1.26)._replace(regression=True))
+    found = verdicts(separated(20, ratio=1.26)._replace(task=REGRESSION))
     assert "good" not in [finding.tone for finding in found]
 
 
@@ -52,7 +53,7 @@ def test_scores_that_are_a_fifth_too_high_are_hardly_ever_called_right():
     random, called_right = np.random.default_rng(0), 0
     for rows in [2000, 10_000, 20_000] * 50:
         label = 1.0 * (random.random(rows) < 0.01)
-        scored = Scored(label, np.full(rows, 0.012), np.ones(rows), False)
+        scored = Scored(label, np.full(rows, 0.012), np.ones(rows), CLICK)
         called_right += any("right" in finding.lead for finding in verdicts(scored))
     assert called_right <= 2
 
@@ -68,7 +69,7 @@ def test_the_lift_needs_clicks_and_has_its_interval():
         """Half of the clicks lie in the top tenth."""
         place = np.arange(rows)
         label = 1.0 * (place % np.where(place < rows // 10, 10, 90) == 0)
-        found = verdicts(Scored(label, np.linspace(0.1, 0.001, rows), np.ones(rows), False))
+        found = verdicts(Scored(label, np.linspace(0.1, 0.001, rows), np.ones(rows), CLICK))
         return [finding.text for finding in found if finding.lead.startswith("The top")]
 
     assert lift(20_000) == ["They hold 50% ± 5% of all clicks."]

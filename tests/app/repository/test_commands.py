@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 import clickforest
 from clickforest import UserError
 from clickforest.cli import app
-from clickforest.pipeline.stored import manifest
 from clickforest.repository.lock import claimed
+from clickforest.runtime import atomic
 from tests import nights
 from tests.nights import retrain
 
@@ -112,14 +112,14 @@ def test_pruning_keeps_what_serves_and_frees_no_number(folder, history):
 
 
 def test_a_command_killed_between_its_moves_is_finished_by_the_next(folder, history, monkeypatch):
-    move = manifest.move
+    move = atomic.move
 
     def dies(source, target):
         move(source, target)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(manifest, "move", dies)
+        patch.setattr(atomic, "move", dies)
         clickforest.rollback(folder)
     assert served(folder)[0] == [1, 3]
     clickforest.prepare(nights.job(SITE.day(3, 500), None), folder)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import clickforest
+from clickforest.models.manifest import NetworkManifest, TrainingRecord
+from clickforest.models.suitable import promising
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member
-from clickforest.pipeline.stored import manifest
-from clickforest.selection import auto
-from clickforest.selection.candidates import promising
+from clickforest.stages import auto
 
 
 class Scripted:
@@ -22,12 +22,14 @@ class Scripted:
         self.truth = np.where((np.bincount(cell, label) / np.bincount(cell))[cell] > 0.5, 1.7, -1.7)
 
     def train(self, model, given, number=0, strength=None):
-        settled = defaults.settle(given, model, self.records.rows, self.records.schema, False)
+        resolved = defaults.resolve(given, model, self.records.rows, self.records.schema, False)
         self.calls.append(SimpleNamespace(name=model.name, number=number, strength=strength))
-        facts = {"model": model.model_dump(), "train": settled.model_dump(), "strength": 4.0}
+        record = TrainingRecord.model_construct(
+            model=model.model_dump(), train=resolved, strength=4.0
+        )
         noise = np.random.default_rng(number).normal(size=len(self.truth))
         logits = self.truth + self.noise.get(model.name, 30) * noise
-        return Member(facts, [np.zeros(1000, np.uint8)], [], logits)
+        return Member(record, [np.zeros(1000, np.uint8)], [], logits)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,7 @@ def job_of(small, **model):
 
 
 def names(members):
-    return [member.facts["model"]["name"] for member in members]
+    return [member.record.name for member in members]
 
 
 def test_greedy_prefers_an_unlike_member_to_a_better_copy():
@@ -67,7 +69,7 @@ def test_the_first_search_sets_the_decay_of_the_rest(small, records):
     trainer = Scripted(records, {"ipnn": 1.0})
     best = auto.choose(trainer, job_of(small, width=6))[0]
     assert [call.strength for call in trainer.calls] == [None] + [4] * (len(trainer.calls) - 1)
-    assert best.facts["model"]["width"] == 6
+    assert best.manifest.model["width"] == 6
 
 
 def test_time_and_memory_are_bounded(small, records, monkeypatch):
@@ -90,7 +92,7 @@ def test_a_run_serves_what_was_chosen(small, frame, tmp_path, monkeypatch):
     monkeypatch.setattr(auto, "worthwhile", len)
     changes = {"model": {"name": "auto", "width": 4, "init": 0.1}, "forest.trees": 5}
     summary = clickforest.forest(small, tmp_path, changes)
-    members = manifest.read(tmp_path / "network", "network")["members"]
-    losses = [min(check["valid_loss"] for check in member["history"]) for member in members]
+    members = NetworkManifest.read(tmp_path / "network").members
+    losses = [min(check.valid_loss for check in member.history) for member in members]
     assert len(losses) == 2 and losses[0] <= losses[1]
     assert summary["engines"]["forest"]["valid"]["auc"] > 0.8

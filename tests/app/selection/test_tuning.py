@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 import clickforest
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults
 from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline.encoding.schema import Layout
-from clickforest.pipeline.stored import manifest
 from clickforest.selection import tuning
 from clickforest.selection.space import Space
 from clickforest.selection.tuning import tune
@@ -28,7 +28,7 @@ def calls(monkeypatch):
         for check in history:
             self.on_check(f"{model.name}-0-0", check)
             call.checks += 1
-        return SimpleNamespace(facts={"history": history, "strength": 1.0})
+        return SimpleNamespace(record=SimpleNamespace(history=history, strength=1.0))
 
     monkeypatch.setattr(Trainer, "train", train)
     return made
@@ -42,8 +42,8 @@ def test_the_best_job_gives_the_best_loss_from_anywhere(small, tmp_path, monkeyp
     assert result.changes and result.loss < result.first_loss
     moved = shutil.copy(result.job_file, tmp_path / "moved.yaml")
     clickforest.train(moved, tmp_path / "run")
-    history = manifest.read(tmp_path / "run" / "network", "network")["members"][0]["history"]
-    assert min(check["valid_loss"] for check in history) == pytest.approx(result.loss, rel=1e-4)
+    history = NetworkManifest.read(tmp_path / "run" / "network").members[0].history
+    assert min(check.valid_loss for check in history) == pytest.approx(result.loss, rel=1e-4)
 
 
 def test_it_starts_from_the_job_prunes_and_resumes(small, tmp_path, calls):
@@ -93,8 +93,8 @@ def test_every_models_ranges_hold_its_defaults_and_only_valid_settings(small):
     given = clickforest.load_job(small, {"data": {"train": "unused.csv"}}).train
     for name in models():
         model = parse_model(name)
-        settled = defaults.settle(given, model, {"train": 1000, "valid": 100}, Layout({}), False)
-        space = Space(model, settled, 1.0, ["wide", "embeddings", "dense"])
+        resolved = defaults.resolve(given, model, {"train": 1000, "valid": 100}, Layout({}), False)
+        space = Space(model, resolved, 1.0, ["wide", "embeddings", "dense"])
         assert space.changes(space.centre)["model.width"] == model.width
         assert all(r.low <= space.centre[path] <= r.high for path, r in space.ranges.items())
         for end in ("low", "high"):

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import clickforest
-from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.records import RecordsManifest
 
 ROW = {"user": "u1", "item": "i2", "price": 9.5}
 
@@ -23,7 +23,7 @@ def test_a_stopped_prepare_leaves_the_old_run_whole(trained, job, tmp_path, stop
     log = clickforest.simulate(tmp_path / "next.csv", 50_000, seed=1)
     job = job | {"data": {"train": str(log)}, "beam": {"options": ["--runner=DirectRunner"]}}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
-    before = manifest.read(folder / "records", "records")
+    before = RecordsManifest.read(folder / "records")
     command = [
         sys.executable,
         "-m",
@@ -43,7 +43,7 @@ def test_a_stopped_prepare_leaves_the_old_run_whole(trained, job, tmp_path, stop
     assert (process.returncode, said) in [(-signal.SIGKILL, ""), (130, "Error: interrupted\n")]
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
-    assert manifest.read(folder / "records", "records") == before
+    assert RecordsManifest.read(folder / "records") == before
     assert sum(clickforest.prepare(job | {"beam": {}}, folder).rows.values()) == 50_000
     assert not list(folder.glob(".*.draft"))
 

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 import clickforest
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.trained import load_arrays
 from clickforest.models.training.stream import LEAST_BLOCKS
-from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
 from tests.models import logs
 
@@ -55,9 +55,9 @@ def test_two_workers_end_with_the_weights_of_one(cluster):
 def test_workers_with_uneven_shards_finish_and_the_chief_publishes(cluster):
     folder = cluster / "uneven"
     assert len(Records(folder / "records").index["train"]) == 2 * LEAST_BLOCKS + 1
-    member = manifest.read(folder / "network", "network")["members"][0]
-    assert member["train"]["batch_size"] == 256
-    assert member["history"][-1]["valid_auc"] > 0.8
+    member = NetworkManifest.read(folder / "network").members[0]
+    assert member.train["batch_size"] == 256
+    assert member.history[-1]["valid_auc"] > 0.8
     assert [path.name for path in (folder / "savedmodel").iterdir()] == ["1"]
     rows = [{"user": "u3", "item": "i1"}, {"user": "u0", "item": "i1"}]
     liked, disliked = clickforest.load(folder, "savedmodel").score_many(rows)

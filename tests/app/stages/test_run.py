@@ -48,9 +48,9 @@ def test_only_stale_stages_run_again(job, log_file, tmp_path):
 def test_a_changed_picture_makes_the_records_stale(tmp_path):
     log = clickforest.simulate(tmp_path / "log.csv", 200, kind="images")
     job = {"data": {"train": log}, "label": "click", "features": {"picture": "image"}}
-    before = clickforest.prepare(job, tmp_path / "run").facts["files"]
+    before = clickforest.prepare(job, tmp_path / "run").manifest.files
     shutil.copy(*sorted((tmp_path / "pictures").iterdir())[:2])
-    assert clickforest.prepare(job, tmp_path / "run").facts["files"] != before
+    assert clickforest.prepare(job, tmp_path / "run").manifest.files != before
 
 
 def test_a_folder_that_is_not_ours_is_left_alone(job, tmp_path):
@@ -91,4 +91,4 @@ def test_a_warm_start_keeps_the_meaning_of_the_label(job, log_file, tmp_path):
     mostly_bought = pd.concat([words[:500], *[words[words.click == "bought"]] * 2])
     clickforest.run(job | {"data": {"train": mostly_bought}, "gate": False}, tmp_path)
     scorer = clickforest.load(tmp_path, "savedmodel")
-    assert (scorer.version, scorer.facts["label"]["positive"]) == (2, ["bought"])
+    assert (scorer.version, scorer.manifest.label.positive) == (2, ["bought"])

@@ -11,13 +11,13 @@ import yaml
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import clickforest
+from clickforest.models.manifest import NetworkManifest
 from clickforest.models.trained import load_arrays
 from clickforest.models.training.checkpoint import state_of
-from clickforest.models.training.checks import Attempt
-from clickforest.models.training.warm import Earlier
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.stored import manifest
+from clickforest.models.training.validation import Trial
+from clickforest.models.training.warm import WarmStart
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime.errors import UserError
 from clickforest.serving.encoder import Encoder
 from tests.models import logs
 
@@ -31,7 +31,7 @@ def make_job(folder, train, valid, model=FM, **settings):
 
 
 def member(folder):
-    return manifest.read(folder / "network", "network")["members"][0]
+    return NetworkManifest.read(folder / "network").members[0]
 
 
 def test_a_loss_that_is_not_a_number_stops_the_run(tmp_path):
@@ -59,7 +59,7 @@ def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(tmp_path, capf
     assert "Resuming from step" in capfd.readouterr().err
     assert not (broken / "checkpoints").exists()
     clickforest.train(job, unbroken)
-    assert member(broken)["history"] == member(unbroken)["history"]
+    assert member(broken).history == member(unbroken).history
     for name in ("weights-0.npz", "state-0.npz"):
         logs.assert_close(*(load_arrays(run / "network" / name) for run in (broken, unbroken)), 0)
 
@@ -85,7 +85,7 @@ def test_checks_are_logged_for_tensorboard(yesterday):
     files = sorted((yesterday / "tensorboard" / "fm-0-0").iterdir())
     events = [event for file in files for event in EventFileLoader(str(file)).Load()]
     logged = {(e.step, value.tag) for e in events for value in e.summary.value}
-    steps = [check["step"] for check in member(yesterday)["history"]]
+    steps = [check.step for check in member(yesterday).history]
     assert logged == {(s, tag) for s in steps for tag in ("train_loss", "valid_loss", "valid_auc")}
 
 
@@ -100,7 +100,10 @@ def test_weights_and_slots_carry_over_by_token(inherited, yesterday, tmp_path):
     assert (records.schema.tokens("user").to_pylist()[:8] == users) == inherited
 
     model = logs.model(**FM)
-    earlier, network = Earlier(yesterday / "network", 0, model), clickforest.networks(yesterday)[0]
+    earlier, network = (
+        WarmStart(yesterday / "network", 0, model),
+        clickforest.networks(yesterday)[0],
+    )
     loop = logs.loop(records, model, logs.options())
     loop.network.shift = network.shift
     earlier.carry_over(loop)
@@ -115,17 +118,17 @@ def test_weights_and_slots_carry_over_by_token(inherited, yesterday, tmp_path):
     assert not slots[8].any()
     logs.assert_close(dense[1:-2], dense_before[1:-2], 0)
 
-    loop.check(Attempt())
+    loop.check(Trial())
     rows = [{"user": f"u{u}", "item": f"i{i}"} for u in range(13) for i in range(8)]
-    then = network(loop.gallery.batch(Encoder(old).from_dicts(rows)))
+    then = network(loop.image_cache.batch(Encoder(old).from_dicts(rows)))
     logs.assert_close([loop.predict(Encoder(records.schema).from_dicts(rows))], [then])
 
 
 def test_a_warm_start_from_another_folder_begins_where_that_ended(yesterday, tmp_path):
     clickforest.train(today(tmp_path, yesterday, epochs=2), tmp_path / "run")
-    first, *_, last = member(tmp_path / "run")["history"]
-    assert first["step"] == 0
-    assert 0.68 < first["valid_auc"] < last["valid_auc"] - 0.02
+    first, *_, last = member(tmp_path / "run").history
+    assert first.step == 0
+    assert 0.68 < first.valid_auc < last.valid_auc - 0.02
 
 
 def test_a_new_version_is_published_only_if_it_is_not_worse(yesterday, tmp_path):

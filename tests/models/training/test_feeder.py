@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 from tests.models import logs
 
 

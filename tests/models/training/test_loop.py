@@ -12,8 +12,8 @@ from clickforest.models.trained import Trained
 from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
-from clickforest.pipeline.errors import UserError
-from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.task import CLICK
+from clickforest.runtime.errors import UserError
 from tests.models import graphs, logs
 
 
@@ -60,9 +60,9 @@ def test_training_stops_early_and_keeps_the_best_weights(tmp_path, monkeypatch):
     records = logs.prepare(tmp_path, train, valid, logs.PAIR)
     given = logs.options(epochs=50, patience=3, calibrate=False, embeddings={"rate": 0.5})
     member = Trainer(records).train(logs.model("fm"), given)
-    losses = [check["valid_loss"] for check in member.facts["history"]]
+    losses = [check.valid_loss for check in member.record.history]
     assert np.argmin(losses) == len(losses) - 4
-    kept = metrics.row_losses(valid.click.to_numpy(), expit(member.valid_logits), False)
+    kept = CLICK.row_losses(valid.click.to_numpy(), expit(member.valid_logits))
     assert kept.mean() == pytest.approx(min(losses), 1e-5)
 
 
@@ -72,7 +72,7 @@ def test_a_model_may_have_lists_alone(tmp_path):
         log["click"] = (log.tags == "a").astype(int)
     records = logs.prepare(tmp_path, train, valid, {"tags": "set"})
     member = Trainer(records).train(logs.model("deepfm"), logs.options(epochs=4))
-    assert member.facts["history"][-1]["valid_auc"] == 1
+    assert member.record.history[-1].valid_auc == 1
 
 
 class Stop(Exception):
@@ -86,7 +86,7 @@ def test_a_stopped_search_resumes_and_ends_as_an_unbroken_one(records, tmp_path)
 
     def train(stop_at=None):
         def on_check(name, check):
-            seen.append((name, check["step"]))
+            seen.append((name, check.step))
             if seen[-1] == stop_at:
                 raise Stop
 
@@ -96,7 +96,7 @@ def test_a_stopped_search_resumes_and_ends_as_an_unbroken_one(records, tmp_path)
         train(stop_at=("deepfm-0-1", 32))
     resumed, unbroken = train(), Trainer(records).train(model, given)
     assert len(seen) == len(set(seen))
-    assert resumed.facts["search"] == unbroken.facts["search"]
+    assert resumed.manifest.search == unbroken.manifest.search
     logs.assert_close(resumed.weights + resumed.state, unbroken.weights + unbroken.state, 0)
 
 
@@ -119,10 +119,10 @@ def test_mixed_precision_learns_and_is_stored_in_float32(features, records, tmp_
     assert {node.attr["T"].type for node in products} == {tf.bfloat16.as_datatype_enum}
     assert not graphs.off_gpu(loop.stepper.traced)
     member = trainer.train(model, given)
-    assert member.facts["history"][-1]["valid_auc"] > 0.8
+    assert member.record.history[-1].valid_auc > 0.8
     logs.save(member, records, tmp_path / "network")
     trained = Trained.load(tmp_path / "network")
-    assert {layer.compute_dtype for layer in trained.networks[0].head.layers} == {"float32"}
+    assert {layer.compute_dtype for layer in trained.networks[0].body.layers} == {"float32"}
     logits = Teacher(trained, records).logits(records.sample("valid").encoded)
     assert np.corrcoef(logits, member.valid_logits)[0, 1] > 0.995
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from clickforest.models.training import devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
-from clickforest.models.training.checks import Attempt
+from clickforest.models.training.validation import Trial
 from tests.models import logs
 
 tf.config.set_visible_devices([], "GPU")
@@ -37,9 +37,9 @@ def test_two_replicas_train_as_one_does(name, model, train, records, pair_record
     records = pair_records if name == "mf" else records
     given = logs.options(**PARTS | train, epochs=640 / records.rows["train"])
     one, two = (logs.loop(records, logs.model(name, **model), given, s) for s in (ONE, None))
-    attempts = Attempt(), Attempt()
-    for loop, attempt in zip((one, two), attempts, strict=True):
-        loop.run(attempt, "", lambda _: None)
+    attempts = Trial(), Trial()
+    for loop, trial in zip((one, two), attempts, strict=True):
+        loop.run(trial, "", lambda _: None)
     first, second = on_each_replica(two)
     logs.assert_close(first, second, 0)
     logs.assert_close(first, state_of(one), 1e-4)
@@ -89,7 +89,7 @@ def test_only_touched_rows_cross(bmuf, tmp_path, monkeypatch):
 
         monkeypatch.setattr(context, method, spy)
     loop = logs.loop(records, logs.model("fm"), logs.options(bmuf=bmuf))
-    loop.run(Attempt(), "", lambda _: None)
+    loop.run(Trial(), "", lambda _: None)
     assert 16 <= max(sizes) <= 16 * 10  # 16 ids, with 5 weights and 5 slots each
 
 
@@ -108,7 +108,7 @@ def test_bmuf_follows_its_formula(xla, records):
     parts, model = dict.fromkeys(PARTS, sgd), logs.model("deepfm")
     given = logs.options(**parts, epochs=9 * 8 / 4000, batch_size=8, bmuf={"block": 3}, xla=xla)
     two = logs.loop(records, model, given)
-    two.run(Attempt(), "", lambda _: None)
+    two.run(Trial(), "", lambda _: None)
 
     alone = logs.loop(records, model, logs.options(**parts, batch_size=4), ONE)
     variables, stream = (alone.table.state, *alone.stepper.weights), two.stream.batches()
@@ -139,9 +139,9 @@ def test_bmuf_follows_its_formula(xla, records):
 def test_bmuf_learns_and_resumes_exactly(records, tmp_path):
     given = logs.options(epochs=2, bmuf={"block": 4}, embeddings={"decay": 1}, average=0.6)
     loop = logs.loop(records, logs.model("deepfm", dropout=0.1), given)
-    checkpoints, unbroken, resumed = Checkpoints(tmp_path, "", 0), Attempt(), Attempt()
+    checkpoints, unbroken, resumed = Checkpoints(tmp_path, "", 0), Trial(), Trial()
     loop.run(unbroken, "", lambda a: checkpoints.save_if_due(str(len(a.history)), loop, a))
-    assert unbroken.history[-1]["valid_auc"] > 0.8
+    assert unbroken.history[-1].valid_auc > 0.8
     end = state_of(loop)
     loop.reset()
     assert checkpoints.restore("1", loop, resumed)

@@ -63,12 +63,14 @@ def routes(trained_on_everything):
         inputs = {}
         for name, feature in schema.inputs.items():
             values = [row.get(name) for row in batch]
-            if feature.form in ("number", "time"):
+            if feature.has_column in ("number", "time"):
                 values = np.array([np.nan if v is None else float(v) for v in values])
-            elif feature.form == "vector":
+            elif feature.has_column == "vector":
                 values = np.array([v or [0.0] * 3 for v in values])
             else:
-                values = padded(values) if feature.form == "ids" else list(map(as_text, values))
+                values = (
+                    padded(values) if feature.has_column == "ids" else list(map(as_text, values))
+                )
             with np.errstate(over="ignore"):
                 inputs[name] = tf.constant(values, specs[name].dtype)
         return tf.nest.map_structure(np.array, traced(inputs))

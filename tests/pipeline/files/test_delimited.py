@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import FileOptions, delimited, scan
 from clickforest.pipeline.files.formats import recognise
+from clickforest.runtime.errors import UserError
 
 CLEAN = "click,user,price\n1,007,2.5\n0,NA,\n1,10000169349117863715,-30\n"
 BODY = CLEAN.partition("\n")[2]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 scalars = [st.integers(), st.integers(-9, 9), st.floats(allow_nan=False), st.text(), st.booleans()]

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import FileOptions, cut, read
+from clickforest.runtime.errors import UserError
 
 TABLE = pa.table(
     {"a.b": range(2**60, 2**60 + 500), "Tags": [["x"], []] * 250, "t": ["?", "u"] * 250}

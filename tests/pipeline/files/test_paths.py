@@ -1,7 +1,7 @@
 import pytest
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import expand
+from clickforest.runtime.errors import UserError
 
 
 @pytest.fixture

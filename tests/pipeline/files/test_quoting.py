@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import quoting
 from clickforest.pipeline.files.quoting import Dialect
+from clickforest.runtime.errors import UserError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 cells = st.text('ab,;\t"\n\r \\é\ufeff', max_size=6)

@@ -1,7 +1,7 @@
 import pytest
 
-from clickforest.pipeline.errors import UserError
 from clickforest.pipeline.files import FileOptions, for_another_file, scan
+from clickforest.runtime.errors import UserError
 
 ROWS = "a,1\nb,2\nc,3\n"
 HEADLESS = {"columns": ["user", "price"]}

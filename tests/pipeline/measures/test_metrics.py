@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
 from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.task import CLICK
 
 
 def drawn(seed, rows=300):
@@ -21,7 +22,7 @@ def drawn(seed, rows=300):
 @given(st.integers(0, 1000))
 def test_against_scikit_learn(seed):
     label, score, weight, group = drawn(seed)
-    found = metrics.summarize(label, score, weight, group)
+    found = CLICK.summarize(label, score, weight, group)
     loss = oracle.log_loss(label, score, sample_weight=weight)
     rate = np.average(label, weights=weight)
     assert found["auc"] == pytest.approx(oracle.roc_auc_score(label, score, sample_weight=weight))
@@ -45,7 +46,7 @@ def test_gauc_leaves_out_groups_of_one_class():
 
 def test_tiny_scores_one_class_and_relative_auc():
     assert metrics.auc(np.array([0, 0, 1, 1]), np.array([0.001, 0.002, 0.003, 0.004])) == 1
-    found = metrics.summarize(np.zeros(3), np.full(3, 0.2), np.ones(3), np.arange(3))
+    found = CLICK.summarize(np.zeros(3), np.full(3, 0.2), np.ones(3), np.arange(3))
     assert [found[key] for key in ("auc", "gauc", "rig", "predicted_over_observed")] == [None] * 4
     assert found["calibration_error"] == pytest.approx(0.2)
     assert metrics.relative_auc(0.8, 0.7) == pytest.approx(0.5)

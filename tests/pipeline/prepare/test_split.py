@@ -22,7 +22,7 @@ def prepared(frame, folder, earlier=None, **more):
     frame.to_csv(path := folder.with_suffix(".csv"), index=False)
     job = {"data": {"train": path}, "label": "click", "features": {"user": "categorical"}}
     job = clickforest.load_job(job | {"weight": "n", **more})
-    prepare(job, folder, job.beam, {}, learned=earlier and LearnedRows.load(earlier.folder))
+    prepare(job, folder, job.beam, "", learned=earlier and LearnedRows.load(earlier.folder))
     records = Records(folder)
     return records, {split: set(records.sample(split).weight.tolist()) for split in records.rows}
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 import clickforest
 from clickforest import UserError
 from clickforest.pipeline import files
-from clickforest.pipeline.encoding.lexicon import RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.prepare import fit
 
 FEATURES = {"user": "categorical", "price": "numeric"}
@@ -148,7 +148,7 @@ def test_stock_tensorflow_reads_the_records(frame, tmp_path):
 )
 def test_labels_in_other_words(tmp_path, labels):
     path = written(tmp_path, "\n".join(lines(labels)))
-    assert prepare(tmp_path, path, {"valid": path, "test": path}).facts["mean"] == pytest.approx(
+    assert prepare(tmp_path, path, {"valid": path, "test": path}).manifest.mean == pytest.approx(
         1 / 3
     )
 
@@ -182,7 +182,7 @@ def test_allowed_bad_rows_are_counted_and_kept(tmp_path):
         json.loads(line) for line in (records.folder / "rejects.jsonl").read_text().splitlines()
     ]
     assert [reject["line"] for reject in kept] == [62, 63, 64]
-    assert (sum(records.rows.values()), records.facts["rejected"]) == (60, 3)
+    assert (sum(records.rows.values()), records.manifest.rejected) == (60, 3)
     with pytest.raises(UserError, match="more than 2 rows are bad"):
         prepare(tmp_path, path, {"max_bad_rows": 2})
 

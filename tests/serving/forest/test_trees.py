@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 from clickforest.serving.forest import kernel
 from clickforest.serving.forest.model_text import FIELDS
 from clickforest.serving.forest.trees import Trees

@@ -2,17 +2,27 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
+from clickforest.pipeline.features.__init__ import parse_feature
+from clickforest.pipeline.measures.task import CLICK
 from clickforest.serving.keys import Keys
-from clickforest.serving.server.model import Model
+from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.routes import Routes
 
-INPUTS = {"user": "id", "price": "number", "tags": "ids", "C2": "id", "photo": "image"}
+KINDS = {
+    "user": "categorical",
+    "price": "numeric",
+    "tags": "set",
+    "C2": "categorical",
+    "photo": "image",
+}
+INPUTS = {name: parse_feature(name, kind) for name, kind in KINDS.items()}
 PREDICT, RANK, INFER = "/v1/models/m:predict", "/v1/models/m:rank", "/v2/models/m/infer"
 
 
@@ -20,7 +30,7 @@ class Recorder:
     """A row's score is its version plus its position in hundredths."""
 
     engine = "forest"
-    facts = {"label": {"task": "click"}}
+    manifest = SimpleNamespace(task=CLICK)
 
     def __init__(self, version=1, inputs=INPUTS):
         self.version, self.inputs = version, inputs
@@ -53,8 +63,8 @@ class Door:
     """Stands in for the shelf, too."""
 
     def __init__(self, scorer, shadow=None):
-        self.shadow = shadow and Model("m", shadow)
-        self.scorer, self.serving = scorer, Model("m", scorer)
+        self.shadow = shadow and ServedModel("m", shadow)
+        self.scorer, self.serving = scorer, ServedModel("m", scorer)
         self.models = {scorer.version: self.serving}
         self.routes = Routes("m", self, metrics=None)
 

@@ -4,10 +4,11 @@ import numpy as np
 import prometheus_client
 import pytest
 
+from clickforest.pipeline.measures.task import CLICK, REGRESSION
 from clickforest.serving.server import metrics
-from clickforest.serving.server.board import Board, Report
+from clickforest.serving.server.board import Report, WorkerStatus
 from clickforest.serving.server.histogram import ScoreHistogram
-from clickforest.serving.server.metrics import Tally, exposition
+from clickforest.serving.server.metrics import RouteCounts, exposition
 from tests.serving.server.doors import samples
 
 ODD = 'a"} 9\n\\é'
@@ -15,12 +16,12 @@ ODD = 'a"} 9\n\\é'
 
 def test_workers_are_summed_and_a_dead_one_still_counts(tmp_path):
     for seconds, unknown, written in (0.001, 1, {}), (0.002, 4, {}), (99, 1, {"written": -1e9}):
-        tally = Tally("predict")
+        tally = RouteCounts("predict")
         tally.add(200, seconds)
         counts = [*tally.counts(), (("ids", ODD), 8), (("unknown", ODD), unknown)]
-        Board(tmp_path).post(Report(2, 2, {3: "damaged"}, counts, **written))
+        WorkerStatus(tmp_path).post(Report(2, 2, {3: "damaged"}, counts, **written))
 
-    found = samples(exposition(Board(tmp_path).reports())[2].decode())
+    found = samples(exposition(WorkerStatus(tmp_path).reports())[2].decode())
 
     assert found["requests_total", "predict", "200"] == 3
     assert found["unknown_ids_total", ODD] == 6
@@ -35,9 +36,16 @@ def test_score_histograms_count_what_is_at_most_each_edge(regression):
     random = np.random.default_rng(0)
     scores = random.normal(5, 300, 500) if regression else random.beta(0.5, 8, 500)
     scores[[0, -1]] = 0.2  # on an edge
-    reports = [Report(1, 1, counts=ScoreHistogram(regression).counts(1, "served"), written=-1e9)]
+    reports = [
+        Report(
+            1,
+            1,
+            counts=ScoreHistogram(REGRESSION if regression else CLICK).counts(1, "served"),
+            written=-1e9,
+        )
+    ]
     for part in scores[:9], scores[9:]:
-        histogram = ScoreHistogram(regression)
+        histogram = ScoreHistogram(REGRESSION if regression else CLICK)
         histogram.add(part)
         reports.append(Report(7, 7, counts=histogram.counts(7, "served")))
 

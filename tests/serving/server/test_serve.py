@@ -20,8 +20,8 @@ from benchmarks.http_load import Load
 from benchmarks.http_models import publish, variant
 from benchmarks.http_servers import HOST, PREDICT, RANK, ours
 from benchmarks.soak import EXPECTED, malformed_requests, sound_requests
-from clickforest.pipeline import limits
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime import limits
+from clickforest.runtime.errors import UserError
 from tests.serving.server.doors import samples, tensor
 
 

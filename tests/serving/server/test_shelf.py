@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 
-from clickforest.pipeline.errors import UserError
+from clickforest.runtime.errors import UserError
 from clickforest.serving.server import loader
 from clickforest.serving.server import shelf as shelf_module
 from clickforest.serving.server.board import Report
 from clickforest.serving.server.options import Options
-from clickforest.serving.server.shelf import Shelf
+from clickforest.serving.server.shelf import LoadedVersions
 from tests.serving.server.doors import Recorder
 
 
@@ -16,7 +16,7 @@ class Disk:
 
     def __init__(self, root, shadow=None):
         self.root, self.loads = root, []
-        self.shelf = Shelf(Options(root, "forest", "m", shadow), self.load)
+        self.shelf = LoadedVersions(Options(root, "forest", "m", shadow), self.load)
 
     def write(self, version, text="whole"):
         (self.root / f"forest/{version}").mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ def test_a_passing_failure_is_tried_again(disk, monkeypatch):
     disk.ticks()
     disk.write(3)
     with monkeypatch.context() as patch:
-        patch.setattr(shelf_module, "Model", lambda *_: [][0])
+        patch.setattr(shelf_module, "ServedModel", lambda *_: [][0])
         assert disk.ticks() == [2, 2, 2]
     assert disk.ticks() == [2, 2, 2]
     monkeypatch.setattr(loader, "_RETRY_SECONDS", 0)

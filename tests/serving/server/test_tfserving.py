@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from clickforest.pipeline import limits
+from clickforest.runtime import limits
 from tests.serving.server.doors import PREDICT, RANK, Door, Recorder
 
 ROWS = [

@@ -1,0 +1,144 @@
+"""A model's figures on a later log, and how that log differs from the one it was made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.analysis.histograms import FieldHistograms
+from clickforest.analysis.reference import own_records
+from clickforest.pipeline.measures.metrics import Metrics
+from clickforest.pipeline.prepare.parse import outcomes, raw_columns
+from clickforest.pipeline.prepare.write import examples_of
+from clickforest.pipeline.stored.records import Examples
+from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.storage import Folder
+from clickforest.scoring.sources import Reading, Source, scores_of
+from clickforest.serving import loading
+from clickforest.serving.forest.scorer import ForestScorer
+
+_REFERENCE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class FieldDrift:
+    """Shares are None where they have no meaning, and those `before` without the run's records."""
+
+    field: str
+    drift: float | None
+    """The population stability index: from 0.1 is moderate, and from 0.25 large."""
+    unknown: float | None
+    unknown_before: float | None
+    blank: float | None
+    blank_before: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    engine: str
+    version: int
+    rows: int
+    metrics: Metrics
+    """Its `rows` is the number measured."""
+    split: str
+    """The run's held-out rows that `before` means: test, or valid if there were none."""
+    before: Metrics
+    fields: list[FieldDrift]
+    """The largest drift first."""
+    notes: list[str]
+
+
+class _Sample:
+    """At most `size` of the rows added, each as likely as any other."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.random = size, np.random.default_rng(0)
+        self.parts: list[list[np.ndarray]] = []
+
+    def add(self, *columns: np.ndarray) -> None:
+        self.parts.append([self.random.random(len(columns[0])), *columns])
+        if sum(len(part[0]) for part in self.parts) > 1.5 * self.size:
+            self.columns()
+
+    def columns(self) -> list[np.ndarray]:
+        whole = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        if len(whole[0]) > self.size:
+            kept = np.argpartition(whole[0], self.size)[: self.size]
+            whole = [column[kept] for column in whole]
+        self.parts = [whole]
+        return whole[1:]
+
+
+def evaluate(
+    directory: Folder,
+    source: Source,
+    engine: str = "forest",
+    *,
+    images: str | None = None,
+    skip_lines: int | None = None,
+    max_rows: int = 1_000_000,
+) -> Evaluation:
+    """Scores a log that has the label. Every row counts towards drift, and a random `max_rows` of
+    them towards the metrics, so that memory does not grow with the log."""
+    if max_rows < 1:
+        raise UserError("max_rows must be at least 1")
+    scorer = loading.load(Path(directory), engine)
+    manifest = scorer.manifest
+    label, roles = manifest.label, {"weight": manifest.weight, "group": manifest.group}
+    optional = list(filter(None, roles.values()))
+    reading = Reading(scorer, source, images, skip_lines, [label.column], optional)
+    absent: set[str] = set()
+
+    def judge(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
+        raw = raw_columns(table)
+        absent.update(role for role, name in roles.items() if name and name not in raw)
+        truth = outcomes(raw, label, *(name if name in raw else None for name in roles.values()))
+        encoded = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
+        examples = examples_of(encoded, label, truth)
+        if isinstance(scorer, ForestScorer):
+            return examples, scorer.score_encoded(encoded)
+        return examples, scores_of(scorer, table, folder)
+
+    histograms, sample, rows = FieldHistograms(scorer.schema), _Sample(max_rows), 0
+    for examples, scores in filter(None, (p.result for p in reading.every("Evaluating", judge))):
+        histograms.add(examples.encoded)
+        sample.add(examples.label, scores, examples.weight, examples.group)
+        rows += examples.rows
+    if not rows:
+        raise UserError("there are no rows to evaluate")
+
+    notes = reading.notes()
+    notes += [
+        f"the {r} column {quoted(roles[r])} is absent, and was not used" for r in sorted(absent)
+    ]
+    if rows > max_rows:
+        notes.append(f"the metrics are those of a random {max_rows:,} of the {rows:,} rows")
+    truth, scores, weight, group = sample.columns()
+    groups = group if roles["group"] and "group" not in absent else None
+    measured = manifest.task.summarize(truth, scores, weight, groups)
+    split = "test" if "test" in scorer.manifest.metrics else "valid"
+    records, reference = own_records(scorer), None
+    if isinstance(records, str):
+        notes.append(f"drift was not measured, because {records}")
+    else:
+        reference = FieldHistograms(scorer.schema)
+        for chunk in records.chunks(split, _REFERENCE_ROWS):
+            reference.add(chunk.encoded)
+    before, fields = (
+        manifest.metrics.get("test") or manifest.metrics["valid"],
+        _compared(histograms, reference),
+    )
+    return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)
+
+
+def _compared(histograms: FieldHistograms, reference: FieldHistograms | None) -> list[FieldDrift]:
+    fields = []
+    for name, now in histograms.by_field.items():
+        if reference is None:
+            fields.append(FieldDrift(name, None, now.unknown, None, now.blank, None))
+        else:
+            then = reference.by_field[name]
+            shares = now.unknown, then.unknown, now.blank, then.blank
+            fields.append(FieldDrift(name, now.drift(then), *shares))
+    return sorted(fields, key=lambda field: (-(field.drift or 0), -(field.unknown or 0)))

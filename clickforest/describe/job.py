@@ -1,0 +1,176 @@
+"""From a sample to the text of a job file."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from clickforest.describe.columns import Column
+from clickforest.describe.entities import is_user
+from clickforest.describe.guess import Guess
+from clickforest.describe.kinds import guess_kind
+from clickforest.describe.label import LabelGuess, read_label
+from clickforest.describe.leaks import LeakCheck, is_logged_score
+from clickforest.describe.lists import with_candidate
+from clickforest.describe.outcomes import OutcomeCheck
+from clickforest.describe.sample import Sample, from_files, from_table
+from clickforest.describe.sessions import Session, find_sessions
+from clickforest.describe.spelling import missing_texts, with_plain_numbers
+from clickforest.describe.times import split_column
+from clickforest.describe.writing import comment, entry, flow
+from clickforest.runtime.errors import UserError, quoted
+
+if TYPE_CHECKING:
+    import pandas
+
+_INDENT = "  "
+
+
+def describe(
+    source: "str | os.PathLike[str] | pandas.DataFrame | pa.Table",
+    label: str,
+    *,
+    columns: Sequence[str] | None = None,
+    encoding: str = "utf-8",
+) -> str:
+    """A commented job file for the log. That of a table in memory lacks `data.train`.
+
+    For a file with no header, give `columns`, or give the label's position (1, 2, ... or -1).
+    """
+    if isinstance(source, str | os.PathLike):
+        sample = from_files(os.fspath(source), str(label), columns, encoding)
+    else:
+        sample = from_table(source, str(label), columns)
+    _learn_spelling(sample)
+    target = read_label(sample.label, sample.whole)
+    guesses = {column.name: guess_kind(column, sample) for column in sample.columns}
+    leaks = _leaks(sample, target, guesses)
+    guesses |= leaks
+    sessions = find_sessions(sample, guesses)
+    guesses |= {session.ids.column.name: Guess(None, session.note) for session in sessions}
+    guesses |= _outcomes(sample, target, guesses, leaks)
+    guesses = _linked(sample, guesses)
+    if not any(guess.kind for guess in guesses.values()):
+        reasons = [f"{quoted(name)}: {guess.note}" for name, guess in guesses.items()]
+        raise UserError("; ".join(["no column can be a feature", *reasons[:5]]))
+    roles = _roles(sample, target, guesses, sessions)
+    sections = (_data(sample), roles, _features(guesses), _model(guesses))
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _learn_spelling(sample: Sample) -> None:
+    if missing := missing_texts(sample.columns, sample.label):
+        sample.data["missing"] = missing
+    columns = [column.without(missing) for column in (sample.label, *sample.columns)]
+    (sample.label, *sample.columns), decimal = with_plain_numbers(columns, sample.separator)
+    if decimal:
+        sample.data["decimal"] = decimal
+
+
+def _leaks(sample: Sample, label: LabelGuess, guesses: dict[str, Guess]) -> dict[str, Guess]:
+    check = LeakCheck(label, sample.label.codes >= 0)
+    reasons = {c.name: check.reason(c) for c in sample.columns if guesses[c.name].kind}
+    return {name: Guess(None, f"a leak: {reason}") for name, reason in reasons.items() if reason}
+
+
+def _outcomes(
+    sample: Sample, label: LabelGuess, guesses: dict[str, Guess], leaks: dict[str, Guess]
+) -> dict[str, Guess]:
+    check = OutcomeCheck(sample.label, label, _of_kind(sample, guesses, "categorical"))
+    columns = _of_kind(sample, guesses, "categorical", "numeric", "time")
+    known = [c for c in sample.columns if c.name in leaks and not is_logged_score(c)]
+    return {
+        name: Guess(None, f"another outcome, unknown when scoring: {reason}")
+        for name, reason in check.reasons(columns, known).items()
+    }
+
+
+def _linked(sample: Sample, guesses: dict[str, Guess]) -> dict[str, Guess]:
+    """With histories tied to their candidates, and texts to one another."""
+    guesses = dict(guesses)
+    ids = _of_kind(sample, guesses, "categorical")
+    for column in _of_kind(sample, guesses, "set", "sequence"):
+        items = [other for other in ids if not is_user(other)]
+        guesses[column.name] = with_candidate(column, guesses[column.name], items)
+    if len(texts := _of_kind(sample, guesses, "text")) > 1:
+        # The shortest text is most likely the query, and the next what it was matched with.
+        texts.sort(key=lambda text: sum(map(len, text.examples)) / len(text.examples))
+        name = "overlap"
+        while name in {known.casefold() for known in (*guesses, *sample.twins, sample.label.name)}:
+            name += "_"
+        pair = [text.name for text in texts[:2]]
+        guesses[name] = Guess("overlap", "what the two texts share", {"of": pair})
+    return guesses | dict.fromkeys(sample.twins, Guess(None, "several columns have this name"))
+
+
+def _of_kind(sample: Sample, guesses: dict[str, Guess], *kinds: str) -> list[Column]:
+    return [column for column in sample.columns if guesses[column.name].kind in kinds]
+
+
+def _data(sample: Sample) -> Iterator[str]:
+    rows = f"{len(sample.label.codes):,} rows"
+    if sample.whole:
+        rows = f"all {rows}"
+    else:
+        rows = f"{rows} from all over the log" if sample.sorted_by_label else f"the first {rows}"
+    yield comment(f"Guessed from {rows}. Check it, then: clickforest run THIS_FILE --out DIR")
+    for bad in sample.rejected[:1]:
+        count = f"{len(sample.rejected):,} of the lines cannot be read, which stops a run"
+        yield comment(f"Warning: {count}. The first is line {bad.line}: {bad.reason}.")
+    if sample.label.blanks:
+        yield comment(f"Warning: {sample.label.blanks:,} of the rows have no label.")
+    notes = {
+        "train": "valid and test are split off it, unless you name their files",
+        "missing": "these cells count as blank",
+    }
+    if sample.data:
+        yield "data:"
+    for key, value in sample.data.items():
+        yield entry(key, value, notes.get(key, ""), _INDENT)
+
+
+def _roles(
+    sample: Sample, label: LabelGuess, guesses: dict[str, Guess], sessions: list[Session]
+) -> Iterator[str]:
+    yield entry("label", sample.label.name, label.note)
+    for key, value in label.settings.items():
+        yield entry(key, value)
+    for column in filter(is_user, _of_kind(sample, guesses, "categorical")):
+        if column.filled >= 2 * len(column.values) and not column.blanks:
+            yield entry("group", column.name, "AUC is also reported within each of these")
+            break
+    times = [(column, guesses[column.name]) for column in _of_kind(sample, guesses, "time")]
+    if time := split_column(times):
+        yield entry("time", time.name, "the latest rows are held out")
+    # All the rows with a placeholder for an id would lie in one split.
+    splitting = [session.ids.column for session in sessions if not session.ids.has_placeholder]
+    if splitting:
+        yield entry("session", splitting[0].name, "rows that share one lie in one split")
+    elif sessions:
+        name = flow(sessions[0].ids.column.name)
+        yield comment(f"Warning: blank the commonest {name}, then add `session: {name}`.")
+
+
+def _features(guesses: dict[str, Guess]) -> Iterator[str]:
+    yield "features:"
+    for name, guess in guesses.items():
+        if guess.kind:
+            spec = {"kind": guess.kind, **guess.options} if guess.options else guess.kind
+            yield entry(name, spec, guess.note, _INDENT)
+    if left_out := {name: guess for name, guess in guesses.items() if not guess.kind}:
+        yield _INDENT + comment("Left out:")
+        for name, guess in left_out.items():
+            yield _INDENT + comment(f"{flow(name)}: {guess.note}")
+
+
+def _model(guesses: dict[str, Guess]) -> Iterator[str]:
+    kinds = [guess.kind for guess in guesses.values() if guess.kind]
+    if any(guess.kind == "sequence" and "of" in guess.options for guess in guesses.values()):
+        yield entry("model", "din", "weighs the history by the candidate")
+    elif "image" in kinds:
+        yield entry("model", "deepctr", "learns from the images")
+    elif 2 * (kinds.count("text") + kinds.count("overlap")) > len(kinds):
+        yield entry("model", "deep_crossing", "made for text")
+    else:
+        yield entry("model", "deepfm", "`clickforest compare` ranks the others")

@@ -1,0 +1,130 @@
+"""Parts of the held-out rows on which a model may do worse than on the whole."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.encoding.schema import Field
+from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.stored.records import Records
+from clickforest.report.heldout import FEWEST_EVENTS, Scored, mean
+
+UNSEEN, ANY_UNSEEN, NONE_UNSEEN = "Unseen ids", "some id unseen", "every id seen"
+_FEWEST_ROWS, _MOST_FIELDS = 30, 5
+# Values are named only where they are a few large classes, never where they could be someone's id.
+_MOST_CLASSES, _SMALLEST_CLASS = 12, 100
+Masks = Iterator[tuple[str, np.ndarray]]
+
+
+class Slice(NamedTuple):
+    name: str
+    rows: int
+    share: float
+    observed: float
+    predicted: float
+    quality: float | None
+    """AUC, or RMSE in regression. None for an AUC of too few clicks."""
+    margin: float
+    """Half the 95% interval of `quality`."""
+    off: bool
+    """Predicted and observed differ by more than chance and by enough to matter."""
+
+
+def _unseen(records: Records, field: Field, encoded: Encoded) -> np.ndarray:
+    """The vocabulary of an image field also has the held-out pictures, with a count of zero."""
+    ids = encoded.ids[:, field.slot]
+    return (ids != records.schema.block(field.name).first + MISSING) & (records.counts[ids] == 0)
+
+
+def _by_value(records: Records, field: Field, encoded: Encoded) -> Masks:
+    first, size, hashed = records.schema.block(field.name)
+    feature = field.feature
+    if field.many:
+        lengths = np.diff(encoded.spans[:, field.slot])[:, 0]
+        middle = max(int(np.median(lengths)), 1)
+        yield "empty", lengths == 0
+        yield f"length up to {middle}", (lengths > 0) & (lengths <= middle)
+        yield f"length over {middle}", lengths > middle
+        return
+    local = encoded.ids[:, field.slot] - first
+    if ranges := feature.slices(field.name):
+        for name, low, high in ranges:
+            yield name, (local >= RESERVED + low) & (local < RESERVED + high)
+    elif (
+        feature.holds_ids
+        and not hashed
+        and size - RESERVED <= _MOST_CLASSES
+        and field.name != records.manifest.group
+    ):
+        for row, token in enumerate(records.schema.tokens(field.name).to_pylist(), RESERVED):
+            if (rows := local == row).sum() >= _SMALLEST_CLASS:
+                yield token, rows
+    else:
+        return
+    yield "(blank)", local == MISSING
+
+
+def _by_novelty(records: Records, fields: Sequence[Field], encoded: Encoded) -> Masks:
+    masks = {
+        field.name: _unseen(records, field, encoded)
+        for field in fields
+        if not field.many and field.block in records.schema.vocabulary_sizes
+    }
+    if masks and (some := np.any(list(masks.values()), axis=0)).any():
+        yield NONE_UNSEEN, ~some
+        yield ANY_UNSEEN, some
+        large = [(name, rows) for name, rows in masks.items() if rows.sum() >= _FEWEST_ROWS]
+        for name, rows in large[:_MOST_FIELDS]:
+            if (rows != some).any():
+                yield f"{name} unseen", rows
+    for field in [f for f in fields if f.many and f.block in records.schema.vocabulary_sizes][:2]:
+        unknown = encoded.items == records.schema.block(field.name).first + UNKNOWN
+        starts, ends = np.append(0, unknown.cumsum())[encoded.spans[:, field.slot]].T
+        yield f"{field.name} has unseen items", ends > starts
+
+
+def _measure(name: str, scored: Scored, rows: np.ndarray) -> Slice:
+    part = scored.where(rows)
+    telling = part.events >= FEWEST_EVENTS
+    quality, margin = None, 0.0
+    if not part.task.has_classes:
+        squares = mean(part.losses(), part.weight)
+        quality = squares.value**0.5
+        margin = squares.margin / (2 * quality or 1)
+    elif telling:
+        auc = part.auc()
+        quality, margin = auc.value, auc.margin
+    bias = part.bias()
+    scale = float(scored.label.std()) if not part.task.has_classes else part.observed
+    # Three errors and not two, because many slices are looked at.
+    off = abs(bias.value) > max(3 * bias.error, 0.1 * scale)
+    # The error of a click rate holds even with no clicks. That of a mostly constant target doesn't.
+    off = off and (telling or part.task.has_classes)
+    count = len(part.label)
+    return Slice(
+        name, count, count / len(rows), part.observed, part.predicted, quality, margin, off
+    )
+
+
+def slices(
+    records: Records, encoded: Encoded, scored: Scored, features: Sequence[str]
+) -> list[tuple[str, list[Slice]]]:
+    """Groups of slices under their headings. `features` come in order of importance."""
+    if not len(scored.label):
+        return []
+    rank = {name: place for place, name in enumerate(features)}
+    fields = sorted(records.schema.fields.values(), key=lambda field: rank[field.feature.name])
+
+    def measured(masks: Masks) -> list[Slice]:
+        large = ((name, rows) for name, rows in masks if rows.sum() >= _FEWEST_ROWS)
+        return [_measure(name, scored, rows) for name, rows in large]
+
+    by_value = ((field.name, measured(_by_value(records, field, encoded))) for field in fields)
+    groups = [
+        (UNSEEN, measured(_by_novelty(records, fields, encoded))),
+        *itertools.islice((group for group in by_value if len(group[1]) > 1), _MOST_FIELDS),
+    ]
+    return [group for group in groups if group[1]]

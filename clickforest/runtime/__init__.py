@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, settings, progress, files, threads and compiled code."""

@@ -1,0 +1,83 @@
+"""`bench`: each engine's latency on the user's own rows."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from clickforest.runtime import progress, storage
+from clickforest.runtime.errors import UserError
+from clickforest.runtime.storage import Folder
+from clickforest.scoring.sources import Source, first_rows
+from clickforest.serving import latency, loading, locations, tables, versions
+from clickforest.serving.manifest import VersionManifest
+
+
+def bench(
+    directory: Folder,
+    source: Source,
+    batches: Sequence[int] = (1, 100, 10_000),
+    out: Folder | None = None,
+    *,
+    skip_lines: int | None = None,
+) -> list[dict[str, Any]]:
+    """Each engine's latency at each batch size. `out` gets bench.json and bench.png.
+
+    The forest-only install leaves out the SavedModel and the picture.
+    """
+    results = []
+    engines = [engine for engine in versions.ENGINES if versions.versions(Path(directory), engine)]
+    if engines == list(versions.ENGINES) and not importlib.util.find_spec("tensorflow"):
+        progress.say("Note: the SavedModel is left out, since TensorFlow is not installed")
+        engines = ["forest"]
+    for engine in engines or [_engine_of(Path(directory))]:
+        scorer, count = loading.load(Path(directory), engine), max(*batches, 1000)
+        sizes = [
+            b for b in batches if b <= 100 or engine == "forest" or not scorer.schema.has_images
+        ]
+        rows: Sequence[Mapping[str, Any]]
+        if tables.is_table(source):
+            columns = tables.columns_of(source[:count], scorer.schema.inputs)
+            rows = tables.as_dicts(columns, scorer.schema.inputs)
+        else:
+            rows = first_rows(scorer, source, max(*sizes, 200), skip_lines=skip_lines)
+        if not rows:
+            raise UserError("there are no rows to time")
+        for batch in sizes:
+            results.append(
+                {"engine": engine, "batch": batch, **latency.measure(scorer, rows, batch, 0.5)}
+            )
+    if out is not None:
+        with storage.create(os.path.join(out, "bench.json")) as file:
+            file.write(json.dumps(results, indent=1).encode())
+        if importlib.util.find_spec("matplotlib"):
+            _plot(results, os.path.join(out, "bench.png"))
+        else:
+            progress.say("Note: bench.png is left out, since Matplotlib is not installed")
+    return results
+
+
+def _engine_of(folder: Path) -> str:
+    """For a version's own folder or an engine's."""
+    if locations.is_version(folder):
+        return VersionManifest.read(folder, verify=False).engine
+    return folder.name if folder.name in versions.ENGINES else "forest"
+
+
+def _plot(results: list[dict[str, Any]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots(
+        subplot_kw={"xlabel": "rows per call", "ylabel": "µs per call, p50 to p99"}
+    )
+    for engine in dict.fromkeys(result["engine"] for result in results):
+        own = [result for result in results if result["engine"] == engine]
+        batch, p50, p99 = ([result[key] for result in own] for key in ("batch", "p50_us", "p99_us"))
+        axes.loglog(batch, p50, "o-", label=engine)
+        axes.fill_between(batch, p50, p99, alpha=0.2)
+    axes.legend()
+    with storage.create(path) as file:
+        figure.savefig(file, format="png", dpi=120)

@@ -1,0 +1,66 @@
+"""`predict`: one score for each row of files or a table."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from clickforest.pipeline.files import rejects
+from clickforest.pipeline.runner import BeamSettings
+from clickforest.runtime import progress, storage
+from clickforest.runtime.errors import UserError
+from clickforest.runtime.storage import Folder
+from clickforest.scoring import remote
+from clickforest.scoring.sources import Reading, Source, paths_of, scores_of
+from clickforest.serving import loading, tables
+
+
+def predict(
+    directory: Folder,
+    source: Source,
+    engine: str = "forest",
+    *,
+    beam: BeamSettings | None = None,
+    images: str | None = None,
+    skip_lines: int | None = None,
+) -> np.ndarray:
+    """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
+    scorer = loading.load(Path(directory), engine)
+    if tables.is_table(source) and images:
+        return scores_of(scorer, pa.table(tables.columns_of(source, scorer.schema.inputs)), images)
+    if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
+        return scorer.score_many(source)
+    reading = Reading(scorer, source, images, skip_lines)
+    return np.concatenate([np.zeros(0), *_scores(reading, beam or BeamSettings())])
+
+
+def _scores(reading: Reading, beam: BeamSettings) -> Iterator[np.ndarray]:
+    """In order, piece by piece. A bad row gets NaN, where the job allows those."""
+    score = partial(scores_of, reading.scorer)
+    for piece in remote.scored(reading, beam) if beam.options else reading.every("Scoring", score):
+        scores = np.full(len(piece.good), np.nan)
+        scores[piece.good] = piece.result
+        yield scores
+
+
+def write_scores(reading: Reading, beam: BeamSettings, out: str) -> int:
+    """A CSV file with one `score` column. Gives the number of rows."""
+    if Path(out).resolve() in [Path(path).resolve() for path in paths_of(reading.source)]:
+        raise UserError(f"--out names the input file {out}, which would be lost")
+    count = 0
+    with storage.create(out) as file:
+        file.write(b"score\n")
+        for scores in _scores(reading, beam):
+            text = pa.BufferOutputStream()
+            csv.write_csv(pa.table({"score": scores}), text, csv.WriteOptions(include_header=False))
+            file.write(text.getvalue())
+            count += len(scores)
+    if not storage.is_remote(out):
+        Path(f"{out}.rejects.jsonl").unlink(missing_ok=True)
+    if bad := reading.bad:
+        rejects.write(f"{out}.rejects.jsonl", bad)
+        progress.say(f"Note: {len(bad):,} bad rows have the score nan; see {out}.rejects.jsonl")
+    return count

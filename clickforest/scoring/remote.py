@@ -1,0 +1,62 @@
+"""Scoring files as a Beam job, for workers on other machines."""
+
+import functools
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline import files
+from clickforest.pipeline.runner import BeamSettings, Runner, load, store
+from clickforest.runtime import storage
+from clickforest.scoring.sources import Reading, Sifted, paths_of, scores_of
+from clickforest.serving import loading
+
+
+class _Job(NamedTuple):
+    folder: str
+    engine: str
+    images: str | None
+    skip_lines: int | None
+    scratch: str
+
+
+@functools.lru_cache(maxsize=1)
+def _reading(job: _Job) -> Reading:
+    scorer = loading.load(job.folder, job.engine)
+    scorer.threads = 1
+    return Reading(scorer, None, job.images, job.skip_lines)
+
+
+def _cut(job: _Job, path: str) -> list[files.Piece]:
+    reading, scratch = _reading(job), f"{job.scratch}/{uuid.uuid4().hex}"
+    return files.cut(path, reading.options(path), reading.wanted, scratch)
+
+
+def _score(job: _Job, piece: files.Piece) -> str:
+    """The result goes into a file, since the caller holds those of all tasks at once."""
+    reading = _reading(job)
+    options = reading.scorer.manifest.file_options
+    part = functools.partial(files.read, piece, options, reading.wanted, reading.numbers)
+    sifted = reading.sift(functools.partial(scores_of, reading.scorer), part)
+    store(path := f"{job.scratch}/{uuid.uuid4().hex}", sifted)
+    return path
+
+
+def scored(reading: Reading, beam: BeamSettings) -> Iterator[Sifted[np.ndarray]]:
+    paths = [p if storage.is_remote(p) else os.path.abspath(p) for p in paths_of(reading.source)]
+    scratch = f"{beam.scratch or tempfile.gettempdir()}/clickforest-{uuid.uuid4().hex}"
+    if not storage.is_remote(scratch):
+        os.makedirs(scratch, mode=0o700)
+    scorer, runner = reading.scorer, Runner(beam, scratch)
+    folder = str(scorer.folder.resolve())
+    job = _Job(folder, scorer.engine, reading.images, reading.skip_lines, scratch)
+    try:
+        pieces = [piece for some in runner.map("Opening files", _cut, job, paths) for piece in some]
+        for path in runner.map("Scoring", _score, job, pieces):
+            yield reading.counted(load(path))
+    finally:
+        storage.remove_tree(scratch)

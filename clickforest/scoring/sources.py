@@ -1,0 +1,182 @@
+"""The rows to score, from files or a table, read as the training files were."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.pipeline import files
+from clickforest.pipeline.features import Feature
+from clickforest.pipeline.files import rejects
+from clickforest.runtime import progress
+from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.threads import cores, in_threads
+from clickforest.serving import tables
+from clickforest.serving.scorer import Scorer
+
+Source = Any
+"""A DataFrame, an Arrow table, a path, a glob, or a list of paths and globs."""
+Result = TypeVar("Result")
+_TABLE_ROWS = 20_000
+
+
+def paths_of(source: Source) -> list[str]:
+    given = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(path, str | os.PathLike) for path in given):
+        raise UserError(f"rows come as a DataFrame or as paths, not {quoted(source)}")
+    return files.expand([os.fspath(path) for path in given])
+
+
+def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
+    """The SavedModel reads each image from its path. The forest knows it by its name as written."""
+    for name, feature in scorer.inputs.items():
+        if feature.holds_images and scorer.engine == "savedmodel":
+            paths = pa.array(image_paths(scorer, table, name, folder), pa.string())
+            table = table.set_column(table.column_names.index(name), name, paths)
+    return table
+
+
+def image_paths(scorer: Scorer, table: pa.Table, name: str, folder: str) -> list[str]:
+    """An empty one for a row with no image."""
+    names = scorer.schema.inputs[name].clean(table[name].combine_chunks()).to_pylist()
+    return [entry and os.path.join(folder, entry) for entry in names]
+
+
+def scores_of(scorer: Scorer, table: pa.Table, folder: str) -> np.ndarray:
+    return scorer.score_many(with_image_paths(scorer, table, folder))
+
+
+class Sifted(NamedTuple, Generic[Result]):
+    """Consecutive rows of a source."""
+
+    result: Result | None
+    """Of the good rows, if there are any."""
+    good: np.ndarray
+    """A mask. Rows that could not be split into cells count as rows too."""
+    bad: list[rejects.Reject]
+
+
+@dataclass
+class Reading:
+    """One pass over a source, with bad rows treated as the job that trained the scorer says."""
+
+    scorer: Scorer
+    source: Source
+    images: str | None = None
+    skip_lines: int | None = None
+    extra: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    """Columns to read beside the scorer's own."""
+    bad: list[rejects.Reject] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        pa.array([])  # Arrow's first one imports pandas, which no thread may find half imported
+        self.wanted = list(dict.fromkeys([*self.scorer.inputs, *self.extra]))
+        self.numbers = [
+            name for name, feature in self.scorer.inputs.items() if feature.holds_one_number
+        ]
+
+    def options(self, path: str) -> files.FileOptions:
+        stored = self.scorer.manifest.file_options
+        if self.skip_lines is None:
+            known = self.scorer.manifest.skipped
+            return files.for_another_file(path, stored, self.wanted, known)
+        with files.FileOptions.within(""):
+            return files.FileOptions(**stored.model_dump() | {"skip_lines": self.skip_lines})
+
+    def _parts(self) -> Iterator[files.LazyRows]:
+        if not tables.is_table(self.source):
+            for path in paths_of(self.source):
+                options = self.options(path)
+                yield from files.parts(path, options, self.wanted, self.numbers, self.optional)
+            return
+        present = {name.strip().casefold() for name in tables.names_of(self.source)}
+        more = [*self.extra, *(name for name in self.optional if name.casefold() in present)]
+        wanted = {name: Feature(kind="", name=name) for name in more} | self.scorer.schema.inputs
+        whole = pa.table(tables.columns_of(self.source, wanted))
+        for start in range(0, whole.num_rows, _TABLE_ROWS):
+            some, places = whole.slice(start, _TABLE_ROWS), partial(range, start, whole.num_rows)
+            yield partial(files.ParsedRows, "the table", some, [], places, "row")
+
+    def sift(
+        self,
+        function: Callable[[pa.Table, str], Result],
+        part: files.LazyRows,
+        limit: int | None = None,
+    ) -> Sifted[Result]:
+        """`function` of a part's good rows and their images' folder, among its first `limit`."""
+        rows = part()
+        places = np.arange(rows.table.num_rows)
+        if rows.rejected:
+            lines = [reject.line for reject in rows.rejected]
+            places += np.searchsorted(lines, [rows.line(row) for row in places])
+        if limit is not None:
+            rows.table = rows.table.slice(0, int(np.searchsorted(places, limit)))
+            rows.rejected = rows.rejected[: limit - rows.table.num_rows]
+        # Looking an id up again costs less than finding out that it is a repeat.
+        ids = {n for n, f in self.scorer.inputs.items() if f.holds_ids and not f.holds_lists}
+        others = [name for name in rows.table.column_names if name not in ids]
+        rows.table = files.coded(rows.table, others)
+        folder = self.images or os.path.dirname(rows.path)
+        result, kept, bad = rejects.sift(
+            rows,
+            lambda table: function(table, folder) if table.num_rows else None,
+            self.scorer.manifest.max_bad_rows,
+        )
+        good = np.zeros(rows.table.num_rows + len(rows.rejected), bool)
+        good[places[kept]] = True
+        return Sifted(result, good, bad)
+
+    def counted(self, piece: Sifted[Result]) -> Sifted[Result]:
+        self.bad += piece.bad
+        rejects.check(self.bad, self.scorer.manifest.max_bad_rows)
+        return piece
+
+    def every(
+        self, title: str, function: Callable[[pa.Table, str], Result]
+    ) -> Iterator[Sifted[Result]]:
+        """In order. Each core works on a part of its own, so the scorer needs no threads."""
+        self.scorer.threads, done = 1, 0
+        with progress.stage(title) as advance:
+            for piece in in_threads(partial(self.sift, function), self._parts(), cores()):
+                yield self.counted(piece)
+                advance(0, f"{(done := done + len(piece.good)):,} rows")
+
+    def first(
+        self, function: Callable[[pa.Table, str], Result], limit: int
+    ) -> Iterator[Sifted[Result]]:
+        """Only so many rows are looked at."""
+        for part in self._parts():
+            yield (piece := self.counted(self.sift(function, part, limit)))
+            if not (limit := limit - len(piece.good)):
+                return
+
+    def notes(self) -> list[str]:
+        if not self.bad:
+            return []
+        first = self.bad[0]
+        return [f"{len(self.bad):,} bad rows were left out, as {first.place}: {first.reason}"]
+
+
+def first_rows(
+    scorer: Scorer,
+    source: Source,
+    count: int,
+    images: str | None = None,
+    skip_lines: int | None = None,
+) -> list[dict[str, Any]]:
+    """Up to `count` good rows, as a caller would have them."""
+
+    def checked(table: pa.Table, folder: str) -> pa.Table:
+        scorer.score_many(table := with_image_paths(scorer, table, folder))
+        return table
+
+    limit = count + min(scorer.manifest.max_bad_rows, 100 * count)
+    pieces = Reading(scorer, source, images, skip_lines).first(checked, limit)
+    found = (row for piece in pieces if piece.result for row in piece.result[:count].to_pylist())
+    return list(itertools.islice(found, count))

@@ -1,0 +1,128 @@
+"""Ranks models on validation rows, and tells which differences are noise."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
+from clickforest.models.registry import check_features
+from clickforest.models.suitable import promising, suited
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.task import TASKS, Calibration
+from clickforest.pipeline.stored.records import Examples
+from clickforest.runtime import imports
+from clickforest.runtime.settings import Settings
+from clickforest.selection import bootstrap, contestants
+from clickforest.selection.boosted import boosted
+from clickforest.selection.bootstrap import Interval
+from clickforest.stages.run import prepared
+
+_BASELINES = ("constant", "lightgbm")
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    loss: float
+    """Log loss, or in regression the mean squared error."""
+    auc: float | None
+    relative_auc: float | None
+    """(AUC - 0.5) / (the baseline's AUC - 0.5) - 1."""
+    loss_gap: Interval | None
+    """The 95% interval of this model's loss minus the best one's."""
+    auc_gap: Interval | None
+    verdict: Literal["best", "noise", "worse"]
+    parameters: int
+    """For LightGBM, its splits and leaves."""
+    training_seconds: float
+    latency_us: float | None
+    """Of the bare model, on one row that is already encoded."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    standings: list[Result]
+    """The lowest loss first."""
+    baseline: str
+    """`lr` or, where that cannot take the features, `lightgbm`."""
+    task: str
+    rows: int
+    resampled: Literal["rows", "groups"]
+
+
+def _jobs(job: Job, given: Sequence[str | Mapping[str, Any]]) -> dict[str, Job]:
+    """One job per model, by its title. The job's own model keeps its options."""
+    wanted = given or [job.model.name, *promising(job.features.values())]
+    jobs = {}
+    for entry in [*wanted, *suited(job.features.values(), ("lr",))]:
+        if entry in _BASELINES:
+            continue
+        options = {"name": entry} if isinstance(entry, str) else dict(entry)
+        with Settings.within("models"):
+            model = job.model if entry == job.model.name else parse_choice(options)
+            if not isinstance(model, Auto):
+                check_features(model.name, job.features.values())
+        stated = [f"{key}={value}" for key, value in options.items() if key != "name"]
+        jobs[" ".join([model.name, *stated])] = job.model_copy(update={"model": model})
+    return jobs
+
+
+def _ranked(field: Mapping[str, contestants.Candidate], valid: Examples, job: Job) -> Comparison:
+    task, label, weight = TASKS[job.task], valid.label, valid.weight
+    scores, losses = {}, {}
+    for name, contestant in field.items():
+        fitted = Calibration()
+        if job.train.calibrate:
+            fitted = task.calibration(contestant.logits, label, weight)
+        scores[name] = task.link(fitted(contestant.logits))
+        losses[name] = task.loss(label, scores[name], weight)
+    names = sorted(field, key=losses.__getitem__)
+    gaps = bootstrap.gaps(valid, [scores[name] for name in names], task)
+    aucs = {name: task.auc(label, scores[name], weight) for name in names}
+    baseline = "lr" if "lr" in field else "lightgbm"
+    standings = [
+        Result(
+            name,
+            losses[name],
+            aucs[name],
+            metrics.relative_auc(aucs[name], aucs[baseline]),
+            gap.loss,
+            gap.auc,
+            "best" if name == names[0] else "worse" if gap.loss and gap.loss[0] > 0 else "noise",
+            *field[name][1:],
+        )
+        for name, gap in zip(names, gaps, strict=True)
+    ]
+    grouped = metrics.units(valid.group).max() + 1 < valid.rows
+    return Comparison(standings, baseline, job.task, valid.rows, "groups" if grouped else "rows")
+
+
+def compare(
+    job: JobSource,
+    models: str | Sequence[str | Mapping[str, Any]] = (),
+    out: str | os.PathLike[str] | None = None,
+    changes: Changes = (),
+) -> Comparison:
+    """Trains each model on the same records, beside a constant, `lr` and LightGBM.
+
+    A model is a name, or a mapping as in a job file; by default they are the job's and those that
+    `auto` tries. With `out`, the records are kept there for a later run.
+    """
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
+        checked, _ = frames.split_off(job, changes, Path(folder))
+        jobs = _jobs(checked, [models] if isinstance(models, str) else models)
+        with prepared(job, folder, changes) as run:
+            records = run.records
+            imports.tensorflow()
+            from clickforest.models.training.defaults import VALID_ROWS
+            from clickforest.models.training.trainer import Trainer
+
+            trainer, valid = Trainer(records, run.job.seed), records.validation(VALID_ROWS)
+            field = {name: contestants.networks(trainer, one, valid) for name, one in jobs.items()}
+            field["constant"] = contestants.constant(records, valid)
+            field["lightgbm"] = boosted(records, valid, run.job.seed)
+            return _ranked(field, valid, run.job)

@@ -1,0 +1,43 @@
+"""The whole job on a simulated log."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pyarrow import csv
+
+from clickforest.pipeline.measures.metrics import Metrics
+from clickforest.pipeline.measures.task import CLICK
+from clickforest.repository.lock import claimed
+from clickforest.runtime import progress
+from clickforest.simulation.logs import simulate
+from clickforest.stages import api
+
+JOB = """\
+data:
+  train: train.csv
+  test: test.csv
+label: click
+features:
+  user: categorical
+  item: categorical
+  site: categorical
+  device: categorical
+  price: numeric
+  position: numeric
+  site_x_device: {kind: cross, of: [site, device]}
+model: deepfm
+"""
+
+
+def demo(folder: Path, rows: int) -> tuple[dict[str, Any], Metrics]:
+    """The run's summary, and the test metrics of the true probabilities."""
+    progress.say(f"Simulating {rows:,} impressions in {folder}. This data is made up.")
+    with claimed(folder):
+        simulate(folder / "train.csv", rows, seed=0)
+        simulate(folder / "test.csv", max(rows // 5, 1), seed=1)
+        (folder / "job.yaml").write_text(JOB)
+        summary = api.run(folder / "job.yaml", folder / "run")
+    test = csv.read_csv(folder / "test.csv")
+    click, chance = (test[name].to_numpy() for name in ("click", "probability"))
+    return summary, CLICK.summarize(click, chance, np.ones(len(click)))

@@ -1,0 +1,1 @@
+"""Fits a forest to a trained network. `serving.forest` scores with it."""

@@ -1,0 +1,40 @@
+"""What the forest learns from.
+
+The embeddings have seen the training labels, so trees fitted to those labels would trust them too
+much. The trees learn the network's scores instead, which carry no more of the labels than the
+network does.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.measures.task import Task
+from clickforest.pipeline.stored.records import Records
+
+
+class DistillationSet(NamedTuple):
+    rows: Encoded
+    weight: np.ndarray
+    logits: np.ndarray
+    """The network's, calibrated."""
+    scores: np.ndarray
+    """The same at the rows' own odds, which `offset` shifts where negatives were dropped."""
+    offset: float
+    task: Task
+
+    @classmethod
+    def of(
+        cls, records: Records, teacher: Callable[[Encoded], np.ndarray], limit: int
+    ) -> "DistillationSet":
+        train, task = records.sample("train", limit), records.task
+        logits, weight = teacher(train.encoded), train.weight / records.manifest.mean_weight
+        scores = task.link(logits + records.offset)
+        return cls(train.encoded, weight, logits, scores, records.offset, task)
+
+    def error(self, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The loss's gradient by the forest's logits for some rows."""
+        predicted = self.task.link(logits + self.offset)
+        return ((predicted - self.scores[rows]) * self.weight[rows]).astype(np.float32)

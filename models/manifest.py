@@ -1,0 +1,72 @@
+"""The manifests of a trained network and of a checkpoint. They need no TensorFlow."""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator, JsonValue
+
+from clickforest.models.options import TrainOptions
+from clickforest.pipeline.label import Label
+from clickforest.pipeline.measures.task import Calibration
+from clickforest.pipeline.stored.manifest import Manifest, Stored
+
+
+class Check(Stored):
+    """One pass over the validation rows during training."""
+
+    step: int
+    epoch: float
+    train_loss: float | None
+    valid_loss: float
+    valid_auc: float | None
+
+
+class OutputScale(NamedTuple):
+    """A network gives `scale * its last layer + shift`, so that it starts at the mean label."""
+
+    shift: float = 0.0
+    scale: float = 1.0
+
+
+class TrainingRecord(Stored):
+    """How one network of a model was trained."""
+
+    model: dict[str, JsonValue]
+    """Its options as plain data, since a user's own model may not be registered."""
+    train: TrainOptions
+    output: Annotated[OutputScale, BeforeValidator(lambda stored: stored[-2:])]
+    """Format 1 has a flag before the two."""
+    strength: float
+    """Of the decay."""
+    memory: int
+    """How many rows the network stands for."""
+    history: list[Check]
+    parameters: int
+    seconds: float = 0.0
+    search: list[tuple[float, float]] = []
+    """Each strength that was tried, and its validation loss."""
+    number: int = 0
+    """Its place in an ensemble, which changes its seed."""
+    epochs: float = 0.0
+    """How long the kept weights were trained."""
+    images_damped: bool = False
+    pretraining: "TrainingRecord | None" = None
+
+    @property
+    def name(self) -> str:
+        return str(self.model["name"])
+
+
+class NetworkManifest(Manifest):
+    kind = "network"
+
+    members: list[TrainingRecord]
+    label: Label
+    calibration: Calibration
+    records: str = ""
+    """The key of the records' content."""
+
+
+class CheckpointManifest(Manifest):
+    kind = "checkpoint"
+
+    history: list[Check]

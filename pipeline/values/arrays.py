@@ -1,0 +1,50 @@
+"""Arrow columns as NumPy arrays, for compiled code."""
+
+import numpy as np
+import pyarrow as pa
+
+from clickforest.runtime.jit import frozen
+
+
+def as_type(array: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
+    """Arrow's own cast takes microseconds to see that it has nothing to do."""
+    return array if array.type == kind else array.cast(kind, safe)
+
+
+def buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes and offsets of a string array; a null reads as the empty string."""
+    if not len(strings):
+        return frozen(np.zeros(0, np.uint8)), frozen(np.zeros(1, np.int64))
+    _, offsets, data = (strings := as_type(strings, pa.large_string())).buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
+    if strings.null_count and np.diff(bounds)[np.array(strings.is_null())].any():
+        return buffers(strings.fill_null(""))  # Arrow lets a null keep its bytes
+    return frozen(np.frombuffer(data or b"", np.uint8)), frozen(bounds)
+
+
+def from_buffers(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    return pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data)
+    )
+
+
+def distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray | slice]:
+    """The values to work on, and the index that spreads their results back over the rows."""
+    if not pa.types.is_dictionary(column.type):
+        return column, slice(None)
+    values, index = column.dictionary, column.indices
+    if index.null_count:
+        index = index.cast(pa.int32()).fill_null(len(values))
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    return values, index.to_numpy()
+
+
+def gather_spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The positions start, start + 1, ... of each span, one span after another."""
+    return np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

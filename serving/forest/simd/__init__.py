@@ -1,0 +1,1 @@
+"""The SIMD instructions of the forest's kernels, as Numba intrinsics."""

@@ -1,0 +1,53 @@
+import re
+
+import lightgbm
+import numpy as np
+import pytest
+
+import clickforest
+from clickforest.models.forest import fit, model_file
+from clickforest.models.forest.distillation import DistillationSet
+from clickforest.models.forest.fuzzify import (
+    fuzzify,
+)
+from clickforest.models.forest.options import ForestOptions
+from clickforest.serving.forest.stack import Stack
+
+
+@pytest.mark.parametrize(
+    "changes", [{"negative_rate": 0.5}, {"task": "regression", "label": "probability"}]
+)
+def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
+    records = clickforest.prepare(job, tmp_path, changes)
+    random = np.random.default_rng(0)
+    table = random.normal(size=(records.schema.rows, 1)).astype(np.float32)
+
+    def teacher(rows):
+        """Steps, which only trees can follow."""
+        return 2.0 * (np.abs(table[rows.ids[:, :2], 0]) > 0.7).sum(axis=1) - 3
+
+    valid, training_set = records.sample("valid"), DistillationSet.of(records, teacher, 4000)
+    options = ForestOptions(trees=12, leaves=8, rate=0.4, squares=0)
+    evaluator = fit.Evaluator(valid, valid.label, records.task, calibrate=False)
+    sound = fit.fit(Stack.over(records.schema, table, 1), training_set, evaluator, options, 0)[-1]
+
+    def shifted(line):
+        return "threshold=" + " ".join(str(float(t) + 0.25) for t in line[1].split())
+
+    def gap(forest):
+        stock = lightgbm.Booster(model_str=forest.model_txt)
+        x = forest.stack.embed(valid.encoded)
+        assert stock.predict(x) == pytest.approx(forest.trees.predict(x), abs=1e-6)
+        return np.mean((stock.predict(x, raw_score=True) - teacher(valid.encoded)) ** 2)
+
+    texts, stairs = model_file.trees_of(sound.model_txt), model_file.STAIR_TREES
+    texts[stairs:] = [re.sub("threshold=(.*)", shifted, text) for text in texts[stairs:]]
+    disturbed = evaluator(sound.stack, texts, sound.stack.embed(valid.encoded))
+    before = gap(disturbed)
+    mended = fuzzify(disturbed, records.schema, training_set, evaluator, 0)
+    assert gap(disturbed) == before > 3 * gap(sound)
+    assert gap(mended) < 1.2 * gap(sound)
+    old, new = disturbed.trees.arrays(), mended.trees.arrays()
+    assert all(np.array_equal(old[name], new[name]) for name in ("leaves", "parent", "column"))
+    assert not np.array_equal(mended.stack.table, disturbed.stack.table)
+    assert not np.array_equal(old["threshold"], new["threshold"])
