@@ -42,7 +42,7 @@ _NAMES = {
     "describe": ("init",),
     "job": ("Job", "load_job", "json_schema"),
     "models.registry": ("register",),
-    "pipeline.errors": ("UserError",),
+    "runtime.errors": ("UserError",),
     "repository.commands": ("versions", "promote", "rollback", "prune"),
     "scoring.bench": ("bench",),
     "scoring.prediction": ("predict",),

@@ -65,7 +65,8 @@ def prepare(
             if log.refit and log.splits_off and (log.time or previous):
                 folder, own = draft / records.REFIT, manifest.model_copy()
                 folder.mkdir()
-                fitted = log.model_copy(update={"features": schema.features})
+                in_spill_order = {name: schema.features[name] for name in log.features}
+                fitted = log.model_copy(update={"features": in_spill_order})
                 whole = replace(plan, log=fitted, refit=True)
                 _write_records(whole, runner, parsed, splitting, schema, folder, own)
                 own.write(folder)

@@ -125,7 +125,7 @@ def options(**changes):
 def loop(records, model, given, strategy=None):
     """Ready for its first step."""
     resolved = defaults.resolve(
-        given, model, records.rows, records.schema, records.label.task == "regression"
+        given, model, records.rows, records.schema, records.task
     )
     made = Loop(records, model, resolved, 0, strategy or devices.strategy())
     made.reset()

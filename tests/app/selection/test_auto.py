@@ -22,7 +22,9 @@ class Scripted:
         self.truth = np.where((np.bincount(cell, label) / np.bincount(cell))[cell] > 0.5, 1.7, -1.7)
 
     def train(self, model, given, number=0, strength=None):
-        resolved = defaults.resolve(given, model, self.records.rows, self.records.schema, False)
+        resolved = defaults.resolve(
+            given, model, self.records.rows, self.records.schema, self.records.task
+        )
         self.calls.append(SimpleNamespace(name=model.name, number=number, strength=strength))
         record = TrainingRecord.model_construct(
             model=model.model_dump(), train=resolved, strength=4.0

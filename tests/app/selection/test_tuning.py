@@ -24,7 +24,10 @@ def calls(monkeypatch):
 
     def train(self, model, given):
         made.append(call := SimpleNamespace(model=model, given=given, checks=0))
-        history = [{"valid_loss": 1 / step - math.log(given.dense.rate)} for step in range(1, 9)]
+        history = [
+            SimpleNamespace(valid_loss=1 / step - math.log(given.dense.rate))
+            for step in range(1, 9)
+        ]
         for check in history:
             self.on_check(f"{model.name}-0-0", check)
             call.checks += 1

@@ -70,7 +70,7 @@ def follow(records, optimizer, penalty=lambda w: 0, shrink=1.0, **embeddings):
     assert repeated
 
 
-@pytest.mark.parametrize("rule", [sgd, momentum, adagrad, adam, ftrl])
+@pytest.mark.parametrize("optimizer", [sgd, momentum, adagrad, adam, ftrl])
 def test_touched_rows_follow_the_dense_rule_and_others_stay(optimizer, pair_records):
     follow(pair_records, optimizer, name=optimizer.__name__)
 
