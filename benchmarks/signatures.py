@@ -18,7 +18,7 @@ from benchmarks.scorers import on_one_core, race
 from clickforest import scoring
 from clickforest.cli.terminal import show
 from clickforest.pipeline.encoding import feeds
-from clickforest.pipeline.encoding.vocabulary import RESERVED
+from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.runtime import imports
 
 tf = imports.tensorflow()

@@ -17,7 +17,7 @@ from clickforest.pipeline.stored import tfrecord
 
 def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
     """A network's batch, from raw columns. Each distinct picture is decoded once."""
-    ids, values, lists = graph.Graph(trained.schema, tables, inputs).encode()
+    ids, values, lists = graph.encode(trained.schema, tables, inputs)
     pictures = []
     for field, encoder in zip(
         image_encoder.fields_of(trained.schema), trained.networks[0].image_encoders, strict=True

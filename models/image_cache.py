@@ -11,7 +11,7 @@ import tensorflow as tf
 from clickforest.models import image_encoder
 from clickforest.models.network import Network, batch_of
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.vocabulary import RESERVED
+from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.stored.records import Records
 from clickforest.pipeline.values import images
 from clickforest.runtime import progress

@@ -16,7 +16,7 @@ from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import UNKNOWN
+from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.pipeline.measures.task import CLICK, Task
 
 Batch = Mapping[str, Any]

@@ -10,7 +10,7 @@ from clickforest.models.image_cache import ImageCache
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import Trained
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 
 

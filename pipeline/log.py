@@ -1,7 +1,7 @@
 """The part of a job that describes the log: its files, its label and its features."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -21,7 +21,7 @@ from clickforest.runtime.settings import Settings
 SPLITS = ("train", "valid", "test")
 
 
-def _listed(given: Any) -> Any:
+def _listed(given: object) -> list[str]:
     given = [] if given is None else given
     return [str(item) for item in (given if isinstance(given, list | tuple) else [given])]
 
@@ -83,7 +83,7 @@ class Log(Settings):
 
     @field_validator("features", mode="before")
     @classmethod
-    def _parse_features(cls, given: Any) -> Any:
+    def _parse_features(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         parsed = {}

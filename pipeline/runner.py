@@ -22,6 +22,8 @@ from clickforest.runtime.errors import UserError
 from clickforest.runtime.settings import Settings
 from clickforest.runtime.threads import cores, in_threads
 
+Shared = TypeVar("Shared")
+Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 
@@ -47,7 +49,7 @@ def load(path: str) -> Any:
         return pickle.loads(file.read())
 
 
-def store(path: str, value: Any) -> None:
+def store(path: str, value: object) -> None:
     with storage.create(path) as file:
         file.write(pickle.dumps(value, protocol=5))
 
@@ -61,7 +63,7 @@ def _numbers(folder: str, outcome: str) -> list[int]:
     return [int(os.path.basename(path).partition(".")[0]) for path in storage.match(pattern)]
 
 
-def _work(numbered: tuple[int, Any], folder: str) -> None:
+def _work(numbered: tuple[int, object], folder: str) -> None:
     """A user's mistake is a result: raised here, the runner would retry it and bury its message."""
     number, task = numbered
     if any(failed < number for failed in _numbers(folder, "failed")):
@@ -88,13 +90,20 @@ class Runner:
         return self.settings.workers or cores()
 
     def map(
-        self, title: str, function: Callable[[Any, Any], Result], shared: Any, tasks: Sequence[Any]
+        self,
+        title: str,
+        function: Callable[[Shared, Work], Result],
+        shared: Shared,
+        tasks: Sequence[Work],
     ) -> list[Result]:
         """`function(shared, task)` for each task, in order."""
         if not self.settings.options and (self.inline or len(tasks) <= 1):
             with progress.stage(title, len(tasks)) as advance:
-                done = in_threads(functools.partial(function, shared), tasks, self.workers)
-                return [(result, advance(1))[0] for result in done]
+                results = []
+                for result in in_threads(functools.partial(function, shared), tasks, self.workers):
+                    results.append(result)
+                    advance(1)
+                return results
         folder = f"{self.scratch}/{uuid.uuid4().hex}"
         store(f"{folder}/shared", (function, shared))
         with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
@@ -105,7 +114,7 @@ class Runner:
             raise load(f"{folder}/failed/{min(failed)}.result")
         return [load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
 
-    def _run(self, folder: str, tasks: Sequence[Any]) -> None:
+    def _run(self, folder: str, tasks: Sequence[object]) -> None:
         beam = imports.beam()
         from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 

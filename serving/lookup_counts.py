@@ -4,7 +4,7 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import UNKNOWN
+from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.runtime.jit import routine
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.layout.vocabulary import RESERVED
 
 _ROWS = 16
 

@@ -6,7 +6,7 @@ import pandas as pd
 import clickforest
 from clickforest.pipeline.measures.metrics import sigmoid
 
-FEATURES = {**dict.fromkeys(["user", "item", "site"], "categorical"), "price": "numeric"}
+FEATURES = {"price": "numeric", **dict.fromkeys(["user", "item", "site"], "categorical")}
 DAY_SECONDS = 86_400
 FIRST_SECOND = 1_704_067_200  # a Monday
 _NEW_ITEMS, _KEPT, _DAYS = 10, 0.98, 64

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from clickforest.pipeline.encoding.schema import Schema, mapped
-from clickforest.pipeline.encoding.vocabulary import RESERVED
+from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime import imports, storage
 from clickforest.runtime.errors import UserError

@@ -6,7 +6,7 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, UNKNOWN
 
 _BANDS = 32
 _VALUE_EDGES = np.sinh(np.linspace(-2.5, 2.5, _BANDS + RESERVED - 1))

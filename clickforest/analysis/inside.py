@@ -15,7 +15,7 @@ from clickforest.models.layers.attention import HistoryAttention
 from clickforest.models.network import batch_of
 from clickforest.models.trained import Trained
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED
 
 _ROWS, _PICTURES = 4096, 16
 

@@ -12,7 +12,7 @@ from clickforest.models.manifest import NetworkManifest
 from clickforest.models.registry import models
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import RESERVED
+from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.stored.records import Records
 from clickforest.pipeline.values import images
 from clickforest.runtime import imports

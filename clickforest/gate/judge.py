@@ -4,24 +4,20 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from clickforest.gate import fields, labels
-from clickforest.gate.rows import Incumbent, ScoredRows, score_probe
-from clickforest.gate.statistics import Outcomes, Skill, paired_test, skill
+from clickforest.gate import fields, labels, skill
+from clickforest.gate.paired import Outcomes, paired_test
+from clickforest.gate.rows import NEW, UNSURE, Incumbent, ScoredRows, score_probe
+from clickforest.gate.skill import Skill
 from clickforest.gate.verdict import Baseline, Comparison, Verdict
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored import probe as probes
 from clickforest.pipeline.stored.records import Examples, Records
 from clickforest.runtime import progress
 from clickforest.runtime.errors import UserError
 
-_FEWEST_ROWS = 30
-_LEAST_NEW_SHARE = 0.005  # fewer may be learned rows that were not recognised
-_CLEARLY = 3  # standard errors
-_KEPT_SKILL = 0.6
-_LEAK_FACTOR = 5  # by which the share of wrongly ordered pairs falls
-_REPEATS_RISE = 0.25
+_LEAST_SHARE = 0.005  # of the rows; fewer may be learned ones that were not recognised
+_REPEATS_RISE, _FEW_REPEATS = 0.25, 0.1
 
 
 def judge(log: Log, records: Records, score: Score, incumbents: Iterable[Incumbent]) -> Verdict:
@@ -33,10 +29,8 @@ def judge(log: Log, records: Records, score: Score, incumbents: Iterable[Incumbe
     splits = [split for split in ("valid", "test") if records.rows[split]]
     held_out = Examples.concat([records.sample(s, probes.ROWS_PER_SPLIT) for s in splits])
     scores = score(held_out.encoded)
-    own = skill(held_out.label, scores)
-    baseline = Baseline(
-        own.value,
-        own.error,
+    today = Baseline(
+        *Skill.of(held_out.label, scores),
         records.mean,
         records.manifest.deviation,
         records.manifest.repeats,
@@ -46,129 +40,117 @@ def judge(log: Log, records: Records, score: Score, incumbents: Iterable[Incumbe
     comparison = None
     if probes.FILE in records.manifest.files:  # format 1 has none
         probe = np.load(records.folder / probes.FILE)
-        incumbent, rows = _opponent(log, records, probe, score, incumbents)
-        reasons += _label_gaps(log, probe, records.task, has_incumbent=incumbent is not None)
-        if incumbent and rows:
-            reasons += _broken_data(records, rows, incumbent, baseline)
-            comparison, reason = _compare(records, rows, incumbent.number)
+        opponent = _opponent(log, records, probe, score, incumbents)
+        if opponent:
+            reasons += _broken_data(log, records, *opponent, today)
+            comparison, reason = _compare(records, *opponent)
             reasons += filter(None, [reason])
+        else:
+            reasons += _broken_first_log(log, probe)
     reasons += _worse_than_constant(records, held_out, scores)
-    return Verdict(reasons[0] if reasons else None, baseline, comparison)
-
-
-def _unlearned(rows: ScoredRows) -> np.ndarray:
-    """A mask of the rows that neither model has learned; empty if they are too few."""
-    held_out = rows.split > 0
-    mask = held_out & rows.new
-    enough = mask.sum() >= max(_FEWEST_ROWS, _LEAST_NEW_SHARE * held_out.sum())
-    return mask & enough
+    return Verdict(reasons[0] if reasons else None, today, comparison)
 
 
 def _opponent(
     log: Log, records: Records, probe: np.ndarray, score: Score, incumbents: Iterable[Incumbent]
-) -> tuple[Incumbent | None, ScoredRows | None]:
-    incumbent = rows = None
+) -> tuple[Incumbent, ScoredRows] | None:
+    found = None
     for incumbent in incumbents:
+        number = incumbent.version.number
         try:
-            with progress.stage(f"Comparing with version {incumbent.number}"):
-                rows = score_probe(log, records, probe, score, incumbent)
+            with progress.stage(f"Comparing with version {number}"):
+                found = incumbent, score_probe(log, records, probe, score, incumbent)
         except UserError as error:
-            progress.say(f"Note: version {incumbent.number} cannot score this log: {error}")
-            return incumbent, None
-        if _unlearned(rows).any():
-            return incumbent, rows
-    if incumbent:
-        progress.say(
-            f"Note: version {incumbent.number} has learned these rows, so no test is paired"
-        )
-    return incumbent, rows
+            progress.say(f"Note: version {number} cannot score this log: {error}")
+            return None
+        if _unlearned_held_out(*found).any():
+            return found
+    if found:
+        progress.say("Note: the version in service has learned these rows, so no test is paired")
+    return found
 
 
-def _label_gaps(log: Log, probe: np.ndarray, task: Task, has_incumbent: bool) -> Iterator[str]:
+def _unlearned(incumbent: Incumbent, rows: ScoredRows) -> np.ndarray:
+    return ~np.isin(rows.first_learned_by, [UNSURE, incumbent.version.number])
+
+
+def _unlearned_held_out(incumbent: Incumbent, rows: ScoredRows) -> np.ndarray:
+    """A mask of the rows that neither model has learned; empty if they are too few."""
+    held_out = rows.probe["split"] > 0
+    mask = held_out & _unlearned(incumbent, rows)
+    return mask & _is_enough(mask.sum(), held_out.sum())
+
+
+def _is_enough(rows: int, among: int) -> bool:
+    return rows >= max(fields.FEWEST_ROWS, _LEAST_SHARE * among)
+
+
+def _broken_first_log(log: Log, probe: np.ndarray) -> Iterator[str]:
     """A first model is not held back for its valid and test files."""
     sources, paths = zip(*log.data.files(), strict=True)
-    if not has_incumbent:
-        probe = probe[probe["file"] < sources.count("train")]
-    return labels.gaps(probe, paths, task)
+    probe = probe[probe["file"] < sources.count("train")]
+    yield from labels.empty_files(probe, paths)
+    if log.time:  # without a model, a dip in the files' order may be one of a feature
+        yield from labels.dips(probe, np.ones(len(probe)), paths)
 
 
 def _broken_data(
-    records: Records, rows: ScoredRows, incumbent: Incumbent, today: Baseline
+    log: Log, records: Records, incumbent: Incumbent, rows: ScoredRows, today: Baseline
 ) -> Iterator[str]:
-    """Also notes in `today` which fields are new each night, as that is no fault the next time."""
-    before, schema = incumbent.baseline, incumbent.scorer.schema
-    if before is None:
-        return
-    # In a window of several days, a fault shows only in the day that is new.
-    enough = rows.new.sum() >= max(fields.FEWEST_ROWS, _LEAST_NEW_SHARE * len(rows.new))
-    recent = np.flatnonzero(rows.new) if enough else np.arange(len(rows.new))
-    if len(recent) < fields.FEWEST_ROWS:
-        return
-    yield from labels.moves(rows.outcomes.label[recent], before, records.task)
-    encoded = rows.encoded.take(recent)
-    kept = {name: then for name, then in before.fields.items() if name in today.fields}
-    yield from fields.changes(schema, encoded, kept)
-    for name, profile in fields.profiles(schema, encoded).items():
-        if name in today.fields:
-            today.fields[name].commonest = max(today.fields[name].commonest, profile.commonest)
-    same_features = schema.features.keys() == records.schema.features.keys()
-    if same_features and None not in (today.repeats, before.repeats):
-        yield from _doubled_rows(today.repeats or 0, before.repeats or 0)
-    if schema.features.keys() <= records.schema.features.keys():  # with fewer, skill is lost
-        yield from _changed_skill(rows, recent, incumbent.number, before, today, same_features)
+    """Checks each night's rows alone, as the other days of a window would hide a fault."""
+    everything, unlearned = len(rows.probe), _unlearned(incumbent, rows)
+    if _is_enough(unlearned.sum(), everything):
+        rows = rows.take(unlearned)
+    numbers, sizes = np.unique(rows.first_learned_by, return_counts=True)
+    nights = {
+        int(number): rows.take(rows.first_learned_by == number)
+        for number, size in zip(numbers, sizes, strict=True)
+        if _is_enough(size, everything)
+    }
+    before = incumbent.version.baseline
+    if before and nights:
+        expected = fields.expected(incumbent, nights.get(NEW), today)
+        for number, night in nights.items():
+            known = f", in the rows of version {number}, which this log still has" * (number > NEW)
+            found = _broken_night(records, incumbent, night, before, expected)
+            yield from (f"{reason}{known}" for reason in found)
+        smallest_share = min(len(night.probe) for night in nights.values()) / everything
+        yield from _doubled_rows(records, incumbent, before, smallest_share)
+        if records.manifest.overlap:  # its own figure is inflated
+            today.skill, today.skill_error = before.skill, before.skill_error
+    paths = [path for _, path in log.data.files()]
+    yield from labels.empty_files(rows.probe, paths)
+    if records.task.has_classes:
+        yield from labels.dips(rows.probe, rows.incumbent, paths)
+    elif log.time:
+        yield from labels.dips(rows.probe, np.ones(len(rows.probe)), paths)
 
 
-def _doubled_rows(now: float, before: float) -> Iterator[str]:
-    """A log whose rows repeat anyway has more repeats the longer it is."""
-    if before < 0.1 and now > before + _REPEATS_RISE:
-        yield f"{now:.0%} of the rows are repeats, against {before:.0%} before: some may be doubled"
-
-
-def _changed_skill(
+def _broken_night(
+    records: Records,
+    incumbent: Incumbent,
     rows: ScoredRows,
-    recent: np.ndarray,
-    number: int,
     before: Baseline,
-    today: Baseline,
-    same_features: bool,
+    expected: fields.Profiles,
 ) -> Iterator[str]:
-    """Labels that no longer go with their rows, or that a feature now gives away.
+    yield from labels.moves(_capped(records, rows.outcomes), before, records.task)
+    yield from fields.changes(incumbent.scorer.schema, rows.encoded, expected)
+    then, now = incumbent.scorer.schema.features.keys(), records.schema.features.keys()
+    if then <= now:  # with fewer features, skill is lost for a reason
+        usual = Skill(before.skill, before.skill_error)
+        yield from skill.changes(rows, incumbent.version.number, usual, same_features=then == now)
 
-    The paired test cannot see these: on shuffled labels, a model that knows nothing wins.
-    """
 
-    def of(scores: np.ndarray, chosen: np.ndarray) -> Skill:
-        return skill(rows.outcomes.label[chosen], scores[chosen])
-
-    def has_lost(now: Skill, then: Skill, kept: float) -> bool:
-        clear = then.value - now.value > _CLEARLY * np.hypot(now.error, then.error)
-        return clear and now.value < kept * then.value
-
-    def auc(measured: Skill) -> str:
-        return f"{measured.value + 0.5:.3f}"
-
-    usual = Skill(before.skill, before.skill_error)
-    train, held_out = recent[rows.split[recent] == 0], recent[rows.split[recent] > 0]
-    old, new = of(rows.incumbent, recent), of(rows.candidate, held_out)
-    old_in_train, old_held_out = of(rows.incumbent, train), of(rows.incumbent, held_out)
-    regained = new.value > max(_KEPT_SKILL * usual.value, _CLEARLY * new.error)
-    if old.value < min(-_CLEARLY * old.error, -usual.value / 2) and has_lost(old, usual, 1):
-        yield f"version {number} has an AUC of {auc(old)} on these rows: labels may be reversed"
-    elif not regained and any(has_lost(s, usual, _KEPT_SKILL) for s in (old, old_held_out)):
-        yield (
-            f"neither version {number} (AUC {auc(min(old, old_held_out))}) nor the new one "
-            f"({auc(new)}) predicts these labels, where the AUC was {auc(usual)}: they may be "
-            "shuffled, or joined to the wrong rows"
-        )
-    elif has_lost(old_in_train, old_held_out, _KEPT_SKILL / 2):
-        yield (
-            f"version {number} has an AUC of {auc(old_held_out)} on the held-out rows and of "
-            f"{auc(old_in_train)} on the training rows, whose labels may be shuffled"
-        )
-    own = Skill(today.skill, today.skill_error)
-    far_better = _LEAK_FACTOR * (0.5 - own.value) < 0.5 - usual.value
-    if same_features and far_better and has_lost(usual, own, 1) and has_lost(old, own, 1):
-        yield f"the AUC rose from {auc(usual)} to {auc(own)}: a feature may now give the label away"
+def _doubled_rows(
+    records: Records, incumbent: Incumbent, before: Baseline, night_share: float
+) -> Iterator[str]:
+    """A log whose rows repeat anyway has more repeats the longer it is, and is not judged."""
+    now, then = records.manifest.repeats, before.repeats
+    same_features = incumbent.scorer.schema.features.keys() == records.schema.features.keys()
+    if now is None or then is None or then > _FEW_REPEATS or not same_features:
+        return
+    if now > then + max(_REPEATS_RISE * night_share, then, 0.02):
+        yield f"{now:.0%} of the rows are repeats, against {then:.0%} before: some may be doubled"
 
 
 def _capped(records: Records, outcomes: Outcomes) -> Outcomes:
@@ -176,14 +158,15 @@ def _capped(records: Records, outcomes: Outcomes) -> Outcomes:
 
 
 def _compare(
-    records: Records, rows: ScoredRows, number: int
+    records: Records, incumbent: Incumbent, rows: ScoredRows
 ) -> tuple[Comparison | None, str | None]:
-    mask = _unlearned(rows)
-    if not mask.any():
+    rows, number = rows.take(_unlearned_held_out(incumbent, rows)), incumbent.version.number
+    if not len(rows.probe):
         return None, None
-    outcomes = _capped(records, rows.outcomes.take(mask))
-    test = paired_test(outcomes, rows.candidate[mask], rows.incumbent[mask], records.task)
-    comparison = Comparison(number, int(mask.sum()), *test)
+    test = paired_test(
+        _capped(records, rows.outcomes), rows.candidate, rows.incumbent, records.task
+    )
+    comparison = Comparison(number, len(rows.probe), *test)
     if not test.clearly_worse:
         return comparison, None
     return comparison, (
@@ -193,7 +176,7 @@ def _compare(
 
 
 def _worse_than_constant(records: Records, held_out: Examples, scores: np.ndarray) -> Iterator[str]:
-    if held_out.rows < _FEWEST_ROWS or not np.ptp(held_out.label):
+    if held_out.rows < fields.FEWEST_ROWS or not np.ptp(held_out.label):
         return
     outcomes = _capped(records, Outcomes(*held_out[1:]))
     test = paired_test(outcomes, scores, np.full(held_out.rows, records.mean), records.task)

@@ -1,17 +1,18 @@
-"""Signs that a log's labels are broken, which need no model to see."""
+"""Signs that a log's labels are late or lost."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from clickforest.gate.paired import Outcomes
 from clickforest.gate.verdict import Baseline
+from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError, quoted
 
-_CLEARLY_EXPECTED = 40  # events, which chance does not turn into none
-_SHORTEST_GAP = 0.02  # of the rows
-_LARGEST_MOVE = 5  # times the odds or the scale, from one version to the next
+_CLEARLY_EXPECTED = 40  # clicks, which chance does not turn into a few
+_LARGEST_MOVE = 5  # times the odds or the scale
 _LATE = "labels may be late or lost"
 
 
@@ -28,58 +29,77 @@ def refuse_constant(records: Records) -> None:
     )
 
 
-def gaps(probe: np.ndarray, paths: Sequence[str], task: Task) -> Iterator[str]:
-    """Files and spans of time in which the label never varies, though it does elsewhere.
-
-    `probe` has the rows to look at, in the order of their files.
-    """
-    sides = {"a target other than 0" if not task.has_classes else "a click": probe["label"] != 0}
-    if task.has_classes:
-        sides["a row without a click"] = probe["label"] == 0
-    for name, events in sides.items():
-        for file in _files_without(events, probe["file"]):
-            yield f"{paths[file]} is without {name}, unlike the other files: {_LATE}"
-        if span := _time_without(events, probe["time"]):
-            yield f"the rows from time {span[0]:.15g} to {span[1]:.15g} are without {name}: {_LATE}"
-
-
-def _files_without(events: np.ndarray, files: np.ndarray) -> np.ndarray:
-    """A log that is sorted by its label has such files too, and is sound."""
-    rows, found = np.bincount(files), np.bincount(files, events)
-    changes = np.bincount(files[1:], (np.diff(files) == 0) & np.diff(events), len(rows))
+def empty_files(probe: np.ndarray, paths: Sequence[str]) -> Iterator[str]:
+    """Files without a click. A log that is sorted by its label has them too, and is sound."""
+    files, clicked = probe["file"], probe["label"] != 0
+    rows, clicks = np.bincount(files), np.bincount(files, clicked)
+    changes = np.bincount(files[1:], (np.diff(files) == 0) & np.diff(clicked), len(rows))
     mixed = changes > 1
-    if not mixed.any() or (found[rows > 1] == rows[rows > 1]).any():
-        return np.zeros(0, int)
-    typical = np.median(found[mixed] / rows[mixed])
-    return np.flatnonzero((found == 0) & (rows * typical >= _CLEARLY_EXPECTED))
+    if not mixed.any() or (clicks == rows)[rows > 1].any():
+        return
+    typical = np.median(clicks[mixed] / rows[mixed])
+    for file in np.flatnonzero((clicks == 0) & (rows * typical >= _CLEARLY_EXPECTED)).tolist():
+        yield f"every label in {paths[file]} is 0, unlike in the other files: {_LATE}"
 
 
-def _time_without(events: np.ndarray, times: np.ndarray) -> tuple[float, float] | None:
-    moments, moment = np.unique(times, return_inverse=True)
-    before = np.append(0, np.bincount(moment).cumsum())
-    eventful = np.unique(moment[events])
-    starts, ends = np.append(0, eventful + 1), np.append(eventful, len(moments))
-    longest = np.argmax(before[ends] - before[starts])
-    rows = before[ends[longest]] - before[starts[longest]]
-    rate = events.sum() / max(len(events) - rows, 1)
-    if rows * rate < _CLEARLY_EXPECTED or rows < _SHORTEST_GAP * len(events):
-        return None
-    return moments[starts[longest]], moments[ends[longest] - 1]
+def dips(probe: np.ndarray, expected: np.ndarray, paths: Sequence[str]) -> Iterator[str]:
+    """Spans of time, or else of the files, with far fewer clicks than the other rows suggest.
+
+    `expected` is each row's chance of a click, up to a factor.
+    """
+    timed = bool(np.ptp(probe["time"]))
+    if timed:  # the rows of one moment may be sorted by their label
+        order = np.lexsort((np.random.default_rng(0).random(len(probe)), probe["time"]))
+        probe, expected = probe[order], expected[order]
+    clicked = probe["label"] != 0
+    is_sorted = np.diff(clicked).sum() < len(clicked) * clicked.mean() * (1 - clicked.mean())
+    span = _first_dip(clicked, expected, shortest=1 / 32 if timed else 1 / 8)
+    if span is None or (is_sorted and not timed):
+        return
+    start, end, share = span
+    first, last = probe[start], probe[end - 1]
+    place = f"from row {first['row'] + 1:,} of {paths[first['file']]} on"
+    if timed:
+        place = f"from time {first['time']:.15g} to {last['time']:.15g}"
+    yield f"the rows {place} have {share:.0%} of the expected clicks: {_LATE}"
 
 
-def moves(label: np.ndarray, baseline: Baseline, task: Task) -> Iterator[str]:
+def _first_dip(
+    clicked: np.ndarray, expected: np.ndarray, shortest: float
+) -> tuple[int, int, float] | None:
+    """Its first row, its end, and its clicks over the expected ones. The longest come first."""
+    rows = len(clicked)
+    clicks_before = np.append(0, clicked.cumsum())
+    expected_before = np.append(0, expected.cumsum(dtype=float))
+    length = rows // 2
+    while length >= max(shortest * rows - 1, _CLEARLY_EXPECTED):
+        for end in range(rows, length - 1, -length // 4):
+            found = clicks_before[end] - clicks_before[end - length]
+            own = expected_before[end] - expected_before[end - length]
+            due = own * (clicks_before[-1] - found) / max(expected_before[-1] - own, 1e-12)
+            # The newest rows set the level of the scores, so they are held to more.
+            factor = _LARGEST_MOVE if end == rows else 2 * _LARGEST_MOVE
+            if due >= _CLEARLY_EXPECTED and factor * found < due:
+                return end - length, end, found / due
+        length //= 2
+    return None
+
+
+def moves(outcomes: Outcomes, before: Baseline, task: Task) -> Iterator[str]:
     """A mean that has moved further from the last version's than real traffic does."""
-    if baseline.mean is None or baseline.deviation is None or not len(label):
+    label, weight, _ = outcomes
+    if before.mean is None or before.deviation is None or not weight.any():
         return
-    before, now = baseline.mean, float(label.mean(dtype=float))
-    error = max(baseline.deviation if now < before else 0, label.std()) / np.sqrt(len(label))
-    if abs(now - before) < 4 * error:
+    mean = metrics.mean(label, weight)
+    deviation = metrics.mean((label - mean) ** 2, weight) ** 0.5
+    effective_rows = weight.sum(dtype=float) ** 2 / np.square(weight, dtype=float).sum()
+    spread = max(before.deviation if mean < before.mean else 0, deviation)
+    if abs(mean - before.mean) < 4 * spread / np.sqrt(effective_rows):
         return
-    if not task.has_classes:
-        # A mean near zero may change its sign, so sizes are compared.
-        sizes = np.hypot(now, label.std()), np.hypot(before, baseline.deviation)
-    else:
-        sizes = now * (1 - before), before * (1 - now)
+    if task.has_classes:
+        what, sizes = "click rate", (mean * (1 - before.mean), before.mean * (1 - mean))
+    else:  # a mean near zero may change its sign, so sizes are compared
+        what = "mean target"
+        sizes = np.hypot(mean, deviation), np.hypot(before.mean, before.deviation)
     if max(sizes) > _LARGEST_MOVE * min(sizes):
-        what = "mean target" if not task.has_classes else "click rate"
-        yield f"the {what} went from {before:.3g} to {now:.3g}: {_LATE}, or defined anew"
+        yield f"the {what} went from {before.mean:.3g} to {mean:.3g}: {_LATE}, or defined anew"

@@ -1,16 +1,14 @@
 """Scores a sample of today's raw rows with the new model and with the version in service."""
 
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from clickforest.gate.statistics import Outcomes
+from clickforest.gate.paired import Outcomes
 from clickforest.gate.verdict import Baseline
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding.encoded import Encoded, Score
@@ -25,21 +23,29 @@ from clickforest.scoring.sources import scores_of
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.scorer import Scorer
 
+NEW, UNSURE = 0, -1
+"""In place of a version's number: none has learned the row, or the one in service may have."""
 
-@dataclass(frozen=True)
-class Incumbent:
-    """The version in service."""
 
+class EarlierVersion(NamedTuple):
     number: int
-    scorer: Scorer
     learned: LearnedRows | None
     baseline: Baseline | None
 
 
+@dataclass(frozen=True)
+class Incumbent:
+    """The version in service, and those that were kept from service since, oldest first."""
+
+    scorer: Scorer
+    version: EarlierVersion
+    withdrawn: Sequence[EarlierVersion]
+
+
 class ScoredRows(NamedTuple):
-    split: np.ndarray
-    new: np.ndarray
-    """Whether the incumbent has not learned the row."""
+    probe: np.ndarray
+    first_learned_by: np.ndarray
+    """A version's number, NEW or UNSURE."""
     outcomes: Outcomes
     candidate: np.ndarray
     incumbent: np.ndarray
@@ -47,79 +53,15 @@ class ScoredRows(NamedTuple):
     encoded: Encoded
     """As the incumbent sees the rows."""
 
-
-class _Chosen(NamedTuple):
-    """The probe's rows in one part of a file."""
-
-    rows: files.ParsedRows
-    split: np.ndarray
-    new: np.ndarray
-
-
-def _chosen(log: Log, path: str, probe: np.ndarray, incumbent: Incumbent) -> Iterator[_Chosen]:
-    learned = incumbent.learned
-    others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
-    parts = files.parts(path, log.data, log.columns(), log.number_columns(), sorted(others))
-
-    def read(part: files.LazyRows) -> tuple[files.ParsedRows, np.ndarray]:
-        rows = part()
-        new = np.ones(rows.table.num_rows, bool)
-        if learned and set(learned.columns) <= set(rows.table.column_names):
-            hashes, kept, _ = rejects.sift(
-                rows,
-                lambda table: row_hashes(raw_columns(table), learned.columns),
-                log.data.max_bad_rows,
-            )
-            known, sure = learned.recognises(hashes)
-            new[kept] = sure & ~known
-        return rows, new
-
-    start = 0
-    for rows, new in in_threads(read, parts, cores()):
-        end = start + len(new)
-        own = probe[slice(*np.searchsorted(probe["row"], [start, end]))]
-        if len(own):
-            places = own["row"] - start
-            rows.table = rows.table.take(places)
-            yield _Chosen(rows, own["split"], new[places])
-        if end > probe["row"][-1]:
-            return
-        start = end
-
-
-def _scored(
-    log: Log, records: Records, score: Score, incumbent: Scorer, chosen: _Chosen
-) -> ScoredRows:
-    table: pa.Table = chosen.rows.table
-    for name in incumbent.inputs.keys() - {*table.column_names}:  # as requests would lack it
-        table = table.append_column(name, pa.nulls(len(table)))
-    raw = raw_columns(table)
-    encoded = Encoder(records.schema).from_columns(
-        {name: raw[name] for name in records.schema.inputs}
-    )
-    truth = outcomes(raw, records.label, log.weight, log.group or log.session)
-    examples = examples_of(encoded, records.label, truth)
-    images = log.data.images or os.path.dirname(chosen.rows.path)
-    return ScoredRows(
-        chosen.split,
-        chosen.new,
-        Outcomes(examples.label, examples.weight, examples.group),
-        score(encoded),
-        scores_of(incumbent, table, images),
-        incumbent.encoder.from_columns({name: raw[name] for name in incumbent.inputs}),
-    )
-
-
-def _joined(parts: Sequence[ScoredRows]) -> ScoredRows:
-    split, new, outcomes, candidate, incumbent, encoded = zip(*parts, strict=True)
-    return ScoredRows(
-        np.concatenate(split),
-        np.concatenate(new),
-        Outcomes(*map(np.concatenate, zip(*outcomes, strict=True))),
-        np.concatenate(candidate),
-        np.concatenate(incumbent),
-        Encoded.concat(encoded),
-    )
+    def take(self, rows: np.ndarray) -> "ScoredRows":
+        return ScoredRows(
+            self.probe[rows],
+            self.first_learned_by[rows],
+            self.outcomes.take(rows),
+            self.candidate[rows],
+            self.incumbent[rows],
+            self.encoded.take(rows),
+        )
 
 
 def score_probe(
@@ -129,8 +71,59 @@ def score_probe(
 
     Raises UserError if it cannot take these rows.
     """
-    own_rows = ((path, probe[probe["file"] == n]) for n, (_, path) in enumerate(log.data.files()))
-    chosen = itertools.chain.from_iterable(
-        _chosen(log, path, own, incumbent) for path, own in own_rows if len(own)
-    )
-    return _joined(list(map(partial(_scored, log, records, score, incumbent.scorer), chosen)))
+    encoder, scorer, parts = Encoder(records.schema), incumbent.scorer, []
+    for number, (_, path) in enumerate(log.data.files()):
+        for table, own, learned_by in _read(log, path, probe[probe["file"] == number], incumbent):
+            for name in scorer.inputs.keys() - {*table.column_names}:  # as requests would lack it
+                table = table.append_column(name, pa.nulls(len(table)))
+            raw = raw_columns(table)
+            encoded = encoder.from_columns({name: raw[name] for name in records.schema.inputs})
+            truth = outcomes(raw, records.label, log.weight, log.group or log.session)
+            _, *judged_by = examples_of(encoded, records.label, truth)
+            served = scores_of(scorer, table, log.data.images or os.path.dirname(path))
+            seen = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
+            parts.append((own, learned_by, *judged_by, score(encoded), served, seen))
+    *columns, seen_parts = zip(*parts, strict=True)
+    own, learned_by, label, weight, group, candidate, served = map(np.concatenate, columns)
+    judged = Outcomes(label, weight, group)
+    return ScoredRows(own, learned_by, judged, candidate, served, Encoded.concat(seen_parts))
+
+
+def _read(
+    log: Log, path: str, probe: np.ndarray, incumbent: Incumbent
+) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray]]:
+    """For each part of a file: the probe's raw rows, their entries, and who learned them first."""
+    if not len(probe):
+        return
+    learned = incumbent.version.learned
+    others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
+    parts = files.parts(path, log.data, log.columns(), log.number_columns(), sorted(others))
+
+    def parse(part: files.LazyRows) -> tuple[pa.Table, np.ndarray]:
+        rows = part()
+        return rows.table, _first_learned_by(rows, incumbent, log.data.max_bad_rows)
+
+    start = 0
+    for table, learned_by in in_threads(parse, parts, cores()):
+        end = start + len(table)
+        own = probe[slice(*np.searchsorted(probe["row"], [start, end]))]
+        if len(own):
+            yield table.take(own["row"] - start), own, learned_by[own["row"] - start]
+        if end > probe["row"][-1]:
+            return
+        start = end
+
+
+def _first_learned_by(rows: files.ParsedRows, incumbent: Incumbent, most_bad: int) -> np.ndarray:
+    numbers, served = np.full(rows.table.num_rows, NEW), incumbent.version
+    if not served.learned or not set(served.learned.columns) <= set(rows.table.column_names):
+        return numbers
+    columns = served.learned.columns
+    hashes, kept, _ = rejects.sift(rows, lambda t: row_hashes(raw_columns(t), columns), most_bad)
+    for version in reversed(incumbent.withdrawn):
+        if version.learned and version.learned.columns == columns:
+            numbers[kept[version.learned.recognises(hashes)[0]]] = version.number
+    known, sure = served.learned.recognises(hashes)
+    numbers[kept[~sure]] = UNSURE
+    numbers[kept[known]] = served.number
+    return numbers

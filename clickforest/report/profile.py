@@ -5,8 +5,8 @@ from typing import NamedTuple
 from clickforest.analysis.histograms import FieldHistograms
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features.numeric import Numeric
+from clickforest.pipeline.layout.vocabulary import RESERVED
 
 
 class Profile(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Field
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 from clickforest.report.heldout import FEWEST_EVENTS, Scored, mean
 

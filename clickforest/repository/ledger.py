@@ -41,6 +41,7 @@ class Version(msgspec.Struct):
     network: str | None = None
     """Its folder under networks/."""
     network_key: str | None = None
+    request_key: str | None = None
     forest_key: str | None = None
     """Stand for the data and the settings that it was made from."""
     training: Training = msgspec.field(default_factory=Training)

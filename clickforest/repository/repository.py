@@ -13,6 +13,7 @@ the process is killed before they have, the next command moves them.
 import json
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,11 @@ class ModelRepository:
         """Where the engine's folder is now."""
         served, held = self._places(version.number, engine)
         return served if served.exists() else held
+
+    def is_whole(self, version: Version, engine: str) -> bool:
+        with suppress(UserError):
+            return VersionManifest.read(self.path(version, engine)).engine == engine
+        return False
 
     def network_path(self, name: str, measured: bool = False) -> Path:
         return self.folder / "networks" / (f"{name}-{MEASURED}" if measured else name)

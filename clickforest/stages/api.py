@@ -15,6 +15,7 @@ from clickforest.repository.ledger import Version
 from clickforest.repository.repository import ModelRepository, summary_of
 from clickforest.runtime import imports, progress
 from clickforest.runtime.storage import Folder
+from clickforest.stages.keys import network_key
 from clickforest.stages.run import Run, prepared
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ def _through(
         version = publish(started, repository, engines)
         if version is None:
             return summary_of(None, {})
-        if len(engines) > 1 and version.status != "rolled back":
+        own_records = version.network_key == network_key(
+            started.job, started.folder, started.records
+        )
+        if len(engines) > 1 and own_records and version.status != "rolled back":
             _report(started, repository, version)
         return repository.summary(version)
 

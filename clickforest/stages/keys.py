@@ -9,7 +9,7 @@ from pathlib import Path
 from clickforest.job import Auto, Job
 from clickforest.models.manifest import NetworkManifest
 from clickforest.models.registry import models
-from clickforest.pipeline.log import Log
+from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.stored import learned, manifest, probe
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import Records
@@ -22,6 +22,7 @@ _ABOUT_THE_FILES = (
     "checksum",
     "images",
     "repeats",
+    "rows_digest",
     "new_share",
     learned.FILE,
     probe.FILE,
@@ -81,6 +82,20 @@ def records_key(records: Records) -> str:
 
 
 def network_key(job: Job, folder: Path, records: Records) -> str:
+    return _training_key(job, folder, records_key(records))
+
+
+def request_key(job: Job, folder: Path, records: Records) -> str:
+    """Of the job and the log's rows. Unlike the records, it is the same whatever serves."""
+    stored = records.manifest
+    log = job.model_dump(include=set(Log.model_fields), exclude={"data": {*SPLITS, "images"}})
+    pictures = sorted(crc for path, crc in stored.files.items() if path.startswith("images-"))
+    return _training_key(
+        job, folder, key_of(log, stored.rows_digest or records_key(records), pictures)
+    )
+
+
+def _training_key(job: Job, folder: Path, data_key: str) -> str:
     code = ""
     if not isinstance(job.model, Auto):
         with suppress(OSError, TypeError):
@@ -88,14 +103,14 @@ def network_key(job: Job, folder: Path, records: Records) -> str:
     options = job.train.model_dump(
         exclude_unset=True, exclude={"checkpoint_seconds", "tensorboard", "warm_start"}
     )
-    image_encoders = [
+    weight_files = [
         os.path.join(getattr(feature, "tower", ""), "model.safetensors")
         for feature in job.features.values()
     ]
     plugins = [Path(plugin).read_text() for plugin in job.plugins]
-    outside = [code, plugins, storage.stamps(filter(os.path.isabs, image_encoders))]
+    outside = [code, plugins, storage.stamps(filter(os.path.isabs, weight_files))]
     model, start = job.model.model_dump(), _start_key(job, folder)
-    return key_of(records_key(records), model, options, job.seed, outside, start)
+    return key_of(data_key, model, options, job.seed, outside, start)
 
 
 def version_key(job: Job, network: Path, engine: str) -> str:

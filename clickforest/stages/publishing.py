@@ -2,28 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from clickforest.gate import labels
 from clickforest.gate.judge import judge
-from clickforest.gate.rows import Incumbent
-from clickforest.gate.verdict import Baseline, Verdict
+from clickforest.gate.verdict import Verdict
 from clickforest.models.manifest import NetworkManifest
-from clickforest.pipeline.measures.metrics import Metrics
 from clickforest.pipeline.prepare.notes import column_notes
-from clickforest.pipeline.stored.learned import LearnedRows
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.repository.ledger import Training, Version
 from clickforest.repository.lock import MARK
 from clickforest.repository.repository import MEASURED, ModelRepository
 from clickforest.runtime import imports, progress
 from clickforest.runtime.errors import UserError
-from clickforest.serving import loading
 from clickforest.serving.manifest import VersionManifest
-from clickforest.serving.versions import ENGINES
 from clickforest.stages import keys
+from clickforest.stages.incumbents import incumbents
 from clickforest.stages.run import Run
 
 
@@ -31,9 +27,10 @@ def publish(run: Run, repository: ModelRepository, engines: Sequence[str]) -> Ve
     """The version that has these engines for this job. None on a worker other than the chief."""
     labels.refuse_constant(run.records)
     key = keys.network_key(run.job, run.folder, run.records)
+    request = keys.request_key(run.job, run.folder, run.records)
     network = _network_name(run, repository, key)
     due = [engine for engine in engines if not _is_served(run, repository, engine, network)]
-    known = _withdrawn(run, repository, key, due) if due else repository.serving()
+    known = _made_before(run, repository, request, due) if due else repository.serving()
     _train(run, repository, network, key, wanted=known is None or not due)
     if not run.writer:
         return None
@@ -51,6 +48,7 @@ def publish(run: Run, repository: ModelRepository, engines: Sequence[str]) -> Ve
             reason=reason,
             network=network,
             network_key=key,
+            request_key=request,
             training=_described(run, repository.network_path(network)),
         )
     version.baseline = version.baseline or verdict.baseline
@@ -86,18 +84,21 @@ def _is_served(run: Run, repository: ModelRepository, engine: str, network: str)
     return VersionManifest.fresh(repository.path(version, engine), key) is not None
 
 
-def _withdrawn(run: Run, repository: ModelRepository, key: str, due: list[str]) -> Version | None:
-    """A version from the same data and settings that is not to serve."""
+def _made_before(
+    run: Run, repository: ModelRepository, request: str, due: list[str]
+) -> Version | None:
+    """A version of the same job and rows that stands in the way of another."""
     serving = repository.serving()
-    new_network = serving is None or serving.network_key != key
+    is_new = serving is None or serving.request_key != request
     for version in reversed(repository.versions):
-        if version.network_key != key:
+        if version.request_key != request:
             continue
         same_forest = version.forest_key == _forest_key(run)
-        if version.status == "rolled back" and (new_network or ("forest" in due and same_forest)):
+        if version.status == "rolled back" and (is_new or ("forest" in due and same_forest)):
             return version
         has_engines = set(due) <= set(version.engines) and (same_forest or "forest" not in due)
-        if version.status == "held back" and has_engines and run.job.gate:
+        stands = version is serving or (version.status == "held back" and run.job.gate)
+        if stands and has_engines and all(repository.is_whole(version, e) for e in due):
             return version
     return None
 
@@ -166,42 +167,7 @@ def _build(
         folder = staged.get(MEASURED, staged["forest"])
         manifest = VersionManifest.read(folder, verify=False)
         engine, score = "forest", ForestScorer.open(folder, manifest).score_encoded
-    return staged, judge(job, records, score, _incumbents(run, repository, engine, network))
-
-
-def _incumbents(
-    run: Run, repository: ModelRepository, engine: str, network: str
-) -> Iterator[Incumbent]:
-    """The version in service, and then the forest that was measured before its refit."""
-    same_engine = [(version, engine) for version in reversed(repository.published(engine))]
-    other = next(name for name in ENGINES if name != engine)
-    others = [(v, other) for v in reversed(repository.published(other)) if v.network != network]
-    for version, name in same_engine + others:
-        try:
-            scorer = loading.load(repository.path(version, name), name)
-        except UserError:
-            continue  # a server passes over a damaged version too
-        label = scorer.manifest.label
-        if (label.column, label.task) != (run.job.label, run.job.task):
-            progress.say(f"Note: version {version.number} has another label, and is not compared")
-            return
-        baseline = version.baseline or _format_1_baseline(scorer.manifest.metrics["valid"])
-        own = version.network or ""
-        yield Incumbent(
-            version.number, scorer, LearnedRows.load(repository.network_path(own)), baseline
-        )
-        if version.training.refit and "forest" in version.engines:
-            with suppress(UserError):
-                scorer = loading.load(repository.measured_forest(version))
-                learned = LearnedRows.load(repository.network_path(own, measured=True))
-                yield Incumbent(version.number, scorer, learned, baseline)
-        return
-
-
-def _format_1_baseline(figures: Metrics) -> Baseline | None:
-    """The error is that of an AUC at a click rate of a tenth."""
-    auc, rows = figures.get("auc"), figures["rows"] or 1
-    return None if auc is None else Baseline(auc - 0.5, rows**-0.5)
+    return staged, judge(job, records, score, incumbents(run, repository, engine, network))
 
 
 def _described(run: Run, network: Path) -> Training:

@@ -8,7 +8,7 @@ import numpy as np
 
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models
-from clickforest.pipeline.encoding.schema import Layout
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.measures.task import Task
 
 VALID_ROWS = 200_000
@@ -40,7 +40,7 @@ def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def sized(model: ModelOptions, schema: Layout) -> ModelOptions:
+def sized(model: ModelOptions, schema: Schema) -> ModelOptions:
     """With few fields, each must carry more. A model that has a width of its own keeps it."""
     general = ModelOptions.model_fields["width"].default
     if "width" in model.model_fields_set or model.width != general or schema.rows > 1_000_000:
@@ -53,7 +53,7 @@ def resolve(
     given: TrainOptions,
     model: ModelOptions,
     rows: Mapping[str, int],
-    schema: Layout,
+    schema: Schema,
     task: Task,
     replicas: int = 1,
     bfloat16: str | None = None,

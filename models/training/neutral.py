@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from clickforest.models.training.table import chunks
-from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 
 _SAMPLE_ROWS = 20_000

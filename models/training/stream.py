@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clickforest.pipeline.encoding.vocabulary import UNKNOWN
+from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.pipeline.stored import strata
 from clickforest.pipeline.stored.records import Examples, Records
 

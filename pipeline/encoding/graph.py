@@ -1,29 +1,21 @@
-"""Fitted features as TensorFlow ops on raw values. Only the export imports this module."""
+"""A schema as TensorFlow ops on raw values. Only the export imports this module."""
 
-import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.features import KINDS
-from clickforest.pipeline.values import tokens, words
+from clickforest.pipeline.layout.graph import Graph, token_keys
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED
+from clickforest.pipeline.values import tokens
 from clickforest.runtime.errors import UserError, quoted
 
-Tensor = Any
 
-
-def _keys(ids: Tensor, firsts: np.ndarray | int) -> Tensor:
-    """63 bits for a token of a block. Among 20M ids, two share a key once in 40,000 exports."""
-    salts = (np.asarray(firsts, np.int64) * 0x9E3779B1).astype(np.int64)
-    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(ids, 2**63 - 1), salts)
-
-
-def lookup_tables(schema: Schema) -> Any:
+def lookup_tables(schema: Schema) -> tf.Module:
     """One table for all vocabularies, with every spelling of each id, so that a look-up is a hash
     and a probe. It and the letters are stored as variables, as a graph cannot pass 2 GB."""
     table, count = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int32, -1, -1, -2, 1024), 0
@@ -41,7 +33,7 @@ def lookup_tables(schema: Schema) -> Any:
                 found = rows[(ids == word).numpy()]
                 spellings.append((tf.fill([len(found)], spelling), found))
         for some, their_rows in spellings:
-            table.insert(_keys(some, first), their_rows)
+            table.insert(token_keys(some, first), their_rows)
             count += len(their_rows)
         if table.size() != count:
             raise UserError(f"two ids of {quoted(name)} share a hash; change its `min_count`")
@@ -50,106 +42,24 @@ def lookup_tables(schema: Schema) -> Any:
     return tables
 
 
-class Graph:
-    """The encoding of one batch. Each kind appends to `ids`, `values` and `lists`."""
-
-    def __init__(self, schema: Schema, tables: Any, inputs: Mapping[str, Tensor]) -> None:
-        self.schema, self.tables = schema, tables
-        self.inputs = {name: f.blank_in_graph(inputs[name]) for name, f in schema.inputs.items()}
-        self.ids: list[Tensor] = []
-        self.values: list[Tensor] = []
-        self.lists: list[tuple[Tensor, Tensor]] = []
-        self.text_tokens = functools.cache(self._text_tokens)
-
-    def encode(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
-        for kind, features in itertools.groupby(self.schema.features.values(), lambda f: f.kind):
-            KINDS[kind].graph(list(features), self)
-        checks = [
-            tf.debugging.assert_equal(
-                self.lists[self.schema.fields[first].slot][0],
-                self.lists[self.schema.fields[name].slot][0],
-                f"the parallel histories {quoted(first)} and {quoted(name)} differ in length",
-            )
-            for first, *others in self.schema.timelines
-            for name in others
-        ]
-        rows = tf.shape(next(iter(self.inputs.values())))[0]
-        with tf.control_dependencies(checks):
-            ids = tf.concat(self.ids or [tf.zeros([rows, 0], tf.int32)], 1)
-        return ids, tf.concat(self.values or [tf.zeros([rows, 0])], 1), self.lists
-
-    def matrix(self, columns: Sequence[str]) -> Tensor:
-        return tf.stack([self.inputs[name] for name in columns], 1)
-
-    def firsts(self, fields: Sequence[str]) -> np.ndarray:
-        return np.array([self.schema.block(name).first for name in fields], np.int32)
-
-    def lookup(self, fields: Sequence[str], ids: Tensor) -> Tensor:
-        """Table rows for tokens, whose last axis runs over `fields` unless there is only one."""
-        first, size, hashed = np.array([self.schema.block(name) for name in fields], np.int32).T
-        keys = _keys(ids, first)
-        rows = tf.reshape(self.tables.ids.lookup(tf.reshape(keys, [-1])), tf.shape(keys))
-        rows = tf.where(rows < 0, first + UNKNOWN, rows)
-        if hashed.any():
-            buckets = _high_hash(_canonical_ids(ids)) % np.maximum(size - RESERVED, 1).astype(
-                np.int64
-            )
-            buckets = tf.where(ids == "", MISSING, tf.cast(buckets, tf.int32) + RESERVED) + first
-            rows = tf.where(hashed.astype(bool), buckets, rows)
-        return tf.ensure_shape(rows, ids.shape)
-
-    def items(self, column: str, separator: str) -> tuple[Tensor, Tensor]:
-        """Each row's length and all the items, without the padding."""
-        given = self.inputs[column]
-        rows = tf.shape(given)[0]
-
-        def delimited() -> tuple[Tensor, Tensor]:
-            split = tf.strings.split(tf.reshape(given, [-1]), separator)
-            return tf.cast(split.value_rowids(), tf.int32), split.values
-
-        def padded() -> tuple[Tensor, Tensor]:
-            return tf.range(tf.size(given)) // tf.shape(given)[-1], tf.reshape(given, [-1])
-
-        owners, items = tf.cond(tf.rank(given) == 1, delimited, padded)
-        real = tf.where(tf.strings.length(items))[:, 0]
-        owners = tf.gather(owners, real)
-        lengths = tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, rows)
-        return lengths, tf.gather(items, real)
-
-    def _text_tokens(self, column: str, trigrams: bool) -> tuple[Tensor, Tensor]:
-        points = tf.strings.unicode_decode(self.inputs[column], "UTF-8")[:, : words.MAX_LETTERS]
-        known = tf.gather(self.tables.folding, tf.minimum(points.values, words.TABLE_SIZE - 1))
-        points = points.with_values(
-            tf.where(points.values < words.TABLE_SIZE, known, points.values)
+def encode(
+    schema: Schema, tables: tf.Module, inputs: Mapping[str, Tensor]
+) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
+    """The ids, the values, and each list field's lengths and items."""
+    blanked = {name: f.blank_in_graph(inputs[name]) for name, f in schema.inputs.items()}
+    graph = Graph(schema, tables, blanked)
+    for kind, features in itertools.groupby(schema.features.values(), lambda f: f.kind):
+        KINDS[kind].graph(list(features), graph)
+    checks = [
+        tf.debugging.assert_equal(
+            graph.lists[schema.fields[first].slot][0],
+            graph.lists[schema.fields[name].slot][0],
+            f"the parallel histories {quoted(first)} and {quoted(name)} differ in length",
         )
-        folded = tf.strings.unicode_encode(points, "UTF-8")
-        if not trigrams:
-            ideograph = r"[\x{{{:x}}}-\x{{{:x}}}]".format(*words.IDEOGRAPHS)
-            folded = tf.strings.regex_replace(folded, ideograph, r" \0 ")
-        found = tf.strings.split(folded)
-        if trigrams:
-            letters = tf.strings.unicode_split(found.values, "UTF-8")
-            grams = tf.strings.ngrams(letters, 3, "", pad_values=" ", padding_width=1)
-            found = found.with_values(grams).merge_dims(1, 2)
-        return tf.cast(found.row_lengths(), tf.int32), found.values
-
-
-def _canonical_ids(ids: Tensor) -> Tensor:
-    ids = tf.strings.regex_replace(ids, rf"^({tokens.WHOLE_NUMBER})\.0$", r"\1")
-    for spelling, word in tokens.BOOLEANS.items():
-        ids = tf.where(ids == spelling, word, ids)
-    return ids
-
-
-def _high_hash(ids: Tensor) -> Tensor:
-    """The upper 32 bits of `tokens.fingerprint`. int64 products wrap around as uint64 ones do."""
-    flat = tf.reshape(ids, [-1])
-    lengths = tf.strings.length(flat)
-    data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(flat), tf.uint8), tf.int64)
-    factor = tf.constant(tokens.HASH_FACTOR - 2**64, tf.int64)
-    powers = tf.math.cumprod(tf.fill([tf.maximum(tf.reduce_max(lengths), 1)], factor))
-    owners = tf.repeat(tf.range(tf.size(flat)), lengths)
-    from_end = tf.gather(tf.cumsum(lengths), owners) - 1 - tf.range(tf.size(data))
-    terms = (data + 1) * tf.gather(powers, from_end)
-    total = tf.math.unsorted_segment_sum(terms, owners, tf.size(flat))
-    return tf.reshape(tf.bitwise.right_shift(total, 32) & 0xFFFFFFFF, tf.shape(ids))
+        for first, *others in schema.timelines
+        for name in others
+    ]
+    rows = tf.shape(next(iter(blanked.values())))[0]
+    with tf.control_dependencies(checks):
+        ids = tf.concat(graph.ids or [tf.zeros([rows, 0], tf.int32)], 1)
+    return ids, tf.concat(graph.values or [tf.zeros([rows, 0])], 1), graph.lists

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoding.schema import Layout, Schema
-from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
+from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.layout.vocabulary import RESERVED, UNKNOWN
 from clickforest.runtime.errors import UserError, quoted
 
 
-def _shape(schema: Layout) -> dict[str, object]:
+def _shape(schema: Schema) -> dict[str, object]:
     """All that must agree for weights to keep their meaning."""
     shape: dict[str, object] = {}
     for place, (name, feature) in enumerate(schema.features.items()):

@@ -1,7 +1,7 @@
 """The compiled row encoder: it follows a schema's steps over cells packed as MessagePack.
 
 It takes the usual values only. At anything else, a bad value included, it gives up, and the
-Arrow route in `Schema.encode` has the last word.
+Arrow route in `Schema.encode` encodes the row or names the fault.
 """
 
 from typing import Any, NamedTuple
@@ -11,17 +11,17 @@ import numpy as np
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.messagepack import BLANK, LIST, TEXT, as_id, as_number, header
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import (
-    MISSING,
-    QUESTION,
-    QUEUE,
-    RESERVED,
-    VocabularyTable,
-    answer,
-    ask,
-)
 from clickforest.pipeline.features import cross, numeric, time, vector
 from clickforest.pipeline.features.base import Op
+from clickforest.pipeline.layout.vocabulary import (
+    LOOKUP,
+    MISSING,
+    QUEUE_SIZE,
+    RESERVED,
+    VocabularyTable,
+    enqueue,
+    flush,
+)
 from clickforest.pipeline.values import printed, words
 from clickforest.pipeline.values.tokens import canonicalize_id, copy
 from clickforest.runtime import limits
@@ -39,7 +39,7 @@ _MOST_GROWTH = 5  # `false` is packed as one byte
 
 
 class Buffers(NamedTuple):
-    """Room for the result, and for the way there."""
+    """Output and scratch buffers for the row kernel."""
 
     found: np.ndarray
     """Every row's ids, and then the lists' items."""
@@ -50,7 +50,7 @@ class Buffers(NamedTuple):
     queue: np.ndarray
     lengths: np.ndarray
     """Of the row's lists, before they are cut."""
-    room: words.TextBuffers
+    scratch: words.TextBuffers
 
     @classmethod
     def of(cls, schema: Schema, rows: int, size: int) -> "Buffers":
@@ -61,7 +61,7 @@ class Buffers(NamedTuple):
             np.empty((rows, len(schema.values)), np.float32),
             np.empty((rows, lists, 2), np.int64),
             np.empty(_MOST_GROWTH * size, np.uint8),
-            np.empty(QUEUE, QUESTION),
+            np.empty(QUEUE_SIZE, LOOKUP),
             np.empty(lists, np.int64),
             words.TextBuffers.new(),
         )
@@ -83,18 +83,26 @@ def _piece_end(data: np.ndarray, at: int, end: int, separator: np.ndarray) -> in
 
 
 @inlined
-def _ask(
+def _enqueue(
     vocabulary_table: VocabularyTable,
     step: Any,
-    work: Buffers,
+    buffers: Buffers,
     start: int,
     end: int,
     place: int,
     waiting: int,
 ) -> int:
     block = (step.first, step.size, step.hashed != 0)
-    return ask(
-        vocabulary_table, block, work.text, start, end, work.found, place, work.queue, waiting
+    return enqueue(
+        vocabulary_table,
+        block,
+        buffers.text,
+        start,
+        end,
+        buffers.found,
+        place,
+        buffers.queue,
+        waiting,
     )
 
 
@@ -105,11 +113,11 @@ def _list(
     separator: np.ndarray,
     vocabulary_table: VocabularyTable,
     step: Any,
-    work: Buffers,
+    buffers: Buffers,
     state: tuple[int, int, int],
 ) -> tuple[int, tuple[int, int, int]]:
-    """Asks for the items of a list, or of delimited text. Gives the next cell and the new state."""
-    (used, place, waiting), text = state, work.text
+    """Queues look-ups for a list or delimited text. Gives the next cell and the new state."""
+    (used, place, waiting), text = state, buffers.text
     kind, at, left = header(data, at)
     end, is_printed = at + left, kind == TEXT and data[at] in _OPENERS
     if kind not in (TEXT, LIST, BLANK) or left > limits.LIST_ITEMS or is_printed:
@@ -132,7 +140,7 @@ def _list(
         if used > start:
             place, waiting = (
                 place + 1,
-                _ask(vocabulary_table, step, work, start, used, place, waiting),
+                _enqueue(vocabulary_table, step, buffers, start, used, place, waiting),
             )
     return at, (used, place, waiting)
 
@@ -180,15 +188,15 @@ def encode_rows(
     folding: np.ndarray,
     shared: int,
     singles: int,
-    work: Buffers,
+    buffers: Buffers,
     data: np.ndarray,
 ) -> int:
-    """Fills `work` and gives the number of items, or a negative one if it gave up.
+    """Fills `buffers` and gives the number of items, or a negative one if it gave up.
 
     `data` is a list of rows, each a list of cells. The first `shared` steps run for the first row
     alone, and the other rows, which lack those cells, copy the result.
     """
-    found, values, spans, text, queue, lengths, room = work
+    found, values, spans, text, queue, lengths, scratch = buffers
     zero, base = as_int(0), len(values) * singles
     # The next cell, the next item's place in `found`, and the look-ups that wait.
     at, place, waiting = header(data, zero)[1], base, zero
@@ -205,14 +213,16 @@ def encode_rows(
             if op == Op.ID:
                 start = used
                 at, used = as_id(data, at, text, start)
-                waiting = _ask(vocabulary_table, step, work, start, used, ids + slot, waiting)
+                waiting = _enqueue(
+                    vocabulary_table, step, buffers, start, used, ids + slot, waiting
+                )
             elif op == Op.NUMBER:
                 at, number = as_number(data, at)
                 bucket, values[row, step.value] = numeric.apply(number, constants)
                 found[ids + slot] = step.first + bucket
             elif op == Op.IDS:
                 first, state = place, (used, place, waiting)
-                at, state = _list(data, at, constants[2:], vocabulary_table, step, work, state)
+                at, state = _list(data, at, constants[2:], vocabulary_table, step, buffers, state)
                 used, place, waiting = state
                 spans[row, slot, 0] = max(first, place - int(constants[0])) - base
                 spans[row, slot, 1], lengths[slot] = place - base, place - first
@@ -221,27 +231,27 @@ def encode_rows(
             elif op == Op.TEXT:
                 at, size = _text(data, at, folding, text[used:])
                 spans[row, slot, 0] = place - base
-                for i in range(words.split(text, used, used + size, constants[0] != 0, room)):
-                    start, end = room.starts[i], room.ends[i]
-                    waiting = _ask(vocabulary_table, step, work, start, end, place, waiting)
+                for i in range(words.split(text, used, used + size, constants[0] != 0, scratch)):
+                    start, end = scratch.starts[i], scratch.ends[i]
+                    waiting = _enqueue(vocabulary_table, step, buffers, start, end, place, waiting)
                     place += 1
                 spans[row, slot, 1], used = place - base, used + size
             elif op == Op.OVERLAP:
-                at, end = _text(data, at, folding, room.folded[0])
+                at, end = _text(data, at, folding, scratch.folded[0])
                 if at >= 0:
-                    at, other = _text(data, at, folding, room.folded[1])
-                    words.overlap(room, end, other, values[row, step.value :])
+                    at, other = _text(data, at, folding, scratch.folded[1])
+                    words.overlap(scratch, end, other, values[row, step.value :])
             elif op == Op.VECTOR:
                 out = values[row, step.value : step.value + int(constants[0])]
                 at = _vector(data, at, constants[1], out)
             elif op == Op.TIME:
                 at = _time(data, at, constants, found[ids + slot :])
             else:
-                waiting, key = answer(vocabulary_table, text, found, queue, waiting), zero
+                waiting, key = flush(vocabulary_table, text, found, queue, waiting), zero
                 for i in range(0, len(constants), 2):
                     key = _mix(key, found[ids + int(constants[i])] - int(constants[i + 1]))
                 found[ids + slot] = step.first + RESERVED + key % (step.size - RESERVED)
             if at < 0:
                 return _GAVE_UP
-        waiting = answer(vocabulary_table, text, found, queue, waiting)
+        waiting = flush(vocabulary_table, text, found, queue, waiting)
     return place - base

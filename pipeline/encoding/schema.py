@@ -3,73 +3,21 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, Block, VocabularyTable
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
 from clickforest.pipeline.features.lists import History, lengths_of
+from clickforest.pipeline.layout.table import Layout, TableField
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, VocabularyTable
 from clickforest.pipeline.values import cells, words
 from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.runtime.jit import frozen
 
-
-class Field(NamedTuple):
-    """Something that gets an embedding: one id per row, or a list of them."""
-
-    name: str
-    feature: Feature
-    block: str
-    many: bool
-    slot: int
-    """Its place among the single fields, or among the list fields."""
-
-
-class Layout:
-    """Where each field's rows lie in the one embedding table, and each value in a row."""
-
-    def __init__(self, vocabulary_sizes: Mapping[str, int]) -> None:
-        self.vocabulary_sizes = dict(vocabulary_sizes)
-        self.features: dict[str, Feature] = {}
-        self.blocks: dict[str, Block] = {}
-        self.fields: dict[str, Field] = {}
-        self.singles: list[Field] = []
-        self.lists: list[Field] = []
-        self.values: dict[str, Feature] = {}
-        self.slots: dict[str, list[slice]] = {}
-        """Each feature's single fields, values and list fields."""
-        self.rows = 0
-
-    def add(self, feature: Feature) -> None:
-        self.features[feature.name] = feature
-        groups = (self.singles, self.values, self.lists)
-        before = [len(group) for group in groups]
-        feature.declare(self)
-        self.slots[feature.name] = [slice(n, len(g)) for n, g in zip(before, groups, strict=True)]
-
-    def reserve(self, name: str, size: int | None = None, hashed: bool = False) -> None:
-        """Table rows for `size` ids, by default for the vocabulary of that name."""
-        size = (self.vocabulary_sizes[name] if size is None else size) + RESERVED
-        self.blocks[name] = Block(self.rows, size, hashed)
-        self.rows += size
-        if self.rows >= 2**31:
-            raise UserError(f"feature {quoted(name)} takes the embedding table past 2^31 rows")
-
-    def add_field(self, name: str, feature: Feature, block: str = "", many: bool = False) -> None:
-        if name in self.fields:
-            raise UserError(f"two features both make a field {quoted(name)}; rename a column")
-        group = self.lists if many else self.singles
-        self.fields[name] = Field(name, feature, block or name, many, len(group))
-        group.append(self.fields[name])
-
-    def add_values(self, feature: Feature, names: Sequence[str]) -> None:
-        if taken := [name for name in names if name in self.values]:
-            raise UserError(f"two features both make a value {quoted(taken[0])}; rename a column")
-        self.values.update(dict.fromkeys(names, feature))
+Field = TableField[Feature]
 
 
 def in_layout_order(features: Iterable[Feature]) -> list[Feature]:
@@ -92,14 +40,16 @@ def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
     for first, *others in timelines(features):
         for name in others:
             a, b = lengths_of(columns[first]), lengths_of(columns[name])
-            if len(rows := np.flatnonzero(a != b)):
-                reason = "has {} items, but the parallel history " + f"{quoted(first)} has "
-                reasons = [reason.replace("{}", str(b[row]), 1) + str(a[row]) for row in rows]
-                raise BadValue(name, rows.tolist(), reasons)
+            rows = np.flatnonzero(a != b).tolist()
+            if rows:
+                other = f"the parallel history {quoted(first)}"
+                raise BadValue(
+                    name, rows, [f"has {b[r]} items, but {other} has {a[r]}" for r in rows]
+                )
     return columns
 
 
-class Schema(Layout):
+class Schema(Layout[Feature]):
     def __init__(
         self,
         features: Iterable[Feature],
@@ -108,41 +58,36 @@ class Schema(Layout):
         folding: np.ndarray,
     ) -> None:
         super().__init__(vocabulary_sizes)
-        for feature in in_layout_order(features):
-            self.add(feature)
+        self.features = {feature.name: feature for feature in in_layout_order(features)}
+        self.slots = {name: self._declare(feature) for name, feature in self.features.items()}
+        """Each feature's single fields, values and list fields."""
         self.vocabulary_table, self.folding = vocabulary_table, folding
         self.timelines = timelines(self.features.values())
         self.inputs = {name: f for name, f in self.features.items() if f.has_column}
         """The features that have a column."""
         self.has_images = any(feature.holds_images for feature in self.inputs.values())
 
+    def _declare(self, feature: Feature) -> list[slice]:
+        groups = (self.singles, self.values, self.lists)
+        before = [len(group) for group in groups]
+        feature.declare(self)
+        return [slice(start, len(group)) for start, group in zip(before, groups, strict=True)]
+
     @classmethod
     def build(
         cls, features: Sequence[Feature], vocabularies: Mapping[str, pa.Array], rows: int
     ) -> "Schema":
-        layout = Layout({name: len(tokens) for name, tokens in vocabularies.items()})
+        layout = Layout[Feature]({name: len(tokens) for name, tokens in vocabularies.items()})
+        resolved = []
         for feature in in_layout_order(features):
-            layout.add(feature.resolve(layout, rows))
-        vocabulary_table = VocabularyTable.build(
-            layout.rows,
-            [
-                (block, vocabularies[name])
-                for name, block in layout.blocks.items()
-                if name in vocabularies
-            ],
-        )
+            resolved.append(feature.resolve(layout, rows))
+            resolved[-1].declare(layout)
+        blocks = layout.blocks.items()
+        tokens = [(block, vocabularies[name]) for name, block in blocks if name in vocabularies]
+        vocabulary_table = VocabularyTable.build(layout.rows, tokens)
         has_text = any(feature.holds_words for feature in features)
         folding = words.fold_table() if has_text else frozen(np.zeros(0, np.int32))
-        return cls(layout.features.values(), layout.vocabulary_sizes, vocabulary_table, folding)
-
-    def block(self, field: str) -> Block:
-        return self.blocks[self.fields[field].block]
-
-    def tokens(self, vocabulary: str) -> pa.Array:
-        return self.vocabulary_table.tokens(self.blocks[vocabulary])
-
-    def lookup(self, field: str, tokens: pa.Array) -> np.ndarray:
-        return self.vocabulary_table.rows(self.block(field), tokens)
+        return cls(resolved, layout.vocabulary_sizes, vocabulary_table, folding)
 
     def local_ids(self, encoded: Encoded) -> Iterator[tuple[str, np.ndarray]]:
         """Each field's ids, from the start of its block. An empty list is one missing id."""

@@ -1,7 +1,6 @@
 """Feature kinds. A new kind is one module and one entry in `KINDS`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from clickforest.pipeline.features.base import Feature
 from clickforest.pipeline.features.categorical import Categorical
@@ -24,7 +23,7 @@ KINDS: dict[str, type[Feature]] = {
 __all__ = ["KINDS", "Feature", "parse_feature"]
 
 
-def parse_feature(name: str, given: Any) -> Feature:
+def parse_feature(name: str, given: object) -> Feature:
     """From a job file's entry: a kind, or a mapping with `kind` and options."""
     if isinstance(given, Feature):
         return given.model_copy(update={"name": name})

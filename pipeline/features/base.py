@@ -6,30 +6,30 @@ A kind applies its fitted data in three places: `encode` for Arrow columns (Beam
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import PositiveInt
+from pydantic import JsonValue, PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 
+from clickforest.pipeline.layout.table import Layout, Tensor
 from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.arrays import distinct
 from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 CONSTANT = "is constant in the training rows, and adds nothing"
-Tensor = Any
 Columns = Mapping[str, pa.Array]
 Ragged = tuple[np.ndarray, np.ndarray]
+FeatureLayout = Layout["Feature"]
 
 
 class Op(IntEnum):
-    """What the row encoder (encoding/packed.py) can do with a cell."""
+    """What the row encoder (encoding/row_kernel.py) can do with a cell."""
 
     ID = 0
     NUMBER = 1
@@ -92,21 +92,21 @@ class Feature(Settings):
         """Checks its references to other features."""
         return self
 
-    def from_python(self, values: Sequence[Any]) -> pa.Array:
+    def from_python(self, values: Sequence[object]) -> pa.Array:
         return cells.from_python(self.name, values, getattr(self, "separator", None))
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> object:
         """A Python value in a form that the row encoder knows, if there is one."""
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
-    def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
+    def as_requested(self, raw: pa.Array, layout: FeatureLayout) -> pa.Array:
         """A raw column to score, with any cell resolved whose meaning depends on the model."""
         return raw
 
     def clean(self, raw: pa.Array) -> pa.Array:
         raise NotImplementedError
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         """A made-up raw value. `tokens` are a few from its first field's vocabulary."""
         return None
 
@@ -128,11 +128,11 @@ class Feature(Settings):
         """A copy with its statistics, from a sample of the training rows."""
         return self
 
-    def resolve(self, layout: "Layout", rows: int) -> Self:
+    def resolve(self, layout: FeatureLayout, rows: int) -> Self:
         """A copy with whatever depends on the fields before it and the number of training rows."""
         return self
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         """Adds its fields and values."""
         raise NotImplementedError
 
@@ -148,11 +148,11 @@ class Feature(Settings):
         """What to tell the user if all training rows have one id in the field."""
         return None
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         """`ids` are the single fields encoded so far."""
         raise NotImplementedError
 
-    def steps(self, schema: "Schema") -> list[Step] | None:
+    def steps(self, layout: FeatureLayout) -> list[Step] | None:
         """Optional: without steps, single rows go through `encode`, which is slower."""
         return None
 
@@ -186,7 +186,7 @@ class Feature(Settings):
         return given
 
     @classmethod
-    def graph(cls, features: Sequence[Any], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         """Adds all features of the kind at once, since each TensorFlow op has a fixed cost."""
         raise NotImplementedError
 
@@ -215,5 +215,5 @@ class IdFeature(Feature, Vocabulary):
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {} if self.hash_buckets else {self.name: self}
 
-    def _reserve(self, layout: "Layout") -> None:
+    def _reserve(self, layout: FeatureLayout) -> None:
         layout.reserve(self.name, self.hash_buckets, hashed=bool(self.hash_buckets))

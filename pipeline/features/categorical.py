@@ -1,15 +1,17 @@
 """One id per row."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import JsonValue
 
 from clickforest.pipeline.features.base import (
     CONSTANT,
     Columns,
     Feature,
+    FeatureLayout,
     IdFeature,
     Op,
     Output,
@@ -19,14 +21,13 @@ from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.spelling import canonicalize
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 
 class OneId(Feature):
     """A column with one token per row, which is looked up in the block of its name."""
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> object:
         return canonicalize(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
@@ -35,10 +36,10 @@ class OneId(Feature):
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return column
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
-        return Output(ids=[schema.lookup(self.name, columns[self.name])])
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
+        return Output(ids=[layout.lookup(self.name, columns[self.name])])
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         return [Step(Op.ID, [self.name], self.name)]
 
 
@@ -48,10 +49,10 @@ class Categorical(OneId, IdFeature):
     kind: Literal["categorical"] = "categorical"
     holds_ids = packs = True
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         return tokens[0]
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         self._reserve(layout)
         layout.add_field(self.name, self)
 
@@ -59,6 +60,6 @@ class Categorical(OneId, IdFeature):
         return CONSTANT
 
     @classmethod
-    def graph(cls, features: Sequence["Categorical"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         names = [feature.name for feature in features]
         graph.ids.append(graph.lookup(names, graph.matrix(names)))

@@ -1,21 +1,21 @@
 """The combination of several fields' ids, hashed."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from clickforest.pipeline.encoding.vocabulary import RESERVED
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
+from clickforest.pipeline.features.base import Columns, Feature, FeatureLayout, Op, Output, Step
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.layout.vocabulary import RESERVED
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 
-def mix(key: Any, part: Any) -> Any:
+def mix(key: Tensor, part: Tensor) -> Tensor:
     """Folds one more id into a key. It serves int64 numbers, arrays and tensors alike."""
     key = ((key + part) * 1_103_515_245 + 12_345) % 2_147_483_647
     return (key * key + part) % 2_147_483_629
@@ -37,34 +37,34 @@ class Cross(Feature):
             self._refer(name, features, ["categorical", "numeric"])
         return self
 
-    def resolve(self, layout: "Layout", rows: int) -> Self:
+    def resolve(self, layout: FeatureLayout, rows: int) -> Self:
         combinations = math.prod(layout.blocks[name].size for name in self.of)
         buckets = self.hash_buckets or min(32 * combinations, 4 * rows, 4_000_000)
         return self.model_copy(update={"hash_buckets": buckets})
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         layout.reserve(self.name, self.hash_buckets, hashed=True)
         layout.add_field(self.name, self)
 
-    def _parts(self, schema: "Schema") -> list[tuple[int, int]]:
-        return [(schema.fields[name].slot, schema.blocks[name].first) for name in self.of]
+    def _parts(self, layout: FeatureLayout) -> list[tuple[int, int]]:
+        return [(layout.fields[name].slot, layout.blocks[name].first) for name in self.of]
 
-    def _row(self, schema: "Schema", column: Any) -> Any:
+    def _row(self, layout: FeatureLayout, column: Callable[[int], Tensor]) -> Tensor:
         key = 0
-        for slot, first in self._parts(schema):
+        for slot, first in self._parts(layout):
             key = mix(key, column(slot) - first)
-        return key % (self.hash_buckets or 1) + (schema.blocks[self.name].first + RESERVED)
+        return key % (self.hash_buckets or 1) + (layout.blocks[self.name].first + RESERVED)
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
-        return Output(ids=[self._row(schema, lambda slot: ids[slot].astype(np.int64))])
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
+        return Output(ids=[self._row(layout, lambda slot: ids[slot].astype(np.int64))])
 
-    def steps(self, schema: "Schema") -> list[Step]:
-        return [Step(Op.CROSS, [], self.name, "", np.ravel(self._parts(schema)).tolist())]
+    def steps(self, layout: FeatureLayout) -> list[Step]:
+        return [Step(Op.CROSS, [], self.name, "", np.ravel(self._parts(layout)).tolist())]
 
     @classmethod
-    def graph(cls, features: Sequence["Cross"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         ids = tf.unstack(tf.cast(tf.concat(graph.ids, 1), tf.int64), axis=1)
-        rows = [feature._row(graph.schema, ids.__getitem__) for feature in features]
+        rows = [feature._row(graph.layout, ids.__getitem__) for feature in features]
         graph.ids.append(tf.cast(tf.stack(rows, 1), tf.int32))

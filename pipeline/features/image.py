@@ -1,17 +1,17 @@
 """A picture, named by a path relative to the data file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field
 
-from clickforest.pipeline.encoding.vocabulary import MISSING, UNKNOWN
-from clickforest.pipeline.features.base import Tensor, Vocabulary
+from clickforest.pipeline.features.base import FeatureLayout, Vocabulary
 from clickforest.pipeline.features.categorical import OneId
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.layout.vocabulary import MISSING, UNKNOWN
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout
+    from clickforest.pipeline.layout.graph import Graph
 
 
 class Image(OneId):
@@ -31,7 +31,7 @@ class Image(OneId):
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {self.name: Vocabulary(min_count=1, max_size=2**31)}
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         layout.reserve(self.name)
         layout.add_field(self.name, self)
 
@@ -39,7 +39,7 @@ class Image(OneId):
         return given
 
     @classmethod
-    def graph(cls, features: Sequence["Image"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         """The graph gets a picture's bytes, not its name, so its id only says if there is one."""
         import tensorflow as tf
 

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
+from pydantic import Field, JsonValue
 
-from clickforest.pipeline.encoding.vocabulary import UNKNOWN
 from clickforest.pipeline.features.base import (
     Columns,
     Feature,
+    FeatureLayout,
     IdFeature,
     Op,
     Output,
     Step,
-    Tensor,
     Vocabulary,
 )
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.arrays import buffers, distinct
 from clickforest.pipeline.values.spelling import canonicalize
@@ -26,8 +27,7 @@ from clickforest.runtime import limits
 from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 _TEXT_TYPES = (pa.string(), pa.large_string())
 
@@ -48,12 +48,12 @@ class IdList(IdFeature):
     def block(self) -> str:
         return self.name
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: Any) -> object:
         if cells.is_listed(value):
             return [canonicalize(item) for item in value[: limits.LIST_ITEMS + 1]]
         return canonicalize(value)
 
-    def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
+    def as_requested(self, raw: pa.Array, layout: FeatureLayout) -> pa.Array:
         """Clients give one text a row the shape [rows, 1]. So a list's only item is delimited
         text, unless it is an id that the model knows."""
         if not cells.is_list(raw.type) or raw.type.value_type not in _TEXT_TYPES:
@@ -61,9 +61,9 @@ class IdList(IdFeature):
         lone = np.flatnonzero(pc.list_value_length(raw).fill_null(0).to_numpy() == 1)
         texts = raw.take(lone).flatten().cast(pa.large_string())
         delimited = np.array(pc.match_substring(texts, self.separator).fill_null(False), bool)
-        block = schema.block(self.name)
+        block = layout.block(self.name)
         if not block.hashed and delimited.any():
-            delimited &= schema.lookup(self.name, texts) == block.first + UNKNOWN
+            delimited &= layout.lookup(self.name, texts) == block.first + UNKNOWN
         if not delimited.any():
             return raw
         pieces = pc.split_pattern(texts.filter(delimited), self.separator)
@@ -96,21 +96,21 @@ class IdList(IdFeature):
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return self.newest(column)[1]
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
-        return tokens
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
+        return [*tokens]
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         if self.block == self.name:
             self._reserve(layout)
         layout.add_field(self.name, self, block=self.block, many=True)
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         lengths, items = self.newest(columns[self.name])
-        return Output(lists=[(lengths, schema.lookup(self.name, items))])
+        return Output(lists=[(lengths, layout.lookup(self.name, items))])
 
-    def steps(self, schema: "Schema") -> list[Step]:
-        peers = next((names for names in schema.timelines if self.name in names), [self.name])
-        constants = [self.max_length, schema.fields[peers[0]].slot, *self.separator.encode()]
+    def steps(self, layout: FeatureLayout) -> list[Step]:
+        peers = next((names for names in layout.timelines if self.name in names), [self.name])
+        constants = [self.max_length, layout.fields[peers[0]].slot, *self.separator.encode()]
         return [Step(Op.IDS, [self.name], self.name, "", constants)]
 
     def tensor_shape(self) -> None:
@@ -131,7 +131,7 @@ class IdList(IdFeature):
         return parsed.to_tensor("")
 
     @classmethod
-    def graph(cls, features: Sequence["IdList"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         for feature in features:

@@ -2,21 +2,28 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, JsonValue
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
-from clickforest.pipeline.features.base import CONSTANT, Columns, Feature, Op, Output, Step
+from clickforest.pipeline.features.base import (
+    CONSTANT,
+    Columns,
+    Feature,
+    FeatureLayout,
+    Op,
+    Output,
+    Step,
+)
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED
 from clickforest.pipeline.values import cells
 from clickforest.runtime.jit import compiled, frozen, inlined
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 _CLIP = 6.0
 
@@ -64,7 +71,7 @@ class Numeric(Feature):
     scaling: SkipJsonSchema[tuple[float, float, float, float] | None] = None
     """The median and spread, then the mean and deviation after the signed logarithm."""
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> object:
         value = super().plain(value)
         return value if isinstance(value, int | float) else cells.as_float(value)
 
@@ -99,10 +106,10 @@ class Numeric(Feature):
     def _constants(self) -> list[float]:
         return [*(self.scaling or ()), *(self.edges or ())]
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         return float(random.choice([0.0, *(self.edges or ())]))
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         layout.reserve(self.name, len(self.edges or ()) + 1)
         layout.add_field(self.name, self)
         layout.add_values(self, [self.name])
@@ -111,12 +118,12 @@ class Numeric(Feature):
         edges = ["-inf", *(str(np.float32(edge)) for edge in self.edges or ()), "inf"]
         return [f"[{low}, {high})" for low, high in itertools.pairwise(edges)]
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         numbers = frozen(columns[self.name].to_numpy())
         buckets, scaled = _apply_all(numbers, frozen(np.array(self._constants())))
-        return Output(ids=[buckets + schema.blocks[self.name].first], values=[scaled])
+        return Output(ids=[buckets + layout.blocks[self.name].first], values=[scaled])
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         return [Step(Op.NUMBER, [self.name], self.name, self.name, self._constants())]
 
     def slices(self, field: str) -> list[tuple[str, int, int]]:
@@ -141,7 +148,7 @@ class Numeric(Feature):
         return tf.io.FixedLenFeature([], tf.float32, np.nan)
 
     @classmethod
-    def graph(cls, features: Sequence["Numeric"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         names = [feature.name for feature in features]

@@ -1,18 +1,18 @@
 """How much two texts have in common."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step
+from clickforest.pipeline.features.base import Columns, Feature, FeatureLayout, Op, Output, Step
+from clickforest.pipeline.layout.table import Tensor
 from clickforest.pipeline.values import words
 from clickforest.pipeline.values.arrays import buffers, distinct
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 
 class Overlap(Feature):
@@ -30,20 +30,20 @@ class Overlap(Feature):
             self._refer(name, features, ["text"])
         return self
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         layout.add_values(self, [f"{self.name}.{measure}" for measure in words.OVERLAPS])
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         a, b = (_spans(columns[name]) for name in self.of)
         out = np.empty((len(a[1]), len(words.OVERLAPS)), np.float32)
-        words.overlap_all(*a, *b, schema.folding, words.TextBuffers.new(), out)
+        words.overlap_all(*a, *b, layout.folding, words.TextBuffers.new(), out)
         return Output(values=list(out.T))
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         return [Step(Op.OVERLAP, self.of, "", f"{self.name}.{words.OVERLAPS[0]}")]
 
     @classmethod
-    def graph(cls, features: Sequence["Overlap"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         for feature in features:
@@ -65,7 +65,7 @@ def _spans(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return data, np.column_stack([offsets[:-1], offsets[1:]])[index]
 
 
-def _matches(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+def _matches(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     """For each token of either text, 1 if the other text of its row has it."""
     import tensorflow as tf
 
@@ -74,7 +74,7 @@ def _matches(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
     pairs, index = tf.unique(rows * tf.size(tokens, tf.int64) + numbers)
     in_a, in_b = index[: tf.size(a[1])], index[tf.size(a[1]) :]
 
-    def found(lengths: Any, own: Any, other: Any) -> Any:
+    def found(lengths: Tensor, own: Tensor, other: Tensor) -> Tensor:
         hits = tf.math.unsorted_segment_sum(tf.ones_like(other), other, tf.size(pairs))
         marks = tf.cast(tf.gather(hits, own) > 0, tf.float32)
         return tf.RaggedTensor.from_row_lengths(marks, lengths, validate=False)

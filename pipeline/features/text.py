@@ -1,20 +1,27 @@
 """Free text, as bags of words and of letter trigrams."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, JsonValue
 
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
+from clickforest.pipeline.features.base import (
+    Columns,
+    Feature,
+    FeatureLayout,
+    Op,
+    Output,
+    Step,
+    Vocabulary,
+)
 from clickforest.pipeline.values import cells, words
 from clickforest.pipeline.values.arrays import buffers, distinct, from_buffers
 from clickforest.pipeline.values.spelling import canonicalize
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 
 def _split(column: pa.Array, table: np.ndarray, trigrams: bool) -> tuple[np.ndarray, pa.Array]:
@@ -37,7 +44,7 @@ class Text(Feature, Vocabulary):
     def _fields(self) -> dict[str, bool]:
         return {f"{self.name}.{unit}": unit == "trigrams" for unit in self.units}
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> object:
         return canonicalize(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
@@ -49,27 +56,27 @@ class Text(Feature, Vocabulary):
     def tokens(self, column: pa.Array, vocabulary: str) -> pa.Array:
         return _split(column, words.fold_table(), self._fields()[vocabulary])[1]
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         return " ".join(tokens)
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         for name in self._fields():
             layout.reserve(name)
             layout.add_field(name, self, many=True)
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         lists = []
         for name, trigrams in self._fields().items():
-            lengths, tokens = _split(columns[self.name], schema.folding, trigrams)
-            lists.append((lengths, schema.lookup(name, tokens)))
+            lengths, tokens = _split(columns[self.name], layout.folding, trigrams)
+            lists.append((lengths, layout.lookup(name, tokens)))
         return Output(lists=lists)
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         fields = self._fields().items()
         return [Step(Op.TEXT, [self.name], name, "", [trigrams]) for name, trigrams in fields]
 
     @classmethod
-    def graph(cls, features: Sequence["Text"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         for feature in features:
             for name, trigrams in feature._fields().items():
                 lengths, tokens = graph.text_tokens(feature.name, trigrams)

@@ -4,22 +4,23 @@ import contextlib
 import datetime
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import JsonValue
 
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Tensor
+from clickforest.pipeline.features.base import Columns, Feature, FeatureLayout, Op, Output, Step
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED
 from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.arrays import distinct
 from clickforest.pipeline.values.spelling import canonicalize
 from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 LAST_SECOND = 1e11  # in the year 5138; a larger number is in another unit
 # Seconds per step, steps per cycle, and the step at 1970-01-01, a Thursday.
@@ -28,7 +29,7 @@ _NO_TIME = -(2**63)
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def bucket(second: Any, step: Any, cycle: Any, origin: Any) -> Any:
+def bucket(second: Tensor, step: Tensor, cycle: Tensor, origin: Tensor) -> Tensor:
     """Its row in a part's block. It serves int64 numbers, arrays and tensors alike."""
     return (second // step + origin) % cycle + RESERVED
 
@@ -69,8 +70,8 @@ class Time(Feature):
         except ValueError:
             return np.inf
 
-    def plain(self, value: Any) -> Any:
-        if type(value) in (int, float) and not self.format:
+    def plain(self, value: object) -> object:
+        if (type(value) is int or type(value) is float) and not self.format:
             return value / self.per_second
         if type(value) is datetime.datetime and not self.format:  # pandas's own would round up
             return _since_1970(value)
@@ -116,10 +117,10 @@ class Time(Feature):
         cells.refuse(self.name, raw, far, f"is too far from 1970 for `unit: {self.unit}`")
         return pa.array(seconds)
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         return None if self.format else int(random.integers(2**30)) * self.per_second
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         for part, (_, cycle, _) in _PARTS.items():
             layout.reserve(f"{self.name}.{part}", cycle)
             layout.add_field(f"{self.name}.{part}", self)
@@ -127,20 +128,20 @@ class Time(Feature):
     def bucket_names(self, field: str) -> Sequence[str]:
         return _DAYS if field.endswith(".weekday") else ()
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         seconds = columns[self.name].to_numpy()
         whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
         return Output(
             ids=[
                 np.where(np.isnan(seconds), MISSING, bucket(whole, *part))
-                + schema.blocks[f"{self.name}.{name}"].first
+                + layout.blocks[f"{self.name}.{name}"].first
                 for name, part in _PARTS.items()
             ]
         )
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         parts = [
-            (*part, schema.blocks[f"{self.name}.{name}"].first) for name, part in _PARTS.items()
+            (*part, layout.blocks[f"{self.name}.{name}"].first) for name, part in _PARTS.items()
         ]
         return [Step(Op.TIME, [self.name], f"{self.name}.hour", "", np.ravel(parts).tolist())]
 
@@ -168,7 +169,7 @@ class Time(Feature):
         return tf.where(parsed == _NO_TIME, nan, tf.cast(parsed, tf.float64))
 
     @classmethod
-    def graph(cls, features: Sequence["Time"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         parts = np.array(list(_PARTS.values())).T

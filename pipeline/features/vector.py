@@ -1,22 +1,22 @@
 """An embedding that the user already has."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, JsonValue
 from pydantic.json_schema import SkipJsonSchema
 
-from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Tensor
+from clickforest.pipeline.features.base import Columns, Feature, FeatureLayout, Op, Output, Step
 from clickforest.pipeline.features.numeric import as_float32
+from clickforest.pipeline.layout.table import Tensor
 from clickforest.pipeline.values import cells
 from clickforest.runtime import limits
 from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.graph import Graph
-    from clickforest.pipeline.encoding.schema import Layout, Schema
+    from clickforest.pipeline.layout.graph import Graph
 
 CLIP = 100.0
 
@@ -37,7 +37,7 @@ class Vector(Feature):
     scale: SkipJsonSchema[float | None] = None
     """One factor for all elements, so that angles between vectors are kept."""
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> object:
         if isinstance(value, str) and value and cells.is_plain(value):
             return list(map(float, value.split(self.separator)))
         return super().plain(value)
@@ -65,17 +65,17 @@ class Vector(Feature):
         typical = np.quantile(sizes[sizes > 0], 0.9) if sizes.any() else 1.0
         return self.model_copy(update={"scale": 1 / float(typical)})
 
-    def example(self, tokens: list[str], random: np.random.Generator) -> Any:
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
         return (random.normal(size=self.size) / (self.scale or 1)).tolist()
 
-    def declare(self, layout: "Layout") -> None:
+    def declare(self, layout: FeatureLayout) -> None:
         layout.add_values(self, [f"{self.name}.{i}" for i in range(self.size or 0)])
 
-    def encode(self, columns: Columns, schema: "Schema", ids: Sequence[np.ndarray]) -> Output:
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
         matrix = columns[self.name].flatten().to_numpy().reshape(-1, self.size)
         return Output(values=list((matrix.astype(np.float64) * self.scale).clip(-CLIP, CLIP).T))
 
-    def steps(self, schema: "Schema") -> list[Step]:
+    def steps(self, layout: FeatureLayout) -> list[Step]:
         return [
             Step(Op.VECTOR, [self.name], "", f"{self.name}.0", [self.size or 0, self.scale or 1])
         ]
@@ -95,7 +95,7 @@ class Vector(Feature):
         return given
 
     @classmethod
-    def graph(cls, features: Sequence["Vector"], graph: "Graph") -> None:
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
         import tensorflow as tf
 
         for feature in features:

@@ -1,4 +1,4 @@
-"""Last stage: what the tasks made, into the records folder."""
+"""Last stage: moves the shards into the records folder, and stores their index and the images."""
 
 import os
 import shutil

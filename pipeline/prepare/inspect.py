@@ -1,4 +1,4 @@
-"""Settles, from the first training rows, the options that a job left open."""
+"""Resolves the features' open options, such as a vector's size, from the first training rows."""
 
 import itertools
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clickforest.pipeline.encoding.vocabulary import MISSING, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import MISSING, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import quoted
 
@@ -12,11 +12,8 @@ _ROWS = 20_000
 def column_notes(records: Records) -> list[str]:
     schema, label, notes = records.schema, records.label, []
     train = records.sample("train", _ROWS).encoded
-    lists = train.lists()
-    for name, field in schema.fields.items():
-        local = (lists[field.slot][1] if field.many else train.ids[:, field.slot]) - schema.block(
-            name
-        ).first
+    for name, local in schema.local_ids(train):
+        field = schema.fields[name]
         column = quoted(field.feature.name)
         if (local == MISSING).all():
             notes.append(f"{column} is blank in the training rows, and adds nothing")

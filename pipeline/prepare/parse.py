@@ -13,7 +13,7 @@ from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.prepare.plan import GROUP, HASH, LABEL, ROW, SESSION, TIME, WEIGHT, Plan
-from clickforest.pipeline.stored.learned import row_hashes
+from clickforest.pipeline.stored.learned import row_hashes, scrambled
 from clickforest.pipeline.values import cells, images
 from clickforest.pipeline.values.arrays import buffers, distinct, one_array
 from clickforest.pipeline.values.tokens import fingerprints
@@ -32,6 +32,8 @@ class Parsed(NamedTuple):
     """About the most distinct tokens that each column may have."""
     images: dict[str, dict[str, str]]
     bounds: np.ndarray
+    digest: int
+    """A sum of hashes of whole rows."""
 
 
 def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
@@ -107,7 +109,10 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     columns = raw_columns(files.coded(pa.table(columns), list(columns)))
     sizes = {name: _size(column) for name, column in columns.items()}
     bounds = plan.write(number, columns)
-    return Parsed(len(kept), rows.table.num_rows, bad, labels, sizes, pictures, bounds)
+    others = [name for name in log.columns() if name not in plan.identity]
+    rest = row_hashes(raw_columns(rows.table.select(others).take(kept)), others)
+    digest = int(scrambled(columns[HASH].to_numpy() + rest).sum())
+    return Parsed(len(kept), rows.table.num_rows, bad, labels, sizes, pictures, bounds, digest)
 
 
 def _size(column: pa.Array) -> int:

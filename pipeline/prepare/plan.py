@@ -1,4 +1,4 @@
-"""What every task of a prepare run knows, and the spill files through which the stages talk."""
+"""What every task of a prepare run knows, and the spill files of parsed columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

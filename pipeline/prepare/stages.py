@@ -1,4 +1,4 @@
-"""Runs the stages in order."""
+"""Runs the stages of `prepare` in order, from log files to a records folder."""
 
 import json
 import uuid
@@ -6,23 +6,23 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import RESERVED
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.prepare import fit, gather, inspect, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner, is_small
 from clickforest.pipeline.stored import probe, records
 from clickforest.pipeline.stored.learned import LearnedRows
+from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import RecordsManifest
 from clickforest.pipeline.values.arrays import one_array
 from clickforest.runtime import atomic, storage
@@ -85,7 +85,11 @@ def _described(
     splitting: split.Split,
 ) -> RecordsManifest:
     log = plan.log
+    digests = dict.fromkeys(SPLITS, 0)
+    for spill in plan.spills:
+        digests[spill.source] = (digests[spill.source] + parsed[spill.number].digest) % 2**64
     return RecordsManifest(
+        rows_digest=key_of(digests),
         label=plan.label,
         group=log.group,
         weight=log.weight,
@@ -168,7 +172,9 @@ def _fit(
     plan: Plan, runner: Runner, parsed: Sequence[parse.Parsed], previous: Schema | None
 ) -> tuple[Schema, np.ndarray]:
     features = dict(plan.log.features)
-    tasks: list[Any] = [feature for feature in features.values() if feature.needs_sample()]
+    tasks: list[fit.Count | Feature] = [
+        feature for feature in features.values() if feature.needs_sample()
+    ]
     limits = {k: v for feature in features.values() for k, v in feature.vocabularies().items()}
     for name in limits:
         sources = [feature.name for feature in features.values() if feature.feeds(name)]

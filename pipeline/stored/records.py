@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def _unpack(record: bytes) -> Examples:
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 
 
-def feature_spec(schema: Schema) -> dict[str, Any]:
+def feature_spec(schema: Schema) -> dict[str, object]:
     """What a reader in stock TensorFlow needs. Each feature is one string, for `decode_raw`."""
     shapes = {
         "ids": [-1, len(schema.singles)],
@@ -120,6 +120,8 @@ class RecordsManifest(LogManifest):
     overlap: bool
     """Whether held-out rows are, or were, training rows."""
     rejected: int
+    rows_digest: str = ""
+    """Stands for the log's rows, however they are split or spread over files."""
     random_split: bool = False
     """Whether valid is a random sample of the training files."""
     new_share: float = 1.0

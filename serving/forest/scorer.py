@@ -8,7 +8,7 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
-from clickforest.pipeline.encoding.vocabulary import VocabularyTable
+from clickforest.pipeline.layout.vocabulary import VocabularyTable
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.jit import bound, frozen, routine
 from clickforest.serving.fields import Row

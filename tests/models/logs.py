@@ -124,9 +124,7 @@ def options(**changes):
 
 def loop(records, model, given, strategy=None):
     """Ready for its first step."""
-    resolved = defaults.resolve(
-        given, model, records.rows, records.schema, records.task
-    )
+    resolved = defaults.resolve(given, model, records.rows, records.schema, records.task)
     made = Loop(records, model, resolved, 0, strategy or devices.strategy())
     made.reset()
     return made

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from clickforest.pipeline.encoding.vocabulary import (
+from clickforest.pipeline.layout.vocabulary import (
     MISSING,
     QUEUE,
     RESERVED,

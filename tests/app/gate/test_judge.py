@@ -74,7 +74,7 @@ def test_the_command_fails_with_the_reason_and_the_next_night_is_published(folde
     for _ in range(2):
         result = CliRunner().invoke(app, ["run", str(tmp_path / "job.yaml"), "--out", str(folder)])
         assert result.exit_code == 3
-        assert "Version 2 is not published: neither version 1" in result.stderr
+        assert "Version 2 is not published: neither version 1 nor" in result.stderr
     assert "was held back" in (folder / "reports/2/report.html").read_text()
     assert retrain(SITE.day(2, ROWS), folder)["version"] == clickforest.load(folder).version == 3
 
@@ -127,6 +127,44 @@ def test_a_file_or_some_hours_without_clicks(tmp_path):
     for number, day in enumerate(days):
         day.to_csv(tmp_path / f"{number}.csv", index=False)
     reason = retrain(str(tmp_path / "*.csv"), tmp_path / "files")["reason"]
-    assert "1.csv is without a click" in reason
+    assert "1.csv is 0, unlike" in reason
     reason = retrain(pd.concat(days), tmp_path / "hours", time="time")["reason"]
     assert "the rows from time 17041" in reason
+
+
+@pytest.mark.parametrize("time", [None, "time"])
+def test_labels_that_fade_out_towards_the_end_of_the_day(folder, time):
+    log = SITE.day(1, 2 * ROWS, 0.19)
+    joined = np.random.default_rng(0).random(len(log)) < np.linspace(2.5, 0, len(log))
+    reason = retrain(log.assign(click=log.click * joined), folder, time=time)["reason"]
+    assert "of the expected clicks: labels may be late" in reason
+
+
+def test_a_sound_day_may_be_sorted_by_its_label_or_by_a_feature(folder):
+    for day, column in enumerate(["click", "item"], 1):
+        assert retrain(SITE.day(day, ROWS, 0.19).sort_values(column), folder)["published"]
+
+
+def test_sampled_and_weighted_views_are_no_change_of_the_rate(tmp_path):
+    for day in range(2):
+        log = SITE.day(day, 40_000, 0.02)
+        kept = log[(log.click == 1) | (log.index % 20 == 0)]
+        assert retrain(kept.assign(w=20 - 19 * kept.click), tmp_path, weight="w")["published"]
+
+
+@pytest.mark.parametrize("fault", ["few clicks", "a leak", "doubled rows"])
+def test_a_window_is_held_back_for_as_long_as_it_has_the_broken_day(folder, fault):
+    days = [SITE.day(number, ROWS, 0.19) for number in range(4)]
+    window = [days[0], nights.FAULTS[fault](days[1]), *days[2:]]
+    for last in (2, 4):
+        assert not retrain(pd.concat(window[:last]), folder)["published"]
+    assert retrain(pd.concat(days), folder)["published"]
+
+
+def test_ids_that_are_new_every_day_are_held_back_once(folder):
+    logs = [SITE.day(day, ROWS, 0.19) for day in (1, 2, 3)]
+    runs = [
+        retrain(log.assign(user=log.user + str(day)), folder)
+        for day, log in zip("abc", logs, strict=True)
+    ]
+    assert [summary["published"] for summary in runs] == [False, True, True]

@@ -141,3 +141,13 @@ def test_a_folder_without_versions_is_left_alone(tmp_path):
     with pytest.raises(UserError, match="has no versions"):
         clickforest.rollback(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_same_rows_in_a_new_file_are_neither_learned_again_nor_brought_back(folder, history):
+    rewritten = SITE.day(2, ROWS)[::-1]
+    assert retrain(rewritten, folder)["version"] == 3
+    assert served(folder) == history[1][3]
+    retrain(SITE.day(3, ROWS), folder)
+    for _ in range(2):
+        clickforest.rollback(folder)
+    assert retrain(SITE.day(3, ROWS)[::-1], folder)["reason"] == "it was rolled back"

@@ -56,7 +56,7 @@ def routes(trained_on_everything):
     schema = Records(trained_on_everything / "records").schema
     encoder, table = Encoder(schema), graph.lookup_tables(schema)
     specs = {name: tf.TensorSpec(*graph.input_spec(f)) for name, f in schema.inputs.items()}
-    traced = tf.function(lambda x: graph.Graph(schema, table, x).encode(), [specs], autograph=False)
+    traced = tf.function(lambda x: graph.encode(schema, table, x), [specs], autograph=False)
 
     def in_tensorflow(batch):
         """From the raw values as a plain TensorFlow user would give them, not through our code."""

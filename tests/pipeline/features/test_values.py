@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from clickforest import UserError
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.features import parse_feature
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.values import cells, words
 from clickforest.serving.encoder import Encoder
 

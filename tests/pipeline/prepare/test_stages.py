@@ -11,7 +11,7 @@ import tensorflow as tf
 import clickforest
 from clickforest import UserError
 from clickforest.pipeline import files
-from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
+from clickforest.pipeline.layout.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.prepare import fit
 
 FEATURES = {"user": "categorical", "price": "numeric"}

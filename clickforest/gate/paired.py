@@ -1,4 +1,4 @@
-"""The gate's two measurements: a paired difference of losses, and a ranking's skill."""
+"""A paired test of two models' losses on the same rows."""
 
 from typing import NamedTuple
 
@@ -44,24 +44,3 @@ def paired_test(
     by_unit = np.bincount(metrics.units(group), deviations)
     error = np.linalg.norm(by_unit) / (weight.sum(dtype=float) or 1)
     return PairedTest(loss, other_loss, float(error))
-
-
-class Skill(NamedTuple):
-    """AUC less 0.5, which no calibration changes."""
-
-    value: float
-    error: float
-
-
-def skill(label: np.ndarray, scores: np.ndarray) -> Skill:
-    """In regression, the higher targets stand for clicks. With one class, the error is 1."""
-    if not len(label):
-        return Skill(0.0, 1.0)
-    median = np.median(label)
-    high = label > median if median < label.max() else label == median
-    auc, clicks = metrics.auc(high, scores), int(high.sum())
-    if auc is None:
-        return Skill(0.0, 1.0)
-    # That of scores which know nothing, and an upper bound for others in practice.
-    error = np.sqrt((len(label) + 1) / (12 * clicks * (len(label) - clicks)))
-    return Skill(auc - 0.5, float(error))

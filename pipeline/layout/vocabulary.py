@@ -15,8 +15,8 @@ from clickforest.runtime.jit import as_int, frozen, inlined, prefetch, routine
 MISSING, UNKNOWN, RESERVED = 0, 1, 2
 
 # A look-up waits for memory three times, so they are queued, and then wait together.
-QUEUE = 128
-QUESTION = np.dtype([(name, "u8") for name in ("key", "start", "end", "first", "size", "place")])
+QUEUE_SIZE = 128
+LOOKUP = np.dtype([(name, "u8") for name in ("key", "start", "end", "first", "size", "place")])
 _ROW = np.uint64(0xFFFFFFFF)
 
 
@@ -75,7 +75,7 @@ class VocabularyTable(NamedTuple):
         """The table row of each token."""
         values, index = distinct(tokens)
         rows = np.empty(len(values), np.int32)
-        _find_all(self, tuple(block), *buffers(values), rows, np.empty(QUEUE, QUESTION))
+        _find_all(self, tuple(block), *buffers(values), rows, np.empty(QUEUE_SIZE, LOOKUP))
         return rows[index]
 
 
@@ -99,7 +99,7 @@ def _insert(
 
 
 @inlined
-def ask(
+def enqueue(
     vocabulary_table: VocabularyTable,
     block: tuple[int, int, bool],
     text: np.ndarray,
@@ -110,7 +110,7 @@ def ask(
     queue: np.ndarray,
     waiting: int,
 ) -> int:
-    """Has out[place] set to the table row of the token text[start:end], at the latest by `answer`.
+    """Has out[place] set to the table row of the token text[start:end], at the latest by `flush`.
 
     Gives the new number of questions that wait in the queue.
     """
@@ -122,45 +122,45 @@ def ask(
     if hashed:
         out[place] = first + RESERVED + as_int(key >> np.uint64(32)) % (size - RESERVED)
         return waiting
-    question = queue[np.uint64(waiting)]
-    question.key, question.start, question.end = _mixed(key, first), start, end
-    question.first, question.size, question.place = first, size, place
-    prefetch(vocabulary_table.slots, question.key & np.uint64(len(vocabulary_table.slots) - 1))
+    lookup = queue[np.uint64(waiting)]
+    lookup.key, lookup.start, lookup.end = _mixed(key, first), start, end
+    lookup.first, lookup.size, lookup.place = first, size, place
+    prefetch(vocabulary_table.slots, lookup.key & np.uint64(len(vocabulary_table.slots) - 1))
     return (
         waiting + 1
-        if waiting + 1 < QUEUE
-        else answer(vocabulary_table, text, out, queue, waiting + 1)
+        if waiting + 1 < QUEUE_SIZE
+        else flush(vocabulary_table, text, out, queue, waiting + 1)
     )
 
 
 @inlined
-def _find(vocabulary_table: VocabularyTable, text: np.ndarray, question: Any) -> np.uint64:
+def _find(vocabulary_table: VocabularyTable, text: np.ndarray, lookup: Any) -> np.uint64:
     data, offsets, slots = vocabulary_table
-    one, mask, length = np.uint64(1), np.uint64(len(slots) - 1), question.end - question.start
-    at = question.key & mask
+    one, mask, length = np.uint64(1), np.uint64(len(slots) - 1), lookup.end - lookup.start
+    at = lookup.key & mask
     while slots[at]:
         row = slots[at] & _ROW
-        if slots[at] ^ question.key <= _ROW and row - question.first < question.size:
+        if slots[at] ^ lookup.key <= _ROW and row - lookup.first < lookup.size:
             stored = np.uint64(offsets[row])
             if np.uint64(offsets[row + one]) - stored == length:
                 i = np.uint64(0)
-                while i < length and data[stored + i] == text[question.start + i]:
+                while i < length and data[stored + i] == text[lookup.start + i]:
                     i += one
                 if i == length:
                     return row
         at = (at + one) & mask
-    return question.first + np.uint64(UNKNOWN)
+    return lookup.first + np.uint64(UNKNOWN)
 
 
 @routine
-def answer(
+def flush(
     vocabulary_table: VocabularyTable,
     text: np.ndarray,
     out: np.ndarray,
     queue: np.ndarray,
     waiting: int,
 ) -> int:
-    """Answers the questions that wait, and gives how many are left: none."""
+    """Does the look-ups that wait, and gives how many are left: none."""
     data, offsets, slots = vocabulary_table
     mask, last = np.uint64(len(slots) - 1), np.uint64(len(offsets) - 1)
     for i in range(waiting):
@@ -183,7 +183,7 @@ def _find_all(
 ) -> None:
     waiting = as_int(0)
     for i in range(len(out)):
-        waiting = ask(
+        waiting = enqueue(
             vocabulary_table, block, text, bounds[i], bounds[i + 1], out, i, queue, waiting
         )
-    answer(vocabulary_table, text, out, queue, waiting)
+    flush(vocabulary_table, text, out, queue, waiting)

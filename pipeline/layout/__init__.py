@@ -1,0 +1,1 @@
+"""What feature kinds build on: the embedding table's rows, its vocabularies, TensorFlow ops."""
