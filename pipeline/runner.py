@@ -11,6 +11,7 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -72,7 +73,7 @@ def _work(numbered: tuple[int, object], folder: str) -> None:
         function, shared = _load_shared(f"{folder}/shared")
     try:
         store(f"{folder}/done/{number}.result", function(shared, task))
-    except (UserError, OSError, KeyboardInterrupt) as error:
+    except (UserError, OSError) as error:
         if storage.is_remote(folder) and isinstance(error, OSError):
             raise
         store(f"{folder}/failed/{number}.result", error)
@@ -108,7 +109,8 @@ class Runner:
         store(f"{folder}/shared", (function, shared))
         with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
             if tasks:
-                self._run(folder, tasks)
+                # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
+                ThreadPoolExecutor(1).submit(self._run, folder, tasks).result()
         _load_shared.cache_clear()
         if failed := _numbers(folder, "failed"):
             raise load(f"{folder}/failed/{min(failed)}.result")

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.gate.rows import NEW, ScoredRows
+from clickforest.gate.rows import ScoredRows
 from clickforest.pipeline.measures import metrics
 
 _CLEARLY = 3  # standard errors
 _KEPT = 0.6  # of the usual skill
+_LEAK_ROWS = 10_000
 _LEAK_FACTOR = 5  # by which the share of wrongly ordered pairs falls
 
 
@@ -66,8 +67,20 @@ def changes(rows: ScoredRows, number: int, usual: Skill, same_features: bool) ->
             f"version {number} has an AUC of {old_held_out} on the held-out rows and of "
             f"{old_in_train} on the training rows, whose labels may be shuffled"
         )
-    # Beside sound days, a model learns a night's leak only in part.
-    factor = _LEAK_FACTOR if rows.first_learned_by[0] <= NEW else _LEAK_FACTOR / 2
-    far_better = factor * (0.5 - new.value) < 0.5 - usual.value
-    if same_features and far_better and usual.is_below(new) and old.is_below(new):
-        yield f"the AUC rose from {usual} to {new}: a feature may now give the label away"
+    if same_features:
+        # Beside a window's sound days, the model learns only a little of one night's leak.
+        best = max([new, *_of_single_fields(rows)])
+        far_better = _LEAK_FACTOR * (0.5 - best.value) < 0.5 - usual.value
+        if far_better and usual.is_below(best) and old.is_below(best):
+            yield f"the AUC rose from {usual} to {best}: a feature may now give the label away"
+
+
+def _of_single_fields(rows: ScoredRows) -> Iterator[Skill]:
+    """How well each id's mean label in one half of the rows ranks the other half."""
+    order = np.random.default_rng(0).permutation(len(rows.probe))[:_LEAK_ROWS]
+    label, half = rows.outcomes.label[order], len(order) // 2
+    for ids in rows.encoded.ids[order].T:
+        distinct, index = np.unique(ids, return_inverse=True)
+        sums = np.bincount(index[:half], label[:half] - label.mean(), len(distinct))
+        means = sums / np.bincount(index[:half], minlength=len(distinct)).clip(1)
+        yield Skill.of(label[half:], means[index[half:]])

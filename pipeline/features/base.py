@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 CONSTANT = "is constant in the training rows, and adds nothing"
 Columns = Mapping[str, pa.Array]
 Ragged = tuple[np.ndarray, np.ndarray]
-FeatureLayout = Layout["Feature"]
 
 
 class Op(IntEnum):
@@ -99,7 +98,7 @@ class Feature(Settings):
         """A Python value in a form that the row encoder knows, if there is one."""
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
-    def as_requested(self, raw: pa.Array, layout: FeatureLayout) -> pa.Array:
+    def as_requested(self, raw: pa.Array, layout: "Layout[Feature]") -> pa.Array:
         """A raw column to score, with any cell resolved whose meaning depends on the model."""
         return raw
 
@@ -128,11 +127,11 @@ class Feature(Settings):
         """A copy with its statistics, from a sample of the training rows."""
         return self
 
-    def resolve(self, layout: FeatureLayout, rows: int) -> Self:
+    def resolve(self, layout: "Layout[Feature]", rows: int) -> Self:
         """A copy with whatever depends on the fields before it and the number of training rows."""
         return self
 
-    def declare(self, layout: FeatureLayout) -> None:
+    def declare(self, layout: "Layout[Feature]") -> None:
         """Adds its fields and values."""
         raise NotImplementedError
 
@@ -148,11 +147,13 @@ class Feature(Settings):
         """What to tell the user if all training rows have one id in the field."""
         return None
 
-    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
+    def encode(
+        self, columns: Columns, layout: "Layout[Feature]", ids: Sequence[np.ndarray]
+    ) -> Output:
         """`ids` are the single fields encoded so far."""
         raise NotImplementedError
 
-    def steps(self, layout: FeatureLayout) -> list[Step] | None:
+    def steps(self, layout: "Layout[Feature]") -> list[Step] | None:
         """Optional: without steps, single rows go through `encode`, which is slower."""
         return None
 
@@ -201,6 +202,9 @@ class Feature(Settings):
         return features[name]
 
 
+FeatureLayout = Layout[Feature]
+
+
 class Vocabulary(Settings):
     min_count: PositiveInt = 2
     """Ids seen fewer times in training share the unknown row."""
@@ -215,5 +219,5 @@ class IdFeature(Feature, Vocabulary):
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {} if self.hash_buckets else {self.name: self}
 
-    def _reserve(self, layout: FeatureLayout) -> None:
+    def _reserve(self, layout: "Layout[Feature]") -> None:
         layout.reserve(self.name, self.hash_buckets, hashed=bool(self.hash_buckets))

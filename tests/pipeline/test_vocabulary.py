@@ -4,7 +4,7 @@ import pytest
 
 from clickforest.pipeline.layout.vocabulary import (
     MISSING,
-    QUEUE,
+    QUEUE_SIZE,
     RESERVED,
     UNKNOWN,
     Block,
@@ -12,7 +12,7 @@ from clickforest.pipeline.layout.vocabulary import (
 )
 
 
-@pytest.mark.parametrize("count", [0, 1, QUEUE - 1, QUEUE, QUEUE + 1, 5000])
+@pytest.mark.parametrize("count", [0, 1, QUEUE_SIZE - 1, QUEUE_SIZE, QUEUE_SIZE + 1, 5000])
 def test_look_ups_equal_a_dict_of_their_own_block(count):
     words = [[str(n) for n in range(start, start + 700)] for start in (0, 400)]
     blocks = [Block(0, 702), Block(702, 702)]

@@ -55,7 +55,9 @@ def padded(lists):
 def routes(trained_on_everything):
     schema = Records(trained_on_everything / "records").schema
     encoder, table = Encoder(schema), graph.lookup_tables(schema)
-    specs = {name: tf.TensorSpec(*graph.input_spec(f)) for name, f in schema.inputs.items()}
+    specs = {
+        name: tf.TensorSpec(f.tensor_shape(), f.tensor_type) for name, f in schema.inputs.items()
+    }
     traced = tf.function(lambda x: graph.encode(schema, table, x), [specs], autograph=False)
 
     def in_tensorflow(batch):
