@@ -67,12 +67,12 @@ def changes(rows: ScoredRows, number: int, usual: Skill, same_features: bool) ->
             f"version {number} has an AUC of {old_held_out} on the held-out rows and of "
             f"{old_in_train} on the training rows, whose labels may be shuffled"
         )
-    if same_features:
-        # Beside a window's sound days, the model learns only a little of one night's leak.
-        best = max([new, *_of_single_fields(rows)])
-        far_better = _LEAK_FACTOR * (0.5 - best.value) < 0.5 - usual.value
-        if far_better and usual.is_below(best) and old.is_below(best):
-            yield f"the AUC rose from {usual} to {best}: a feature may now give the label away"
+    # Beside a window's sound days, the model learns only a little of one night's leak.
+    by_field = max(_of_single_fields(rows), default=new)
+    for now, factor in ((new, _LEAK_FACTOR), (by_field, _LEAK_FACTOR / 2)):
+        far_better = factor * (0.5 - now.value) < 0.5 - usual.value
+        if same_features and far_better and usual.is_below(now) and old.is_below(now):
+            yield f"the AUC rose from {usual} to {now}: a feature may now give the label away"
 
 
 def _of_single_fields(rows: ScoredRows) -> Iterator[Skill]:
