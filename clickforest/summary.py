@@ -1,0 +1,28 @@
+"""The summary that `run` returns, and that metrics.json holds for the version in service."""
+
+from typing_extensions import TypedDict
+
+from clickforest.serving.manifest import EngineMetrics
+
+
+class EngineSummary(EngineMetrics):
+    version: int
+
+
+class Summary(TypedDict):
+    """It has the same keys whatever became of the version."""
+
+    published: bool
+    version: int | None
+    reason: str | None
+    """Why the version is not published."""
+    model: str | None
+    task: str | None
+    rows: dict[str, int]
+    training_seconds: float | None
+    refit: bool
+    """Whether the version learned the split-off rows after its metrics were measured."""
+    notes: list[str]
+    engines: dict[str, EngineSummary]
+    comparison: dict[str, float] | None
+    """The gate's paired test against the version in service."""
