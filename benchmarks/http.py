@@ -21,10 +21,11 @@ import lightgbm
 import msgspec
 import numpy as np
 
-from benchmarks.http_servers import HOST, INFER, PREDICT, Server, mlserver, ours
+from benchmarks.http_mlserver import mlserver
 from clickforest.runtime.threads import cores
 from clickforest.scoring import first_rows
 from clickforest.serving.loading import load
+from tests.serving.server.process import HOST, INFER, PREDICT, Server, ours
 
 CORES = cores()
 CONNECTIONS = 8 * CORES

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec.json import encode
 
-from benchmarks.http_servers import HOST, PREDICT, Server, ours
 from clickforest.scoring import first_rows
 from clickforest.serving.loading import load
+from tests.serving.server.process import HOST, PREDICT, Server, ours
 
 
 def timed(server: Server, body: bytes, headers: dict[str, str]) -> tuple[int, float]:

@@ -21,6 +21,7 @@ from clickforest.pipeline.measures.task import REGRESSION, Calibration
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.forest.trees import Trees
+from clickforest.serving.manifest import VersionManifest
 
 ROWS, CANDIDATES, WIDTH = 10_000, 500, 16
 random = np.random.default_rng(0)
@@ -85,7 +86,7 @@ def scorer_of(given: dict[str, Any], frame: pd.DataFrame) -> ForestScorer:
     schema = Schema.build(features, vocabularies, ROWS)
     stack = Stack.over(schema, random.random((schema.rows, WIDTH + 1), np.float32), 1)
     trees = Trees.from_text(model_file.compose([], len(stack.base), REGRESSION, Calibration()))
-    return ForestScorer(Path(), schema, {}, stack, trees)
+    return ForestScorer(Path(), schema, VersionManifest.model_construct(), stack, trees)
 
 
 def measure(feature: Any, make: Callable[[], Any], derived: Any) -> list[float]:

@@ -16,13 +16,12 @@ from tritonclient.http import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
 import clickforest
-from benchmarks.http_load import Load
-from benchmarks.http_models import publish, variant
-from benchmarks.http_servers import HOST, PREDICT, RANK, ours
-from benchmarks.soak import EXPECTED, malformed_requests, sound_requests
 from clickforest.runtime import limits
 from clickforest.runtime.errors import UserError
 from tests.serving.server.doors import samples, tensor
+from tests.serving.server.load_clients import EXPECTED, Load, malformed_requests, sound_requests
+from tests.serving.server.process import HOST, PREDICT, RANK, ours
+from tests.serving.server.swapped_versions import publish, variant
 
 
 @pytest.fixture(scope="module")

@@ -1,26 +1,16 @@
-"""Servers on loopback for the length of a `with` block: ours, and MLServer."""
+"""MLServer on loopback, for the length of a `with` block."""
 
 import json
 import os
 import socket
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any
-
-import psutil
 
 from benchmarks.environments import environment
-
-HOST = "127.0.0.1"
-PREDICT, RANK = "/v1/models/model:predict", "/v1/models/model:rank"
-INFER = "/v2/models/model/infer"
+from tests.serving.server.process import HOST, Server, running
 
 # With httptools, orjson and uvloop, each of which MLServer uses if it is there.
 MLSERVER_PINS = [
@@ -37,58 +27,6 @@ MLSERVER_PINS = [
     "uvicorn==0.58.0",
     "uvloop==0.21.0",  # MLServer's process pool does not start on 0.24.
 ]
-
-
-@dataclass
-class Server:
-    process: subprocess.Popen
-    port: int
-
-    def ask(self, path: str, body: Any = None) -> tuple[int, bytes]:
-        """GET, or POST if there is a body, on a connection of its own."""
-        connection = HTTPConnection(HOST, self.port, timeout=60)
-        try:
-            method = "GET" if body is None else "POST"
-            connection.request(method, path, body, {"content-type": "application/json"})
-            reply = connection.getresponse()
-            return reply.status, reply.read()
-        finally:
-            connection.close()
-
-    def workers(self) -> list[psutil.Process]:
-        """The oldest first."""
-        found = []
-        for child in psutil.Process(self.process.pid).children():
-            try:
-                if "--multiprocessing-fork" in child.cmdline():
-                    found.append((child.create_time(), child.pid, child))
-            except psutil.NoSuchProcess:
-                continue
-        return [child for *_, child in sorted(found)]
-
-
-@contextmanager
-def _running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen]:
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-            try:
-                process.wait(20)
-            except subprocess.TimeoutExpired:
-                process.kill()
-
-
-@contextmanager
-def ours(directory: Path, stderr: Any = None, **options: Any) -> Iterator[Server]:
-    settings = [f"--{key}={value}" for key, value in ({"host": HOST, "port": 0} | options).items()]
-    command = [sys.executable, "-m", "clickforest", "serve", directory, *settings]
-    pipes = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
-    with _running(command, start_new_session=True, **pipes) as process:
-        if not (line := process.stdout.readline()).startswith("Serving"):
-            raise RuntimeError(f"the server did not start: {line}")
-        yield Server(process, int(line.split(":")[-1].split("/")[0]))
 
 
 @contextmanager
@@ -119,7 +57,7 @@ def mlserver(model: Path, copies: int, pool: int, batch: int) -> Iterator[list[S
             log = stack.enter_context(open(folder / "log", "w"))
             # The processes already fill the cores, so LightGBM's threads would only collide.
             variables = os.environ | {"OMP_NUM_THREADS": "1"}
-            started = _running(
+            started = running(
                 [program, "start", folder], cwd=folder, env=variables, stdout=log, stderr=log
             )
             servers.append(Server(stack.enter_context(started), ports["http_port"]))

@@ -1,5 +1,6 @@
 """Clients that keep a server busy and check every reply, for the soak run and the tests."""
 
+import gzip
 import random
 import socket
 import threading
@@ -8,16 +9,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 import psutil
+from msgspec.json import encode
 
-from benchmarks.http_servers import HOST, Server
+from clickforest.serving.scorer import Scorer
+from tests.serving.server.process import HOST, INFER, PREDICT, RANK, Server
 
 # Clients reconnect now and then, so that a new worker gets its share.
 _REQUESTS_PER_CONNECTION = 500
+EXPECTED = {"scored right", "refused as expected", "lost in a killed worker"}
 
 
 @dataclass
@@ -119,3 +123,49 @@ def _reply(replies: BinaryIO) -> tuple[int, int, bytes]:
     if len(body) < size:
         raise ConnectionError
     return int(first[9:12]), int(headers.get(b"model-version", 0)), body
+
+
+def sound_requests(scorers: list[Scorer], rows: list[dict[str, Any]]) -> list[Request]:
+    """Mostly single rows, and batches in every form."""
+    names, pick = list(scorers[0].inputs), random.Random(0)
+
+    def request(path: str, document: Any, meant: list[dict[str, Any]]) -> Request:
+        scores = [scorer.score_many(meant).tolist() for scorer in scorers]
+        return Request.post(path, encode(document), 200, scores)
+
+    requests = [request(PREDICT, {"instances": [row]}, [row]) for row in rows]
+    for _ in range(len(rows) // 20):
+        batch = pick.choices(rows, k=pick.choice([2, 10, 100]))
+        columns = {name: [row.get(name) for row in batch] for name in names}
+        requests.append(request(PREDICT, {"instances": batch}, batch))
+        requests.append(request(PREDICT, {"inputs": columns}, batch))
+        context = {name: columns[name][0] for name in names[: len(names) // 2]}
+        candidates = [{k: v for k, v in row.items() if k not in context} for row in batch]
+        meant = [context | row for row in candidates]
+        requests.append(request(RANK, {"context": context, "candidates": candidates}, meant))
+        if not any(isinstance(value, list) for row in batch for value in row.values()):
+            tensors = [
+                {"name": name, "shape": [len(batch)], "datatype": "BYTES", "data": data}
+                for name, data in columns.items()
+            ]
+            requests.append(request(INFER, {"inputs": tensors}, batch))
+    return requests
+
+
+def malformed_requests(scorer: Scorer, rows: list[dict[str, Any]]) -> list[Request]:
+    pick, requests = random.Random(0), []
+    numbers = [name for name, form in scorer.inputs.items() if form.holds_one_number]
+    for row in rows[::100]:
+        whole, name = encode({"instances": [row]}), pick.choice(list(scorer.inputs))
+        bodies = [
+            whole[: pick.randrange(len(whole))],
+            pick.randbytes(100),
+            b"[" * 5000,
+            gzip.compress(whole),
+            encode({"instances": [row | {name: {"a": 1}}]}),
+            encode({"instances": [{f"no such field {pick.random()}": 1}]}),
+            *(encode({"instances": [row, row | {field: "a word"}]}) for field in numbers[:1]),
+        ]
+        requests += [Request.post(pick.choice([PREDICT, PREDICT, INFER]), b, 400) for b in bodies]
+        requests.append(Request.post("/v1/models/other:predict", whole, 404))
+    return requests
