@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clickforest.analysis.embeddings import export_embeddings as export_embeddings
     from clickforest.analysis.evaluation import evaluate as evaluate
-    from clickforest.analysis.explaining import explain as explain
+    from clickforest.analysis.explain import explain as explain
     from clickforest.describe import describe as init  # noqa: F401
     from clickforest.job import Job as Job
     from clickforest.job import json_schema as json_schema
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "analysis.embeddings": ("export_embeddings",),
     "analysis.evaluation": ("evaluate",),
-    "analysis.explaining": ("explain",),
+    "analysis.explain": ("explain",),
     "selection.comparison": ("compare",),
     "selection.tuning": ("tune",),
     "stages.api": ("run", "prepare", "train", "forest", "networks"),

@@ -1,8 +1,13 @@
 """The summary that `run` returns, and that metrics.json holds for the version in service."""
 
+from typing import Literal
+
 from typing_extensions import TypedDict
 
 from clickforest.serving.manifest import EngineMetrics
+
+HeldOutSplit = Literal["valid", "test"]
+"""The splits that an engine has metrics for."""
 
 
 class EngineSummary(EngineMetrics):

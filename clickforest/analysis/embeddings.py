@@ -1,4 +1,4 @@
-"""A run's embeddings as a Parquet file."""
+"""`export_embeddings`: writes a run's embedding table as a Parquet file."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ _GROUP_ROWS = 65_536
 
 
 def _table(directory: Path) -> tuple[Schema, np.ndarray, int]:
-    """With its number of linear weights. The forest's copy needs no TensorFlow."""
+    """With its schema and its number of linear weights. The forest's copy needs no TensorFlow."""
     if versions.latest(directory, "forest") or not (directory / "network").exists():
         folder = loading.find(directory, "forest")
         manifest = VersionManifest.read(folder)

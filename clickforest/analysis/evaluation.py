@@ -1,4 +1,4 @@
-"""A model's figures on a later log, and how that log differs from the one it was made from."""
+"""`evaluate`: a model's metrics on a later log, and the drift of that log's fields."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.analysis.histograms import FieldHistograms
-from clickforest.analysis.reference import own_records
+from clickforest.analysis.training_records import training_records
 from clickforest.pipeline.measures.metrics import Metrics
 from clickforest.pipeline.prepare.parse import outcomes, raw_columns
 from clickforest.pipeline.prepare.write import examples_of
@@ -17,6 +17,7 @@ from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Reading, Source, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.summary import HeldOutSplit
 
 _REFERENCE_ROWS = 200_000
 
@@ -49,24 +50,24 @@ class Evaluation:
     notes: list[str]
 
 
-class _Sample:
+class _Reservoir:
     """At most `size` of the rows added, each as likely as any other."""
 
     def __init__(self, size: int) -> None:
         self.size, self.random = size, np.random.default_rng(0)
-        self.parts: list[list[np.ndarray]] = []
+        self.chunks: list[list[np.ndarray]] = []
 
     def add(self, *columns: np.ndarray) -> None:
-        self.parts.append([self.random.random(len(columns[0])), *columns])
-        if sum(len(part[0]) for part in self.parts) > 1.5 * self.size:
+        self.chunks.append([self.random.random(len(columns[0])), *columns])
+        if sum(len(chunk[0]) for chunk in self.chunks) > 1.5 * self.size:
             self.columns()
 
     def columns(self) -> list[np.ndarray]:
-        whole = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        whole = [np.concatenate(column) for column in zip(*self.chunks, strict=True)]
         if len(whole[0]) > self.size:
             kept = np.argpartition(whole[0], self.size)[: self.size]
             whole = [column[kept] for column in whole]
-        self.parts = [whole]
+        self.chunks = [whole]
         return whole[1:]
 
 
@@ -90,7 +91,7 @@ def evaluate(
     reading = Reading(scorer, source, images, skip_lines, [label.column], optional)
     absent: set[str] = set()
 
-    def judge(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
+    def score(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
         raw = raw_columns(table)
         absent.update(role for role, name in roles.items() if name and name not in raw)
         truth = outcomes(raw, label, *(name if name in raw else None for name in roles.values()))
@@ -100,8 +101,8 @@ def evaluate(
             return examples, scorer.score_encoded(encoded)
         return examples, scores_of(scorer, table, folder)
 
-    histograms, sample, rows = FieldHistograms(scorer.schema), _Sample(max_rows), 0
-    for examples, scores in filter(None, (p.result for p in reading.every("Evaluating", judge))):
+    histograms, sample, rows = FieldHistograms(scorer.schema), _Reservoir(max_rows), 0
+    for examples, scores in filter(None, (p.result for p in reading.every("Evaluating", score))):
         histograms.add(examples.encoded)
         sample.add(examples.label, scores, examples.weight, examples.group)
         rows += examples.rows
@@ -109,30 +110,25 @@ def evaluate(
         raise UserError("there are no rows to evaluate")
 
     notes = reading.notes()
-    notes += [
-        f"the {r} column {quoted(roles[r])} is absent, and was not used" for r in sorted(absent)
-    ]
+    for role in sorted(absent):
+        notes.append(f"the {role} column {quoted(roles[role])} is absent, and was not used")
     if rows > max_rows:
         notes.append(f"the metrics are those of a random {max_rows:,} of the {rows:,} rows")
     truth, scores, weight, group = sample.columns()
     groups = group if roles["group"] and "group" not in absent else None
     measured = manifest.task.summarize(truth, scores, weight, groups)
-    split = "test" if "test" in scorer.manifest.metrics else "valid"
-    records, reference = own_records(scorer), None
-    if isinstance(records, str):
-        notes.append(f"drift was not measured, because {records}")
-    else:
+    split: HeldOutSplit = "test" if "test" in manifest.metrics else "valid"
+    records = training_records(scorer, notes, "drift was not measured, because ")
+    reference = None
+    if records:
         reference = FieldHistograms(scorer.schema)
         for chunk in records.chunks(split, _REFERENCE_ROWS):
             reference.add(chunk.encoded)
-    before, fields = (
-        manifest.metrics.get("test") or manifest.metrics["valid"],
-        _compared(histograms, reference),
-    )
+    before, fields = manifest.metrics[split], _drifts(histograms, reference)
     return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)
 
 
-def _compared(histograms: FieldHistograms, reference: FieldHistograms | None) -> list[FieldDrift]:
+def _drifts(histograms: FieldHistograms, reference: FieldHistograms | None) -> list[FieldDrift]:
     fields = []
     for name, now in histograms.by_field.items():
         if reference is None:

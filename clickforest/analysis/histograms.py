@@ -1,4 +1,4 @@
-"""How each field's values are spread, kept in fixed memory, and the drift between two spreads."""
+"""A histogram of each field's values, in fixed memory, and the drift between two histograms."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,8 @@ class Histogram(NamedTuple):
         """The population stability index, less what chance gives two samples of these sizes."""
         indices = []
         for a, b in zip(self.counts, other.counts, strict=True):
-            a, b = a[used := a + b > 0], b[used]
+            used = a + b > 0
+            a, b = a[used], b[used]
             # Half a row, spread as the two samples together are, keeps an empty bin finite.
             prior = (a + b) / (a + b).sum() * len(a) / 2
             p, q = ((side + prior) / (side + prior).sum() for side in (a, b))
@@ -51,7 +52,7 @@ class FieldHistograms:
         self.schema = schema
         self.by_field: dict[str, Histogram] = {}
         self._bins: dict[str, np.ndarray] = {}
-        """Of each id of each field."""
+        """The bin of each id of each field."""
         for name, field in schema.fields.items():
             size = schema.block(name).size - RESERVED
             ranked = field.block in schema.vocabulary_sizes
@@ -60,12 +61,12 @@ class FieldHistograms:
             widths = np.diff(np.ceil(cut(1, size + 1, _BANDS + 1))).astype(int)
             self._bins[name] = np.arange(_BINS, dtype=np.uint8).repeat([1] * RESERVED + [*widths])
             self.by_field[name] = Histogram(np.zeros((1, _BINS), np.int64), True, ranked)
-        self._valued = {
+        self._value_slots = {
             name: values
             for name, (singles, values, lists) in schema.slots.items()
             if singles.start == singles.stop and lists.start == lists.stop
         }
-        for name, values in self._valued.items():
+        for name, values in self._value_slots.items():
             counts = np.zeros((values.stop - values.start, _BINS), np.int64)
             self.by_field[name] = Histogram(counts, False, False)
 
@@ -73,7 +74,7 @@ class FieldHistograms:
         for name, ids in self.schema.local_ids(encoded):
             bins = self._bins[name].take(ids)
             self.by_field[name].counts[0] += np.bincount(bins, minlength=_BINS)
-        for name, values in self._valued.items():
+        for name, values in self._value_slots.items():
             for counts, x in zip(self.by_field[name].counts, encoded.values.T[values], strict=True):
                 counts += np.bincount(np.searchsorted(_VALUE_EDGES, x), minlength=_BINS)
         return self

@@ -40,7 +40,7 @@ def main() -> None:
     # Imports make a million objects that live to the end. Searching them for cycles, as they
     # appear and again at the exit, would cost a command that uses TensorFlow over a second.
     gc.set_threshold(100_000, 10, 10)
-    # Keras would spend half a second on these, for audio, galleries and its estimator wrappers.
+    # Keras would spend half a second on these, for audio, plots and its estimator wrappers.
     imports.hidden_from_keras += ["scipy.signal", "matplotlib.pyplot", "sklearn"]
     try:
         app()

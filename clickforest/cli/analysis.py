@@ -1,5 +1,7 @@
 """The commands that look into a trained model."""
 
+import dataclasses
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +9,7 @@ from typing import Annotated
 import typer
 
 import clickforest
-from clickforest.cli.arguments import Engine, Files, Images, Run, SkipLines
+from clickforest.cli.arguments import AsJson, Engine, Files, Images, Run, SkipLines
 
 
 def evaluate(
@@ -16,13 +18,16 @@ def evaluate(
     engine: Engine = "forest",
     images: Images = None,
     skip_lines: SkipLines = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Measure a model on a later log, and show how each field has drifted."""
     from clickforest.cli import views
 
-    show = views.evaluation_json if as_json else views.evaluation
-    show(clickforest.evaluate(directory, files, engine, images=images, skip_lines=skip_lines))
+    result = clickforest.evaluate(directory, files, engine, images=images, skip_lines=skip_lines)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result), indent=1))
+    else:
+        views.evaluation(result)
 
 
 def explain(

@@ -18,3 +18,4 @@ SkipLines = Annotated[
     int | None, typer.Option(min=0, help="Lines above the header or the first row.")
 ]
 Images = Annotated[str | None, typer.Option(help="Where images' paths start.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]

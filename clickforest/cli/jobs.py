@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,15 +12,18 @@ import clickforest
 from clickforest.cli.arguments import File, Job, Out, Set
 from clickforest.runtime.errors import UserError
 
+if TYPE_CHECKING:
+    from clickforest.summary import Summary
+
 _NOT_PUBLISHED = 3
 """The exit status of a run whose version was held back or rolled back; an error gives 1."""
 
 
-def _show(summary: dict[str, object], out: Path) -> None:
-    from clickforest.cli.terminal import show_summary
+def _show(summary: "Summary", out: Path) -> None:
+    from clickforest.cli import views
     from clickforest.runtime import progress
 
-    show_summary(summary)
+    views.summary(summary)
     if summary["reason"]:
         number = summary["version"]
         command = shlex.join(["clickforest", "promote", str(out), str(number)])
@@ -39,9 +42,8 @@ def init(
 ) -> None:
     """Print a job file for a log."""
     names = [name.strip() for name in columns.split(",")] if columns else None
-    sys.stdout.buffer.write(
-        clickforest.init(file, label, columns=names, encoding=encoding).encode()
-    )
+    text = clickforest.init(file, label, columns=names, encoding=encoding)
+    sys.stdout.buffer.write(text.encode())
 
 
 def schema() -> None:
@@ -51,7 +53,7 @@ def schema() -> None:
 
 def run(job: Job, out: Out, changes: Set = None) -> None:
     """Prepare, train, export and report, skipping what is up to date."""
-    _show(clickforest.run(job, out, changes or ()), out)
+    _show(clickforest.run(job, out, changes or ()), out)  # type: ignore[arg-type]
 
 
 def prepare(job: Job, out: Out, changes: Set = None) -> None:
@@ -61,12 +63,12 @@ def prepare(job: Job, out: Out, changes: Set = None) -> None:
 
 def train(job: Job, out: Out, changes: Set = None) -> None:
     """Train the network and export its SavedModel."""
-    _show(clickforest.train(job, out, changes or ()), out)
+    _show(clickforest.train(job, out, changes or ()), out)  # type: ignore[arg-type]
 
 
 def forest(job: Job, out: Out, changes: Set = None) -> None:
     """Fit the forest on the network's embeddings."""
-    _show(clickforest.forest(job, out, changes or ()), out)
+    _show(clickforest.forest(job, out, changes or ()), out)  # type: ignore[arg-type]
 
 
 def simulate(
@@ -81,16 +83,14 @@ def simulate(
     """Write a simulated log, with each row's true probability."""
     if out.exists() and not force:
         raise UserError(f"{out} exists; choose another --out, or add --force")
-    print(
-        f"Wrote {rows:,} simulated rows to {clickforest.simulate(out, rows, seed, kind)}",
-        file=sys.stderr,
-    )
+    clickforest.simulate(out, rows, seed, kind)
+    print(f"Wrote {rows:,} simulated rows to {out}", file=sys.stderr)
 
 
 def demo(out: Path = Path("clickforest-demo"), rows: int = 150_000) -> None:
     """Run the whole job on a simulated log."""
-    from clickforest.cli import terminal
+    from clickforest.cli import views
     from clickforest.simulation import demo as demonstration
 
-    terminal.show_summary(*demonstration.demo(out, rows))
+    views.summary(*demonstration.demo(out, rows))
     print(f"The report is {out / 'run' / 'report.html'}, and the job file {out / 'job.yaml'}.")

@@ -67,13 +67,7 @@ def bench(
 
     batches = batch or (1, 100, 10_000)
     results = clickforest.bench(directory, file, batches, out or directory, skip_lines=skip_lines)
-    forms = {
-        "engine": "",
-        "batch": ",",
-        "p50_us": ",.1f",
-        "p99_us": ",.1f",
-        "rows_per_second": ",.0f",
-    }
-    rows = [[format(result[key], form) for key, form in forms.items()] for result in results]
+    forms = {"batch": ",", "p50_us": ",.1f", "p99_us": ",.1f", "rows_per_second": ",.0f"}
+    rows = [[r["engine"], *(format(r[key], form) for key, form in forms.items())] for r in results]
     show(["engine", "rows per call", "p50 µs", "p99 µs", "rows a second"], rows)
     print(f"Wrote the figures to {out or directory}", file=sys.stderr)

@@ -7,15 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import clickforest
-from clickforest.cli.arguments import Run
+from clickforest.cli.arguments import AsJson, Run
 
 
-def versions(
-    directory: Run,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON in place of a table.")
-    ] = False,
-) -> None:
+def versions(directory: Run, as_json: AsJson = False) -> None:
     """List the versions: served, earlier, held back or rolled back."""
     from clickforest.cli.terminal import show
     from clickforest.runtime.progress import printable
@@ -24,16 +19,8 @@ def versions(
     if as_json:
         print(json.dumps(listed, indent=1))
         return
-    headers = [
-        "version",
-        "status",
-        "made (UTC)",
-        "engines",
-        "AUC",
-        "loss",
-        "against the one before",
-    ]
-    show(headers, map(_row, listed))
+    headers = ["version", "status", "made (UTC)", "engines", "AUC", "loss"]
+    show([*headers, "against the one before"], map(_row, listed))
     for version in listed:
         if version["reason"]:
             print(printable(f"Version {version['version']} is not served: {version['reason']}."))
@@ -41,10 +28,11 @@ def versions(
 
 def _row(version: Mapping[str, Any]) -> list[object]:
     engine = next(iter(version["engines"].values()))
-    figures = engine.get("test") or engine.get("valid") or {}
-    auc, loss = figures.get("auc"), figures.get("log_loss", figures.get("rmse"))
+    measured = engine.get("test") or engine.get("valid") or {}
+    auc, loss = measured.get("auc"), measured.get("log_loss", measured.get("rmse"))
     against = ""
-    if (test := version["comparison"]) and test["loss_in_service"]:
+    test = version["comparison"]
+    if test and test["loss_in_service"]:
         against = f"{test['loss'] / test['loss_in_service'] - 1:+.2%} on version {test['version']}"
     return [
         version["version"],

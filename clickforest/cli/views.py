@@ -1,19 +1,24 @@
-"""An evaluation and an explanation in the terminal."""
+"""Prints the commands' results: a run's summary, a comparison, an evaluation, an explanation."""
 
-import dataclasses
-import json
 from typing import TYPE_CHECKING
 
 from clickforest.analysis.histograms import drift_word
-from clickforest.cli.terminal import figure, show
-from clickforest.pipeline.measures import metrics
+from clickforest.cli.terminal import show
+from clickforest.pipeline.measures.metrics import TITLES, Metrics
+from clickforest.pipeline.measures.task import TASKS
 from clickforest.runtime import progress
 
 if TYPE_CHECKING:
     from clickforest.analysis.evaluation import Evaluation
-    from clickforest.analysis.explanation import Explanation
+    from clickforest.analysis.explain.explanation import Explanation
+    from clickforest.selection.comparison import Comparison
+    from clickforest.summary import HeldOutSplit, Summary
 
 _ROWS, _FIELDS, _BAR, _CELL = 20, 10, 16, 32
+
+
+def _number(value: float | None, form: str = ".4f") -> str:
+    return "undefined" if value is None else format(value, form)
 
 
 def _percent(share: float | None) -> str:
@@ -25,13 +30,70 @@ def _say(notes: list[str]) -> None:
         progress.say(f"Note: {note}")
 
 
+def summary(result: "Summary", best: Metrics | None = None) -> None:
+    """`best` are the metrics of a simulated log's true probabilities."""
+    engines = result["engines"]
+    if not engines or not result["task"]:
+        return
+    tested = all("test" in engine for engine in engines.values())
+    split: HeldOutSplit = "test" if tested else "valid"
+    measured = [engine[split] for engine in engines.values()]
+    keys = [key for key in TASKS[result["task"]].main_metrics if all(key in m for m in measured)]
+    rows = [
+        [name, *(_number(engine[split][key]) for key in keys), f"{engine['latency_us']:,.1f} µs"]
+        for name, engine in engines.items()
+    ]
+    if best:
+        rows.append(["best possible", *(_number(best[key]) for key in keys), ""])
+    simulated = "simulated " if best else ""
+    title = f"{result['model']} on {measured[0]['rows']:,} {simulated}{split} rows"
+    if result["refit"]:
+        title += ", before it learned the split-off rows"
+    show(["engine", *(TITLES[key] for key in keys), "one row"], rows, title)
+
+
+def _interval(ends: tuple[float, float] | None, verdict: str) -> str:
+    return "" if verdict == "best" or ends is None else f"{ends[0]:+.4f} to {ends[1]:+.4f}"
+
+
+def comparison(result: "Comparison") -> None:
+    task = TASKS[result.task]
+    headers = ["model", task.loss_title, "against best"]
+    if task.has_classes:
+        headers += ["AUC", "against best", f"relative to {result.baseline}"]
+    rows = []
+    for one in result.standings:
+        row = [one.model, _number(one.loss), _interval(one.loss_gap, one.verdict)]
+        if task.has_classes:
+            relative = _number(one.relative_auc, "+z.2%")
+            row += [_number(one.auc), _interval(one.auc_gap, one.verdict), relative]
+        latency = "" if one.latency_us is None else f"{one.latency_us:,.0f} µs"
+        rows.append([*row, f"{one.parameters:,}", f"{one.training_seconds:,.1f} s", latency])
+    show([*headers, "parameters", "training", "one row"], rows, f"{result.rows:,} validation rows")
+
+    best, *others = result.standings
+    tied = [one.model for one in others if one.verdict == "noise"]
+    worse = [one.model for one in others if one.verdict == "worse"]
+    print(f"{best.model} has the lowest loss.")
+    if tied:
+        print(f"Its lead over {', '.join(tied)} is within noise.")
+    if worse:
+        print(f"It is clearly better than {', '.join(worse)}.")
+    if "constant" not in worse:
+        print("No model clearly beats a constant on these rows.")
+    if task.has_classes and best.auc is None:
+        print("The validation rows have only one class, so this ranking says little.")
+    print(f"Intervals are 95%, from a paired bootstrap over {result.resampled}, for one seed.")
+    print("One row is the bare model on an encoded row, from Python; `bench` times what is served.")
+
+
 def evaluation(result: "Evaluation") -> None:
     rows = [["rows measured", f"{result.metrics['rows']:,}", f"{result.before['rows']:,}", ""]]
-    for key, name in metrics.TITLES.items():
+    for key, name in TITLES.items():
         if key in result.metrics:
             now, then = result.metrics[key], result.before.get(key)
             change = "" if now is None or then is None else f"{now - then:+.4f}"
-            rows.append([name, figure(now), figure(then), change])
+            rows.append([name, _number(now), _number(then), change])
     title = f"The {result.engine}, version {result.version}, on {result.rows:,} rows"
     show(["", "this log", f"the run's {result.split} rows", "change"], rows, title)
     fields = [
@@ -47,10 +109,6 @@ def evaluation(result: "Evaluation") -> None:
     _say(result.notes)
 
 
-def evaluation_json(result: "Evaluation") -> None:
-    print(json.dumps(dataclasses.asdict(result), indent=1))
-
-
 def _short(text: str) -> str:
     text = text.replace("\n", " ")
     return text if len(text) <= _CELL else f"{text[: _CELL - 3]}..."
@@ -62,7 +120,6 @@ def _bar(value: float, largest: float) -> str:
 
 def explanation(result: "Explanation") -> None:
     """Each row's largest contributions, and the events that it attends to most."""
-    unit = "logit" if result.task.has_classes else "prediction"
     for row, score, logit, baseline in result.scores[:_ROWS].itertuples(index=False):
         own = result.contributions[result.contributions.row == row]
         own = own.sort_values("contribution", key=abs, ascending=False, kind="stable")
@@ -72,7 +129,7 @@ def explanation(result: "Explanation") -> None:
             lines.append([field, _short(value), f"{share:+.3f}", _bar(share, largest)])
         if len(rest):
             lines.append([f"({len(rest)} more)", "", f"{rest.sum():+.3f}", ""])
-        lines.append([f"({unit})", "", f"{logit:+.3f}", ""])
+        lines.append([f"({result.task.logit_title})", "", f"{logit:+.3f}", ""])
         title = f"Row {row}: the {result.engine} scores {score:.4g}"
         show(["field", "value", "contribution", ""], lines, title)
         for name, events in result.attention[result.attention.row == row].groupby("history"):
@@ -82,5 +139,6 @@ def explanation(result: "Explanation") -> None:
                 for _, _, position, item, weight in top.itertuples(index=False)
             ]
             show([f"attention over {name}", "position", "weight", ""], lines)
-    more = len(result.scores) - _ROWS
-    _say([*result.notes, *[f"{more:,} more rows are not shown; --out has them all"] * (more > 0)])
+    _say(result.notes)
+    if len(result.scores) > _ROWS:
+        _say([f"{len(result.scores) - _ROWS:,} more rows are not shown; --out has them all"])

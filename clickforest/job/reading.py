@@ -1,6 +1,5 @@
-"""A job from a file or a dict, with its changes made and its paths made absolute."""
+"""Reads a job from a file or a dict, applies `--set`, and makes its paths absolute."""
 
-import copy
 import glob
 import os
 import runpy
@@ -16,14 +15,15 @@ from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.runtime.settings import Settings
 from clickforest.serving import tables
 
-JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
-Changes = Mapping[str, Any] | Sequence[str]
+JobSource = Job | Mapping[str, object] | str | os.PathLike[str]
+Changes = Mapping[str, object] | Sequence[str]
 """{"model.width": 8}, or ["model.width=8"] as on the command line."""
 
 
-def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
+def _apply_changes(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
     if not isinstance(changes, Mapping):
-        if wrong := [change for change in changes if "=" not in change]:
+        wrong = [change for change in changes if "=" not in change]
+        if wrong:
             raise UserError(f"--set takes KEY=VALUE, such as model=din, not {quoted(wrong[0])}")
         pairs = (change.split("=", 1) for change in changes)
         changes = {key.strip(): yamltext.parse(value, f"--set {key}") for key, value in pairs}
@@ -34,9 +34,10 @@ def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
             inner = section.get(key) or {}
             if not isinstance(inner, Mapping):  # a short form, such as `model: din`
                 inner = {"kind" if parents[0] == "features" and depth else "name": inner}
-            section[key] = section = dict(inner)
+            section[key] = dict(inner)
+            section = section[key]
         if value is None:
-            known = section if parents == ["features"] else () if parents else Job.model_fields
+            known = {(): Job.model_fields, ("features",): section}.get(tuple(parents))
             if known and last not in known:
                 raise UserError(f"--set {path}: nothing to remove; {nearest(last, known)}")
             section.pop(last, None)
@@ -47,7 +48,7 @@ def _changed(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
     return entries
 
 
-def _anchored(path: Any, folder: Path, pattern: bool = False) -> Any:
+def _absolute(path: object, folder: Path, pattern: bool = False) -> object:
     if not isinstance(path, str | os.PathLike) or storage.is_remote(str(path)):
         return path
     path = os.path.expanduser(path)
@@ -56,7 +57,7 @@ def _anchored(path: Any, folder: Path, pattern: bool = False) -> Any:
     return os.path.realpath(folder / path) if os.path.isdir(folder / path) else str(folder / path)
 
 
-def _anchor_paths(entries: dict[str, Any], folder: Path) -> None:
+def _make_paths_absolute(entries: dict[str, Any], folder: Path) -> None:
     def section(name: str) -> dict[str, Any]:
         if isinstance(entries.get(name), Mapping):
             entries[name] = dict(entries[name])
@@ -67,19 +68,19 @@ def _anchor_paths(entries: dict[str, Any], folder: Path) -> None:
     for holder, key in (*((data, split) for split in SPLITS), (entries, "plugins")):
         if holder.get(key) is not None and not tables.is_table(holder[key]):
             paths = holder[key] if isinstance(holder[key], list | tuple) else [holder[key]]
-            holder[key] = [_anchored(path, folder, holder is data) for path in paths]
+            holder[key] = [_absolute(path, folder, holder is data) for path in paths]
     for holder, key in (
         (data, "images"),
         (section("train"), "warm_start"),
         (section("beam"), "scratch"),
     ):
         if holder.get(key):
-            holder[key] = _anchored(holder[key], folder)
+            holder[key] = _absolute(holder[key], folder)
     features = section("features")
     for name, entry in features.items():
         tower = entry.get("tower", "small") if isinstance(entry, Mapping) else "small"
         if tower not in ("small", "paper") and (folder / str(tower)).is_dir():
-            features[name] = {**entry, "tower": _anchored(tower, folder)}
+            features[name] = {**entry, "tower": _absolute(tower, folder)}
 
 
 def read_entries(source: JobSource, changes: Changes = ()) -> dict[str, Any]:
@@ -88,13 +89,11 @@ def read_entries(source: JobSource, changes: Changes = ()) -> dict[str, Any]:
     if isinstance(source, Job):
         entries = source.model_dump(exclude_unset=True)
     elif isinstance(source, Mapping):
-        entries = copy.copy(dict(source))
+        entries = dict(source)
     else:
         entries, folder = yamltext.read(Path(source)), Path(source).resolve().parent
-        if not isinstance(entries, dict):
-            raise UserError(f"{source} is not a job file: it needs `data`, `label` and `features`")
-    entries = _changed({k: v for k, v in entries.items() if v is not None}, changes)
-    _anchor_paths(entries, folder)
+    entries = _apply_changes({k: v for k, v in entries.items() if v is not None}, changes)
+    _make_paths_absolute(entries, folder)
     return entries
 
 

@@ -1,4 +1,4 @@
-"""What a job may say."""
+"""The job's sections and their checks, and the job file's JSON Schema."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -22,7 +22,7 @@ class Auto(ModelOptions):
     """No further model is started after this long."""
 
 
-def parse_choice(given: Any) -> ModelOptions:
+def parse_choice(given: object) -> ModelOptions:
     """A model or `auto`, from its name or from a mapping with `name` and options."""
     entry = given if isinstance(given, Mapping) else {"name": given}
     return Auto.model_validate(entry) if entry.get("name") == "auto" else parse_model(given)
@@ -42,7 +42,7 @@ class Job(Log):
 
     @field_validator("model", mode="before")
     @classmethod
-    def _parse_model(cls, given: Any) -> ModelOptions:
+    def _parse_model(cls, given: object) -> ModelOptions:
         with Settings.within(""):
             return parse_choice(given)
 
@@ -58,11 +58,11 @@ class Job(Log):
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors. It spells out the kinds and the models, which `Job` looks up as it reads."""
+    """For editors. It lists the kinds and the models, which `Job` looks up as it reads."""
     schema = Job.model_json_schema()
 
-    def choices(key: str, options: Mapping[str, type[Settings]]) -> dict[str, Any]:
-        forms: list[dict[str, Any]] = [{"enum": list(options)}]
+    def choices(key: str, options: Mapping[str, type[Settings]]) -> dict[str, object]:
+        forms: list[dict[str, object]] = [{"enum": list(options)}]
         for name, settings in options.items():
             form = settings.model_json_schema()
             form["properties"][key] = {"const": name}

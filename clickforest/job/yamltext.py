@@ -3,8 +3,8 @@
 YAML's own guesses would turn a column named `no` into False, and `007` into 7.
 """
 
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -20,7 +20,9 @@ class _Loader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, object]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
@@ -32,21 +34,23 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _check_size(value: Any, place: str) -> None:
+def _check_size(value: object, place: str) -> None:
     """Aliases can make a short file stand for an endless one."""
     level, count = [value], 0
     for _ in range(limits.NESTING):
         groups = [
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         ]
-        if (count := count + sum(map(len, groups))) > _MOST_VALUES:
+        count += sum(map(len, groups))
+        if count > _MOST_VALUES:
             break
-        if not (level := [item for group in groups for item in group]):
+        level = [item for group in groups for item in group]
+        if not level:
             return
     raise UserError(f"{place} is nested deeper than {limits.NESTING} levels, or is too large")
 
 
-def parse(text: str | bytes, place: str) -> Any:
+def parse(text: str | bytes, place: str) -> object:
     try:
         value = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -65,9 +69,12 @@ def parse(text: str | bytes, place: str) -> Any:
     return value
 
 
-def read(path: Path) -> Any:
+def read(path: Path) -> dict[str, object]:
     with path.open("rb") as file:
         text = file.read(_MOST_BYTES + 1)
     if len(text) > _MOST_BYTES:
         raise UserError(f"{path} is over {_MOST_BYTES >> 20} MB, so it is not a job file")
-    return parse(text, str(path))
+    entries = parse(text, str(path))
+    if not isinstance(entries, dict):
+        raise UserError(f"{path} is not a job file: it needs `data`, `label` and `features`")
+    return entries

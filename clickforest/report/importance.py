@@ -1,16 +1,15 @@
-"""How much each feature matters, by giving every row another row's value of it."""
+"""Permutation importance: what changes when every row gets another row's value of a feature."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.analysis.mixing import Mixer
+from clickforest.analysis.explain.shapley import FeatureGroups
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Examples
-from clickforest.report.heldout import Estimate, mean
 
 _FEWEST_ROWS, _MOST_ROWS = 100, 20_000
 _WORK = 4e8  # columns filled and tree levels walked, in all
@@ -19,31 +18,31 @@ _WORK = 4e8  # columns filled and tree levels walked, in all
 class Importance(NamedTuple):
     name: str
     features: tuple[str, ...]
-    movement: float
+    logit_change: float
     """The mean absolute change of the logit. Having no label in it, it is steady on few rows."""
-    harm: Estimate
-    """The rise of the loss, as a share of the loss."""
+    loss_rise: metrics.Estimate
+    """As a share of the loss."""
 
 
 def importances(
     schema: Schema, examples: Examples, score: Score, task: Task, row_work: float
 ) -> tuple[list[Importance], int]:
     """The largest first, and the number of rows used, which falls as a row's work rises."""
-    mixer, random = Mixer(schema), np.random.default_rng(0)
-    affordable = int(np.clip(_WORK / (row_work * len(mixer.parts)), _FEWEST_ROWS, _MOST_ROWS))
-    some = examples.take(random.permutation(examples.rows)[:affordable])
-    before = score(some.encoded)
-    losses = task.row_losses(some.label, before)
-    unit, found = metrics.mean(losses, some.weight) or 1, []
-    rows = np.arange(some.rows)
-    donors = np.repeat(rows[:, None], len(mixer.parts), axis=1)
-    for number, (name, part) in enumerate(zip(mixer.names, mixer.parts, strict=True)):
+    groups = FeatureGroups(schema)
+    affordable = int(np.clip(_WORK / (row_work * len(groups)), _FEWEST_ROWS, _MOST_ROWS))
+    sample = examples.take(np.random.default_rng(0).permutation(examples.rows)[:affordable])
+    before = score(sample.encoded)
+    losses = task.row_losses(sample.label, before)
+    mean_loss = metrics.mean(losses, sample.weight) or 1
+    rows = np.arange(sample.rows)
+    donors = np.repeat(rows[:, None], len(groups), axis=1)
+    found = []
+    for number, (name, features) in enumerate(zip(groups.names, groups.features, strict=True)):
         donors[:, number] = np.roll(rows, 1)  # the rows are in a random order
-        after = score(mixer.mixed(some.encoded, donors))
+        after = score(groups.mix(sample.encoded, donors))
         donors[:, number] = rows
-        moved = np.abs(task.inverse_link(after) - task.inverse_link(before))
-        harm = (task.row_losses(some.label, after) - losses) / unit
-        found.append(
-            Importance(name, part, metrics.mean(moved, some.weight), mean(harm, some.weight))
-        )
-    return sorted(found, key=lambda entry: -entry.movement), some.rows
+        changes = np.abs(task.inverse_link(after) - task.inverse_link(before))
+        rises = (task.row_losses(sample.label, after) - losses) / mean_loss
+        rise = metrics.mean_with_error(rises, sample.weight)
+        found.append(Importance(name, features, metrics.mean(changes, sample.weight), rise))
+    return sorted(found, key=lambda entry: -entry.logit_change), sample.rows

@@ -1,30 +1,31 @@
-"""Measures a forest on held-out rows, and fills in the template."""
+"""Measures a forest on held-out rows, and fills in the report's template."""
 
 import datetime
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 
+from clickforest import charts
 from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.stored.records import Records
-from clickforest.report import charts, figures, verdict
-from clickforest.report.heldout import Scored
+from clickforest.report import plots, verdict, wording
+from clickforest.report.heldout import HeldOutRows
 from clickforest.report.importance import importances
 from clickforest.report.profile import profiles
 from clickforest.report.slices import slices
 from clickforest.runtime.progress import printable
 from clickforest.serving import loading
+from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.summary import HeldOutSplit, Summary
 
 _MOST_ROWS, _FEWEST_ROWS = 100_000, 5_000
 _ENOUGH_CLICKS = 1000  # where clicks are rare, a sample grows until it has so many
 _WORK = 1e8  # columns filled and tree levels walked, for the whole sample
 
 
-def _text(value: Any) -> Any:
+def _text(value: object) -> object:
     """Control and direction marks in users' text are shown, not obeyed."""
     return printable(value) if type(value) is str else value
 
@@ -38,65 +39,58 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        amount=verdict.amount,
-        percent=verdict.percent,
-        figure=lambda value, form=".4f": "–" if value is None else format(value, form),
-    )
+    environment.filters.update(number=wording.number, percent=wording.percent)
     environment.globals["layout"] = charts
     return environment.get_template("report.html")
 
 
-def render(
-    records: Records, network: NetworkManifest, folder: Path, summary: Mapping[str, Any]
-) -> str:
+def render(records: Records, network: NetworkManifest, folder: Path, summary: Summary) -> str:
     task = records.task
-    split = "test" if records.rows["test"] else "valid"
-    forest: Any = loading.load(folder, "forest")
+    split: HeldOutSplit = "test" if records.rows["test"] else "valid"
+    forest = loading.load(folder, "forest")
+    assert isinstance(forest, ForestScorer)
     score = forest.score_encoded
 
     # Samples shrink as the work of scoring a row grows, which keeps the report quick.
-    items = len((first := records.read(split, [0])).encoded.items) / first.rows
+    first = records.read(split, [0])
+    items = len(first.encoded.items) / first.rows
     work = len(forest.stack.base) + 6 * forest.trees.count + items * forest.stack.table.shape[1]
     limit = int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
-    rarer_share = 1 if not task.has_classes else max(min(records.mean, 1 - records.mean), 1e-9)
+    rarer_share = max(min(records.mean, 1 - records.mean), 1e-9) if task.has_classes else 1
     sample = records.sample(split, int(np.clip(_ENOUGH_CLICKS / rarer_share, limit, _MOST_ROWS)))
     scores = score(sample.encoded)
     ranked, ranked_rows = importances(records.schema, sample, score, task, work)
 
     order = np.argsort(-scores, kind="stable")
-    weighted = sample.take(order := order[sample.weight[order] > 0])
-    scored = Scored(
-        weighted.label.astype(float), scores[order], weighted.weight.astype(float), task
-    ).in_groups(weighted.group)
-    measured = summary["engines"]["forest"][split]
-    groups = slices(
-        records, weighted.encoded, scored, [n for entry in ranked for n in entry.features]
-    )
+    order = order[sample.weight[order] > 0]
+    rows = sample.take(order)
+    scored = HeldOutRows(rows.label.astype(float), scores[order], rows.weight.astype(float), task)
+    scored = scored.in_groups(rows.group)
+    features = [name for entry in ranked for name in entry.features]
+    groups = slices(records, rows.encoded, scored, features)
+    train = records.sample("train", limit // 2)
+    measured, words = summary["engines"]["forest"][split], wording.WORDING[task.name]
     sampled = records.manifest.negative_rate < 1
     return _template().render(
         summary=summary,
         manifest=records.manifest,
         members=network.members,
         date=datetime.date.today().isoformat(),
-        regression=not task.has_classes,
+        task=task,
+        words=words,
         split=split,
         names=metrics.TITLES,
-        measured=measured,
-        scored=scored,
-        telling=verdict.is_telling(scored),
+        tiles=words.tiles(scored, measured),
         sample_rows=sample.rows,
         headline=verdict.headline(scored, measured, split),
         findings=list(verdict.findings(scored, summary, split, groups)),
         notes=[note.replace(str(records.folder), "records") for note in summary["notes"]],
-        learning=list(figures.learning(network.members, task, sampled)),
-        ranking=list(figures.ranking(scored)),
-        calibration=list(figures.calibration(scored)),
-        trade_off=list(figures.trade_off(summary["engines"], task)),
+        learning=list(plots.learning(network.members, task, sampled)),
+        ranking=list(plots.ranking(scored)),
+        calibration=list(plots.calibration(scored)),
+        trade_off=list(plots.trade_off(summary["engines"], task)),
         slices=groups,
         importances=ranked,
         importance_rows=ranked_rows,
-        profiles=profiles(
-            records.schema, records.sample("train", limit // 2).encoded, sample.encoded
-        ),
+        profiles=profiles(records.schema, train.encoded, sample.encoded),
     )

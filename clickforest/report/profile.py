@@ -1,4 +1,4 @@
-"""A description of each field of the data, which names no value of an id."""
+"""The report's table of fields: each one's kind, size and blanks. It names no value of an id."""
 
 from typing import NamedTuple
 
@@ -33,13 +33,11 @@ def _size(schema: Schema, name: str, train: Encoded) -> str:
 
 
 def profiles(schema: Schema, train: Encoded, held_out: Encoded) -> list[Profile]:
-    before, after, found = (
-        FieldHistograms(schema).add(train),
-        FieldHistograms(schema).add(held_out),
-        [],
-    )
-    for name, spread in before.by_field.items():
+    before = FieldHistograms(schema).add(train)
+    after = FieldHistograms(schema).add(held_out)
+    found = []
+    for name, histogram in before.by_field.items():
         feature = schema.fields[name].feature if name in schema.fields else schema.features[name]
         size, unknown = _size(schema, name, train), after.by_field[name].unknown
-        found.append(Profile(name, feature.kind, size, spread.blank, unknown))
+        found.append(Profile(name, feature.kind, size, histogram.blank, unknown))
     return found

@@ -1,4 +1,4 @@
-"""Parts of the held-out rows on which a model may do worse than on the whole."""
+"""Metrics on slices of the held-out rows, where a model may do worse than on the whole."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ import numpy as np
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Field
 from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED, UNKNOWN
+from clickforest.pipeline.measures.metrics import Estimate
 from clickforest.pipeline.stored.records import Records
-from clickforest.report.heldout import FEWEST_EVENTS, Scored, mean
+from clickforest.report.heldout import HeldOutRows
 
 UNSEEN, ANY_UNSEEN, NONE_UNSEEN = "Unseen ids", "some id unseen", "every id seen"
 _FEWEST_ROWS, _MOST_FIELDS = 30, 5
@@ -25,16 +26,14 @@ class Slice(NamedTuple):
     share: float
     observed: float
     predicted: float
-    quality: float | None
+    quality: Estimate | None
     """AUC, or RMSE in regression. None for an AUC of too few clicks."""
-    margin: float
-    """Half the 95% interval of `quality`."""
-    off: bool
+    biased: bool
     """Predicted and observed differ by more than chance and by enough to matter."""
 
 
 def _unseen(records: Records, field: Field, encoded: Encoded) -> np.ndarray:
-    """The vocabulary of an image field also has the held-out pictures, with a count of zero."""
+    """The vocabulary of an image field also has the held-out images, with a count of zero."""
     ids = encoded.ids[:, field.slot]
     return (ids != records.schema.block(field.name).first + MISSING) & (records.counts[ids] == 0)
 
@@ -50,7 +49,8 @@ def _by_value(records: Records, field: Field, encoded: Encoded) -> Masks:
         yield f"length over {middle}", lengths > middle
         return
     local = encoded.ids[:, field.slot] - first
-    if ranges := feature.slices(field.name):
+    ranges = feature.slices(field.name)
+    if ranges:
         for name, low, high in ranges:
             yield name, (local >= RESERVED + low) & (local < RESERVED + high)
     elif (
@@ -60,7 +60,8 @@ def _by_value(records: Records, field: Field, encoded: Encoded) -> Masks:
         and field.name != records.manifest.group
     ):
         for row, token in enumerate(records.schema.tokens(field.name).to_pylist(), RESERVED):
-            if (rows := local == row).sum() >= _SMALLEST_CLASS:
+            rows = local == row
+            if rows.sum() >= _SMALLEST_CLASS:
                 yield token, rows
     else:
         return
@@ -68,49 +69,40 @@ def _by_value(records: Records, field: Field, encoded: Encoded) -> Masks:
 
 
 def _by_novelty(records: Records, fields: Sequence[Field], encoded: Encoded) -> Masks:
-    masks = {
-        field.name: _unseen(records, field, encoded)
-        for field in fields
-        if not field.many and field.block in records.schema.vocabulary_sizes
-    }
-    if masks and (some := np.any(list(masks.values()), axis=0)).any():
-        yield NONE_UNSEEN, ~some
-        yield ANY_UNSEEN, some
+    fields = [field for field in fields if field.block in records.schema.vocabulary_sizes]
+    masks = {field.name: _unseen(records, field, encoded) for field in fields if not field.many}
+    any_unseen = np.any(list(masks.values()), axis=0)
+    if any_unseen.any():
+        yield NONE_UNSEEN, ~any_unseen
+        yield ANY_UNSEEN, any_unseen
         large = [(name, rows) for name, rows in masks.items() if rows.sum() >= _FEWEST_ROWS]
         for name, rows in large[:_MOST_FIELDS]:
-            if (rows != some).any():
+            if (rows != any_unseen).any():
                 yield f"{name} unseen", rows
-    for field in [f for f in fields if f.many and f.block in records.schema.vocabulary_sizes][:2]:
+    for field in [field for field in fields if field.many][:2]:
         unknown = encoded.items == records.schema.block(field.name).first + UNKNOWN
         starts, ends = np.append(0, unknown.cumsum())[encoded.spans[:, field.slot]].T
         yield f"{field.name} has unseen items", ends > starts
 
 
-def _measure(name: str, scored: Scored, rows: np.ndarray) -> Slice:
-    part = scored.where(rows)
-    telling = part.events >= FEWEST_EVENTS
-    quality, margin = None, 0.0
-    if not part.task.has_classes:
-        squares = mean(part.losses(), part.weight)
-        quality = squares.value**0.5
-        margin = squares.margin / (2 * quality or 1)
-    elif telling:
-        auc = part.auc()
-        quality, margin = auc.value, auc.margin
-    bias = part.bias()
-    scale = float(scored.label.std()) if not part.task.has_classes else part.observed
+def _measure(name: str, scored: HeldOutRows, rows: np.ndarray) -> Slice:
+    own = scored.where(rows)
+    if own.task.has_classes:
+        quality = own.auc() if own.measurable else None
+        # The error of a click rate holds even with no clicks.
+        tolerance = 0.1 * own.observed
+    else:
+        quality = own.rmse()
+        # That of a mostly constant target does not.
+        tolerance = 0.1 * scored.label.std() if own.measurable else np.inf
+    bias, count = own.bias(), len(own.label)
     # Three errors and not two, because many slices are looked at.
-    off = abs(bias.value) > max(3 * bias.error, 0.1 * scale)
-    # The error of a click rate holds even with no clicks. That of a mostly constant target doesn't.
-    off = off and (telling or part.task.has_classes)
-    count = len(part.label)
-    return Slice(
-        name, count, count / len(rows), part.observed, part.predicted, quality, margin, off
-    )
+    biased = abs(bias.value) > max(3 * bias.error, tolerance)
+    return Slice(name, count, count / len(rows), own.observed, own.predicted, quality, biased)
 
 
 def slices(
-    records: Records, encoded: Encoded, scored: Scored, features: Sequence[str]
+    records: Records, encoded: Encoded, scored: HeldOutRows, features: Sequence[str]
 ) -> list[tuple[str, list[Slice]]]:
     """Groups of slices under their headings. `features` come in order of importance."""
     if not len(scored.label):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from clickforest.charts import Axis, Chart, Series
 from clickforest.runtime import progress, storage
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
@@ -52,10 +53,10 @@ def bench(
     if out is not None:
         with storage.create(os.path.join(out, "bench.json")) as file:
             file.write(json.dumps(results, indent=1).encode())
-        if importlib.util.find_spec("matplotlib"):
+        if importlib.util.find_spec("PIL"):
             _plot(results, os.path.join(out, "bench.png"))
         else:
-            progress.say("Note: bench.png is left out, since Matplotlib is not installed")
+            progress.say("Note: bench.png is left out, since Pillow is not installed")
     return results
 
 
@@ -67,17 +68,11 @@ def _engine_of(folder: Path) -> str:
 
 
 def _plot(results: list[dict[str, Any]], path: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots(
-        subplot_kw={"xlabel": "rows per call", "ylabel": "µs per call, p50 to p99"}
-    )
+    series = []
     for engine in dict.fromkeys(result["engine"] for result in results):
         own = [result for result in results if result["engine"] == engine]
         batch, p50, p99 = ([result[key] for result in own] for key in ("batch", "p50_us", "p99_us"))
-        axes.loglog(batch, p50, "o-", label=engine)
-        axes.fill_between(batch, p50, p99, alpha=0.2)
-    axes.legend()
+        series += [Series(f"{engine} p50", batch, p50), Series(f"{engine} p99", batch, p99)]
+    axes = Axis("rows per call", log=True), Axis("microseconds per call", log=True)
     with storage.create(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+        Chart("", "", *axes, *series).png(file)

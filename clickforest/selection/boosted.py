@@ -1,7 +1,7 @@
 """The baseline with no embeddings: LightGBM on the raw features."""
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.stored.records import Examples, Records
 from clickforest.runtime import progress
 from clickforest.runtime.threads import cores
-from clickforest.selection.contestants import Candidate, one_row_us
+from clickforest.selection.candidates import Candidate, one_row_us
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _MOST_ROWS = 1_000_000
 _COUNTED_ITEMS, _LAST_ITEMS = 1000, 3
@@ -29,18 +32,19 @@ class RawColumns:
         for _, items in train.lists():
             distinct, counts = np.unique(items, return_counts=True)
             self.common.append(np.sort(distinct[np.argsort(-counts)[:_COUNTED_ITEMS]]))
-        self.categorical = [i for i, (_, is_id) in enumerate(self._plain(train)) if is_id]
+        self.categorical = [i for i, (_, is_id) in enumerate(self._dense(train)) if is_id]
 
-    def _plain(self, rows: Encoded) -> list[tuple[np.ndarray, bool]]:
+    def _dense(self, rows: Encoded) -> list[tuple[np.ndarray, bool]]:
+        """Each column, and whether it is categorical."""
         schema = self.schema
         columns = [
-            (rows.ids[:, f.slot] - schema.block(f.name).first, f.feature.kind != "numeric")
+            (rows.ids[:, f.slot] - schema.block(f.name).first, not f.feature.holds_numbers)
             for f in schema.singles
         ]
         columns += [(values, False) for values in rows.values.T]
         for field, (lengths, items) in zip(schema.lists, rows.lists(), strict=True):
             columns.append((lengths, False))
-            if field.feature.kind == "sequence":
+            if any(field.name in timeline for timeline in schema.timelines):
                 own = np.append(items - schema.block(field.name).first, 0)
                 for back in range(1, _LAST_ITEMS + 1):
                     at = np.where(lengths >= back, lengths.cumsum() - back, -1)
@@ -51,24 +55,25 @@ class RawColumns:
                 columns.append((np.bincount(owner, same, len(lengths)), False))
         return columns
 
-    def __call__(self, rows: Encoded) -> Any:
+    def __call__(self, rows: Encoded) -> "np.ndarray | csr_matrix":
         """A matrix, which is sparse if there are lists."""
         from scipy import sparse
 
-        plain = np.stack([column for column, _ in self._plain(rows)], axis=1, dtype=np.float32)
+        dense = np.stack([column for column, _ in self._dense(rows)], axis=1, dtype=np.float32)
         bags = []
         for common, (lengths, items) in zip(self.common, rows.lists(), strict=True):
             known, owner = np.isin(items, common), np.repeat(np.arange(len(lengths)), lengths)
             places = (owner[known], np.searchsorted(common, items[known]))
             ones = np.ones(known.sum(), np.float32)
             bags.append(sparse.csr_matrix((ones, places), (len(lengths), len(common))))
-        return sparse.hstack([sparse.csr_matrix(plain), *bags], "csr") if bags else plain
+        return sparse.hstack([sparse.csr_matrix(dense), *bags], "csr") if bags else dense
 
 
-def boosted(records: Records, valid: Examples, seed: int) -> Candidate:
+def train_lightgbm(records: Records, valid: Examples, seed: int) -> Candidate:
     import lightgbm
 
-    began, train = time.monotonic(), records.sample("train", _MOST_ROWS)
+    began = time.monotonic()
+    train = records.sample("train", _MOST_ROWS)
     columns = RawColumns(records.schema, train.encoded)
     x = columns(valid.encoded)
     parameters = {

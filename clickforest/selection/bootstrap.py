@@ -15,7 +15,7 @@ Interval = tuple[float, float]
 
 
 class Gap(NamedTuple):
-    """95% intervals of a model's figure minus the first model's."""
+    """95% intervals of a model's metric minus the first model's."""
 
     loss: Interval | None
     auc: Interval | None
@@ -32,9 +32,7 @@ def gaps(valid: Examples, scores: Sequence[np.ndarray], task: Task) -> list[Gap]
     unit, random = metrics.units(valid.group), np.random.default_rng(0)
     count = unit.max() + 1
     losses = np.array([task.row_losses(valid.label, score) for score in scores])
-    rankings = (
-        [] if not task.has_classes else [metrics.Ranking(valid.label, score) for score in scores]
-    )
+    rankings = [metrics.Ranking(valid.label, score) for score in scores if task.has_classes]
     drawn = np.full((2, len(scores), RESAMPLES), np.nan)
     for draw in range(RESAMPLES):
         times = np.bincount(random.integers(count, size=count), minlength=count)

@@ -1,4 +1,4 @@
-"""Ranks models on validation rows, and tells which differences are noise."""
+"""`compare`: ranks models on validation rows, and tells which differences are noise."""
 
 import os
 import tempfile
@@ -6,22 +6,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
 from clickforest.models.registry import check_features
 from clickforest.models.suitable import promising, suited
 from clickforest.pipeline.measures import metrics
-from clickforest.pipeline.measures.task import TASKS, Calibration
+from clickforest.pipeline.measures.task import TASKS
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime import imports
 from clickforest.runtime.settings import Settings
-from clickforest.selection import bootstrap, contestants
-from clickforest.selection.boosted import boosted
-from clickforest.selection.bootstrap import Interval
+from clickforest.selection import bootstrap
+from clickforest.selection.boosted import train_lightgbm
+from clickforest.selection.candidates import Candidate, constant, train_networks
 from clickforest.stages.run import prepared
 
 _BASELINES = ("constant", "lightgbm")
+Verdict = Literal["best", "noise", "worse"]
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Result:
     auc: float | None
     relative_auc: float | None
     """(AUC - 0.5) / (the baseline's AUC - 0.5) - 1."""
-    loss_gap: Interval | None
+    loss_gap: bootstrap.Interval | None
     """The 95% interval of this model's loss minus the best one's."""
-    auc_gap: Interval | None
-    verdict: Literal["best", "noise", "worse"]
+    auc_gap: bootstrap.Interval | None
+    verdict: Verdict
     parameters: int
     """For LightGBM, its splits and leaves."""
     training_seconds: float
@@ -54,7 +55,7 @@ class Comparison:
     resampled: Literal["rows", "groups"]
 
 
-def _jobs(job: Job, given: Sequence[str | Mapping[str, Any]]) -> dict[str, Job]:
+def _jobs(job: Job, given: Sequence[str | Mapping[str, object]]) -> dict[str, Job]:
     """One job per model, by its title. The job's own model keeps its options."""
     wanted = given or [job.model.name, *promising(job.features.values())]
     jobs = {}
@@ -71,39 +72,36 @@ def _jobs(job: Job, given: Sequence[str | Mapping[str, Any]]) -> dict[str, Job]:
     return jobs
 
 
-def _ranked(field: Mapping[str, contestants.Candidate], valid: Examples, job: Job) -> Comparison:
+def _ranked(candidates: Mapping[str, Candidate], valid: Examples, job: Job) -> Comparison:
     task, label, weight = TASKS[job.task], valid.label, valid.weight
-    scores, losses = {}, {}
-    for name, contestant in field.items():
-        fitted = Calibration()
+    scores, losses, aucs = {}, {}, {}
+    for name, candidate in candidates.items():
+        logits = candidate.logits
         if job.train.calibrate:
-            fitted = task.calibration(contestant.logits, label, weight)
-        scores[name] = task.link(fitted(contestant.logits))
+            logits = task.calibration(logits, label, weight)(logits)
+        scores[name] = task.link(logits)
         losses[name] = task.loss(label, scores[name], weight)
-    names = sorted(field, key=losses.__getitem__)
+        aucs[name] = task.auc(label, scores[name], weight)
+    names = sorted(candidates, key=losses.__getitem__)
     gaps = bootstrap.gaps(valid, [scores[name] for name in names], task)
-    aucs = {name: task.auc(label, scores[name], weight) for name in names}
-    baseline = "lr" if "lr" in field else "lightgbm"
-    standings = [
-        Result(
-            name,
-            losses[name],
-            aucs[name],
-            metrics.relative_auc(aucs[name], aucs[baseline]),
-            gap.loss,
-            gap.auc,
-            "best" if name == names[0] else "worse" if gap.loss and gap.loss[0] > 0 else "noise",
-            *field[name][1:],
+    baseline = "lr" if "lr" in candidates else "lightgbm"
+    standings = []
+    for name, gap in zip(names, gaps, strict=True):
+        verdict: Verdict = "worse" if gap.loss and gap.loss[0] > 0 else "noise"
+        if name == names[0]:
+            verdict = "best"
+        relative = metrics.relative_auc(aucs[name], aucs[baseline])
+        costs = candidates[name][1:]
+        standings.append(
+            Result(name, losses[name], aucs[name], relative, gap.loss, gap.auc, verdict, *costs)
         )
-        for name, gap in zip(names, gaps, strict=True)
-    ]
     grouped = metrics.units(valid.group).max() + 1 < valid.rows
     return Comparison(standings, baseline, job.task, valid.rows, "groups" if grouped else "rows")
 
 
 def compare(
     job: JobSource,
-    models: str | Sequence[str | Mapping[str, Any]] = (),
+    models: str | Sequence[str | Mapping[str, object]] = (),
     out: str | os.PathLike[str] | None = None,
     changes: Changes = (),
 ) -> Comparison:
@@ -122,7 +120,7 @@ def compare(
             from clickforest.models.training.trainer import Trainer
 
             trainer, valid = Trainer(records, run.job.seed), records.validation(VALID_ROWS)
-            field = {name: contestants.networks(trainer, one, valid) for name, one in jobs.items()}
-            field["constant"] = contestants.constant(records, valid)
-            field["lightgbm"] = boosted(records, valid, run.job.seed)
-            return _ranked(field, valid, run.job)
+            candidates = {name: train_networks(trainer, one, valid) for name, one in jobs.items()}
+            candidates["constant"] = constant(records, valid)
+            candidates["lightgbm"] = train_lightgbm(records, valid, run.job.seed)
+            return _ranked(candidates, valid, run.job)

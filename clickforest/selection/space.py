@@ -1,7 +1,6 @@
 """The settings that `tune` searches. Each range lies around the value that the job would use."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
@@ -16,38 +15,40 @@ _FACTORS = {
 }
 
 
-class Space:
+class SearchSpace:
     """A point maps the paths that `--set` takes to values, and sizes to their doublings."""
 
     def __init__(
-        self, model: ModelOptions, train: TrainOptions, strength: float, parts: list[str]
+        self, model: ModelOptions, train: TrainOptions, strength: float, sections: list[str]
     ) -> None:
-        """`train` is settled, `strength` multiplies its decays, and the model uses `parts`."""
+        """`train` is resolved, `strength` multiplies its decays, and `sections` are its optimizers
+        that the model uses."""
         self.model = model
         self.ranges: dict[str, BaseDistribution] = {}
-        self.centre: dict[str, Any] = {}
-        for part in parts:
-            optimizer = getattr(train, part)
-            for name, factor in _FACTORS[part].items():
+        self.centre: dict[str, float] = {}
+        for section in sections:
+            optimizer = getattr(train, section)
+            for name, factor in _FACTORS[section].items():
                 unused = name == "prior" and optimizer.name not in ("adagrad", "ftrl")
                 unused |= name == "decay" and optimizer.name == "ftrl"
                 value = getattr(optimizer, name) * (strength if name == "decay" else 1)
                 if value and not unused:
                     span = FloatDistribution(value / factor, value * factor, log=True)
-                    self._add(f"train.{part}.{name}", value, span)
-        if "embeddings" in parts:
+                    self._add(f"train.{section}.{name}", value, span)
+        if "embeddings" in sections:
             self._add("model.width", 0, IntDistribution(-1, 2))
         if hasattr(model, "hidden"):
             self._add("model.hidden", 0, IntDistribution(-1, 1))
-        if (dropout := getattr(model, "dropout", None)) is not None:
+        dropout = getattr(model, "dropout", None)
+        if dropout is not None:
             self._add("model.dropout", dropout, FloatDistribution(0, max(dropout, _MOST_DROPOUT)))
 
     def _add(self, path: str, centre: float, span: BaseDistribution) -> None:
         self.centre[path], self.ranges[path] = centre, span
 
-    def changes(self, point: Mapping[str, Any]) -> dict[str, Any]:
+    def changes(self, point: Mapping[str, float]) -> dict[str, object]:
         """Rounded, so that the job file is easy to read and gives just what was tried."""
-        changes: dict[str, Any] = {path: float(f"{value:.3g}") for path, value in point.items()}
+        changes: dict[str, object] = {path: float(f"{value:.3g}") for path, value in point.items()}
         if "model.width" in point:
             width = self.model.width * 2.0 ** point["model.width"]
             changes["model.width"] = min(max(int(width), 1), _WIDEST)

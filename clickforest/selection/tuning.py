@@ -1,4 +1,4 @@
-"""Searches a model's settings on validation rows, with Optuna."""
+"""`tune`: searches a model's settings on validation rows, with Optuna."""
 
 import gc
 import itertools
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import optuna
 import yaml
@@ -21,7 +20,7 @@ from clickforest.models.manifest import Check
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.runtime import imports, progress, storage
 from clickforest.runtime.errors import UserError
-from clickforest.selection.space import Space
+from clickforest.selection.space import SearchSpace
 from clickforest.stages.keys import network_key
 from clickforest.stages.run import Run, prepared
 
@@ -31,7 +30,7 @@ _RANDOM_TRIALS, _UNPRUNED_TRIALS, _UNPRUNED_CHECKS = 6, 3, 3
 @dataclass(frozen=True)
 class Tuning:
     job_file: Path
-    changes: dict[str, Any]
+    changes: dict[str, object]
     """What the best trial changed, as `changes` takes it; empty if none beat the job as it is."""
     loss: float
     first_loss: float
@@ -51,21 +50,21 @@ class _Search:
         from clickforest.models.training import defaults
         from clickforest.models.training.trainer import Trainer
 
-        self.job, records = run.job, run.records
-        job, self.trainer = run.job, Trainer(records, run.job.seed)
-        self.model, task = defaults.sized(job.model, records.schema), records.task
-        self.resolved = defaults.resolve(job.train, job.model, records.rows, records.schema, task)
-        network = Network(records.schema, self.model)
+        job, records, schema = run.job, run.records, run.records.schema
+        self.job, self.trainer = job, Trainer(records, job.seed)
+        self.model = defaults.sized(job.model, schema)
+        self.resolved = defaults.resolve(job.train, job.model, records.rows, schema, records.task)
+        network = Network(schema, self.model)
         used = {"wide": network.weight_columns, "embeddings": network.width, "dense": True}
-        self.parts = [part for part, size in used.items() if size]
+        self.sections = [section for section, size in used.items() if size]
         key = network_key(job, run.folder, records)
         self.key = key_of(key, self.resolved.model_dump(), self.space(1).ranges)
         """A study of other data, settings or ranges has another."""
 
-    def space(self, strength: float) -> Space:
-        return Space(self.model, self.resolved, strength, self.parts)
+    def space(self, strength: float) -> SearchSpace:
+        return SearchSpace(self.model, self.resolved, strength, self.sections)
 
-    def first(self, study: optuna.Study) -> None:
+    def first_trial(self, study: optuna.Study) -> None:
         """The job as it is, to its end. The decay that it finds is the middle of that range."""
         record = self.trainer.train(self.job.model, self.job.train).record
         losses, space = [c.valid_loss for c in record.history], self.space(record.strength)
@@ -79,10 +78,11 @@ class _Search:
         study.add_trial(trial)
         progress.say(f"Trial 1, the job as it is: validation loss {min(losses):.4f}")
 
-    def another(self, study: optuna.Study, deadline: float) -> None:
+    def next_trial(self, study: optuna.Study, deadline: float) -> None:
         space = self.space(study.trials[0].user_attrs["strength"])
         trial, checks = study.ask(space.ranges), itertools.count()
-        trial.set_user_attr("changes", changes := space.changes(trial.params))
+        changes = space.changes(trial.params)
+        trial.set_user_attr("changes", changes)
         job = Job.model_validate(read_entries(self.job, changes))
 
         def on_check(name: str, check: Check) -> None:
@@ -96,7 +96,8 @@ class _Search:
         self.trainer.on_check = on_check
         try:
             history = self.trainer.train(job.model, job.train).record.history
-            study.tell(trial, loss := min(check.valid_loss for check in history))
+            loss = min(check.valid_loss for check in history)
+            study.tell(trial, loss)
             outcome = f"validation loss {loss:.4f}"
         except _TimeIsUp:
             study.tell(trial, state=TrialState.FAIL)
@@ -133,22 +134,21 @@ def _study(path: Path, seed: int) -> Iterator[optuna.Study]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _write(job: Job, changes: dict[str, Any], folder: Path) -> Path:
+def _write(job: Job, changes: dict[str, object], folder: Path) -> Path:
     """Under a name that is free, since an earlier result may have become the user's job file."""
-    entries = Job.model_validate(read_entries(job, changes)).model_dump(
-        mode="json", exclude_unset=True
-    )
+    tuned = Job.model_validate(read_entries(job, changes))
+    entries = tuned.model_dump(mode="json", exclude_unset=True)
     entries["model"] = entries.get("model") or job.model.name
     for feature in entries["features"].values():
         feature.pop("name", None)
     text = yaml.safe_dump(entries, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    names = (f"tuned-{n}.yaml" if n > 1 else "tuned.yaml" for n in itertools.count(1))
-    path = next(
-        p for n in names if not (p := folder / n).exists() or p.read_bytes() == text.encode()
-    )
-    if not path.exists():
-        with storage.create(str(path)) as file:
-            file.write(text.encode())
+    for number in itertools.count(1):
+        path = folder / (f"tuned-{number}.yaml" if number > 1 else "tuned.yaml")
+        if not path.exists():
+            with storage.create(str(path)) as file:
+                file.write(text.encode())
+        if path.read_bytes() == text.encode():
+            break
     return path
 
 
@@ -184,9 +184,9 @@ def tune(
             if ended():
                 progress.say(f"Resuming after trial {len(study.trials)}")
             else:
-                search.first(study)
+                search.first_trial(study)
             while time.monotonic() < deadline and len(ended()) < (trials or math.inf):
-                search.another(study, deadline)
+                search.next_trial(study, deadline)
                 gc.collect()  # a network's variables sit in reference cycles
             best = study.best_trial.user_attrs["changes"]
             pruned = sum(trial.state == TrialState.PRUNED for trial in ended())

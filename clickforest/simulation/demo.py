@@ -1,7 +1,6 @@
-"""The whole job on a simulated log."""
+"""`demo`: runs the whole job on a simulated log."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pyarrow import csv
@@ -12,6 +11,7 @@ from clickforest.repository.lock import claimed
 from clickforest.runtime import progress
 from clickforest.simulation.logs import simulate
 from clickforest.stages import api
+from clickforest.summary import Summary
 
 JOB = """\
 data:
@@ -30,7 +30,7 @@ model: deepfm
 """
 
 
-def demo(folder: Path, rows: int) -> tuple[dict[str, Any], Metrics]:
+def demo(folder: Path, rows: int) -> tuple[Summary, Metrics]:
     """The run's summary, and the test metrics of the true probabilities."""
     progress.say(f"Simulating {rows:,} impressions in {folder}. This data is made up.")
     with claimed(folder):
@@ -40,4 +40,4 @@ def demo(folder: Path, rows: int) -> tuple[dict[str, Any], Metrics]:
         summary = api.run(folder / "job.yaml", folder / "run")
     test = csv.read_csv(folder / "test.csv")
     click, chance = (test[name].to_numpy() for name in ("click", "probability"))
-    return summary, CLICK.summarize(click, chance, np.ones(len(click)))
+    return summary, CLICK.summarize(click, chance, np.ones(len(click)))  # type: ignore[return-value]

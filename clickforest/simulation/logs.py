@@ -1,7 +1,7 @@
-"""Draws the rows of each kind of log, and writes them.
+"""`simulate`: draws the rows of each kind of log, and writes them.
 
-The world (each id's effects) is fixed, and the seed only draws the rows, so two seeds are like two
-days of one site.
+Each id's effects are fixed, and the seed only draws the rows, so two seeds are like two days of
+one site.
 """
 
 import zlib
@@ -19,13 +19,13 @@ from clickforest.runtime.errors import UserError, nearest, quoted
 
 Drawn = tuple[dict[str, object], np.ndarray]
 """Columns, and each row's true logit."""
-_CHUNK, _TRAITS = 100_000, 1 << 16
+_CHUNK, _EFFECTS = 100_000, 1 << 16
 
 
-def _trait(name: str, ids: np.ndarray, count: int = 0) -> np.ndarray:
+def _effect(name: str, ids: np.ndarray, count: int = 0) -> np.ndarray:
     """A standard normal number for each id, or `count` of them."""
-    shape = (_TRAITS, count) if count else _TRAITS
-    return np.random.default_rng(zlib.crc32(name.encode())).normal(size=shape)[ids % _TRAITS]
+    shape = (_EFFECTS, count) if count else _EFFECTS
+    return np.random.default_rng(zlib.crc32(name.encode())).normal(size=shape)[ids % _EFFECTS]
 
 
 def _skewed(random: np.random.Generator, rows: int, size: int) -> np.ndarray:
@@ -47,10 +47,10 @@ def _clicks(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     ids = {name: _skewed(random, rows, size) for name, size in sizes.items()}
     price, position = random.lognormal(3, 1, rows).round(2), random.integers(1, 11, rows)
     unpriced = random.random(rows) < 0.05
-    logit = -1.2 + sum(0.35 * _trait(name, ids[name]) for name in ids) - 0.35 * np.log(position)
+    logit = -1.2 + sum(0.35 * _effect(name, ids[name]) for name in ids) - 0.35 * np.log(position)
     logit -= 0.3 * np.where(unpriced, 0, np.log(price.clip(0.01)) - 3)
     for a, b in (("user", "item"), ("site", "item"), ("site", "device")):
-        logit += 0.45 * (_trait(a + b, ids[a], 2) * _trait(b + a, ids[b], 2)).sum(axis=1)
+        logit += 0.45 * (_effect(a + b, ids[a], 2) * _effect(b + a, ids[b], 2)).sum(axis=1)
     columns = {name: _named(name[0], values) for name, values in ids.items()}
     return columns | {"price": pa.array(price, mask=unpriced), "position": position}, logit
 
@@ -60,21 +60,21 @@ def _histories(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     past, owner = _skewed(random, lengths.sum(), 300), np.repeat(np.arange(rows), lengths)
     related = np.bincount(owner, past % 10 == item[owner] % 10, rows) > 0
     columns = {"item": _named("i", item), "history": _joined(_named("i", past), lengths, "|")}
-    return columns, -2 + 2.5 * related + 0.4 * _trait("item", item)
+    return columns, -2 + 2.5 * related + 0.4 * _effect("item", item)
 
 
 def _text(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     syllables = np.array([c + v for c in "bdfgklmnprstvz" for v in "aeiou"])
     words = np.random.default_rng(0).choice(syllables, (400, 3))
-    spelled = pa.array(["".join(word) for word in words])
+    vocabulary = pa.array(["".join(word) for word in words])
     title, query = random.integers(400, size=(rows, 5)), random.integers(400, size=(rows, 2))
     query = np.where(random.random((rows, 2)) < 0.4, title[:, 1:3], query)
     found = (query[:, :, None] == title[:, None]).any(axis=2).sum(axis=1)
     columns = {
-        name: _joined(spelled.take(ids.ravel()), np.full(rows, ids.shape[1]), " ")
+        name: _joined(vocabulary.take(ids.ravel()), np.full(rows, ids.shape[1]), " ")
         for name, ids in (("query", query), ("title", title))
     }
-    return columns, -2 + 1.2 * found + 0.4 * _trait("word", title).sum(axis=1)
+    return columns, -2 + 1.2 * found + 0.4 * _effect("word", title).sum(axis=1)
 
 
 def _images(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
@@ -82,13 +82,14 @@ def _images(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
 
     user, picture = _skewed(random, rows, 200), random.integers(300, size=rows)
     for number in np.unique(picture):
-        if not (path := folder / "pictures" / f"{number}.png").exists():
+        path = folder / "pictures" / f"{number}.png"
+        if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            colour = 128 + 40 * _trait("colour", number, 3)
+            colour = 128 + 40 * _effect("colour", number, 3)
             pixels = colour + np.random.default_rng(number).normal(0, 20, (24, 24, 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
     names = pc.binary_join_element_wise(_named("pictures/", picture), "png", ".")
-    logit = -1 + 0.5 * _trait("user", user) + _trait("colour", picture, 3)[:, 0]
+    logit = -1 + 0.5 * _effect("user", user) + _effect("colour", picture, 3)[:, 0]
     return {"user": _named("u", user), "picture": names}, logit
 
 
@@ -104,8 +105,8 @@ def _wide(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
         ids = _skewed(random, rows, size)
         digits = ((ids + i) * 2654435761 % 2**32).astype(">u4").tobytes().hex().encode()
         columns[f"C{i}"] = pa.array(np.frombuffer(digits, "S8")).cast(pa.string())
-        logit += 0.15 * _trait(f"C{i}", ids)
-        taste[i % 2] += _trait(f"taste{i}", ids)
+        logit += 0.15 * _effect(f"C{i}", ids)
+        taste[i % 2] += _effect(f"taste{i}", ids)
     return columns, logit + taste[0] * taste[1] / 26
 
 

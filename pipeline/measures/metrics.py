@@ -1,10 +1,14 @@
-"""How good scores are. A figure that is undefined, as AUC is with one class, is None."""
+"""Metrics of scores, and their standard errors. One that is undefined, as AUC is with one class,
+is None."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 Metrics = dict[str, int | float | None]
-"""`rows`, and figures by the keys of TITLES."""
+"""`rows`, and metrics by the keys of TITLES."""
 
+Z = 1.96  # standard errors in half a 95% interval
 _FEWEST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
 TITLES = {
     "auc": "AUC",
@@ -21,6 +25,16 @@ TITLES = {
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-np.asarray(logits, np.float64)))
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+    """The standard error."""
+
+    @property
+    def margin(self) -> float:
+        return Z * self.error
 
 
 class Ranking:
@@ -41,9 +55,20 @@ class Ranking:
         return (below[self._ties[0]] + below[self._ties[1]]) / 2, below[-1]
 
     def auc(self, weight: np.ndarray) -> float | None:
-        (beaten, others), clicks = self.beaten(weight), weight[self.clicks].astype(float)
+        beaten, others = self.beaten(weight)
+        clicks = weight[self.clicks].astype(float)
         pairs = clicks.sum() * others
         return float((clicks * beaten).sum() / pairs) if pairs else None
+
+    def auc_with_error(self, weight: np.ndarray) -> Estimate:
+        """DeLong's error, from the share of the other class that each row outranks."""
+        beaten, others = self.beaten(weight)
+        clicks = weight[self.clicks]
+        left, right = (np.bincount(end, clicks, len(self.others) + 1) for end in self._ties)
+        beaten_clicks = (left + right).cumsum()[:-1] / 2
+        by_click = mean_with_error(beaten / others, clicks)
+        by_other = mean_with_error(beaten_clicks / clicks.sum(), weight[self.others])
+        return Estimate(by_click.value, float(np.hypot(by_click.error, by_other.error)))
 
 
 def auc(label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None) -> float | None:
@@ -55,14 +80,17 @@ def gauc(
 ) -> float | None:
     """Exact AUC within each group that has both classes, averaged by impressions."""
     group, rank = (np.unique(column, return_inverse=True)[1] for column in (group, score))
-    ranking, won = Ranking(label, group * len(rank) + rank), np.zeros(len(rank))
-    p, n = (np.bincount(group, weight * side) for side in (label > 0, label <= 0))
-    # In this order a click also beats the rows of all earlier groups.
-    won[ranking.clicks] = ranking.beaten(weight)[0] - (n.cumsum() - n)[group[ranking.clicks]]
-    if not (both := (p > 0) & (n > 0)).any():
+    ranking = Ranking(label, group * len(rank) + rank)
+    clicks, others = (np.bincount(group, weight * side) for side in (label > 0, label <= 0))
+    both = (clicks > 0) & (others > 0)
+    if not both.any():
         return None
-    each = np.bincount(group, won * weight)[both] / (p * n)[both]
-    return float(np.average(each, weights=(p + n)[both]))
+    # In this order a click also beats the rows of all earlier groups.
+    own_group = group[ranking.clicks]
+    beaten = ranking.beaten(weight)[0] - (others.cumsum() - others)[own_group]
+    won = np.bincount(own_group, beaten * weight[ranking.clicks], len(both))
+    each = won[both] / (clicks * others)[both]
+    return float(np.average(each, weights=(clicks + others)[both]))
 
 
 def relative_auc(value: float | None, baseline: float | None) -> float | None:
@@ -73,6 +101,17 @@ def relative_auc(value: float | None, baseline: float | None) -> float | None:
 
 def mean(values: np.ndarray, weight: np.ndarray) -> float:
     return float((values * weight.astype(float)).sum() / (weight.sum(dtype=float) or 1))
+
+
+def mean_with_error(
+    values: np.ndarray, weight: np.ndarray, group: np.ndarray | None = None
+) -> Estimate:
+    """With `group`, the error allows for the rows of a group erring together."""
+    centre = mean(values, weight)
+    deviations = weight * (values - centre)
+    if group is not None:
+        deviations = np.bincount(units(group), deviations)
+    return Estimate(centre, float(np.linalg.norm(deviations) / (weight.sum(dtype=float) or 1)))
 
 
 def units(group: np.ndarray) -> np.ndarray:

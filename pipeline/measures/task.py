@@ -34,6 +34,7 @@ class Task:
     losses: ClassVar[tuple[str, ...]]
     """What `train.loss` may be, the default first."""
     loss_title: ClassVar[str]
+    logit_title: ClassVar[str]
     main_metrics: ClassVar[tuple[str, ...]]
     loss_metric: ClassVar[str]
     """Keys of `summarize`: those that a table shows, and the one that rises with the loss."""
@@ -129,6 +130,7 @@ class Click(Task):
     main_metrics, loss_metric = ("auc", "gauc", "log_loss"), "log_loss"
     lightgbm_objective, model_file_objective = "cross_entropy", "binary sigmoid:1"
     largest_step = 1.0
+    logit_title = "logit"
 
     def link(self, logits: np.ndarray) -> np.ndarray:
         return metrics.sigmoid(logits)
@@ -174,6 +176,7 @@ class Regression(Task):
     main_metrics, loss_metric = ("rmse", "mae"), "rmse"
     lightgbm_objective = model_file_objective = "regression"
     largest_step = np.inf
+    logit_title = "prediction"
 
     def link(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(logits, np.float64)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from clickforest.charts import Axis, Chart, Series
 from clickforest.pipeline.measures.task import CLICK
 from clickforest.report import verdict
-from clickforest.report.charts import Axis, Series, chart
-from clickforest.report.heldout import Scored
+from clickforest.report.heldout import HeldOutRows
 
 
 def drawn(seed, rows=2000, signal=1.0, shift=0.0):
@@ -14,7 +14,7 @@ def drawn(seed, rows=2000, signal=1.0, shift=0.0):
     logit = np.sort(random.normal(size=rows).round(1))[::-1]
     label = random.random(rows) < 1 / (1 + np.exp(1 - signal * logit))
     score = 1 / (1 + np.exp(1 - shift - logit))
-    return Scored(label.astype(float), score, random.uniform(0.2, 3, rows), CLICK)
+    return HeldOutRows(label.astype(float), score, random.uniform(0.2, 3, rows), CLICK)
 
 
 def test_curves_are_those_of_scikit_learn():
@@ -27,7 +27,7 @@ def test_curves_are_those_of_scikit_learn():
     assert scored.auc().value == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("measure", [Scored.auc, Scored.bias, Scored.gain])
+@pytest.mark.parametrize("measure", [HeldOutRows.auc, HeldOutRows.bias, HeldOutRows.gain])
 def test_errors_match_the_spread_over_fresh_samples(measure):
     values, errors = zip(*(measure(drawn(seed)) for seed in range(200)), strict=True)
     assert np.mean(errors) == pytest.approx(np.std(values), rel=0.15)
@@ -60,8 +60,9 @@ def test_a_planted_bias_is_named(shift, words):
 
 @pytest.mark.parametrize("y", [[1, 2, 4], [0, 0, 0], [-3e9, 1e9, None], [0.47321, 0.47325, 0.4733]])
 def test_points_lie_where_the_axis_says(y):
-    laid = chart("", "", Axis(""), Axis(""), [Series("", [0, 1, 2], y)])
-    places, labels = zip(*laid["y"]["ticks"][::-1], strict=True)
+    laid = Chart("", "", Axis(""), Axis(""), Series("", [0, 1, 2], y))
+    places, labels = zip(*laid.y.ticks[::-1], strict=True)
     values = [float(label.replace(",", "")) for label in labels]
-    read = [np.interp(top, places, values) for _, top in laid["series"][0]["points"]]
+    ((_, points, _),) = laid.drawn
+    read = [np.interp(top, places, values) for _, top in points]
     assert read == pytest.approx([v for v in y if v is not None], abs=np.ptp(values) / 500)

@@ -88,8 +88,9 @@ def test_one_class_and_an_ensemble(opened, monkeypatch, column):
     blank = test._replace(**{column: np.zeros(test.rows, np.float32)})
     monkeypatch.setattr(opened.records, "sample", lambda *_: blank)
     network, forest, summary = served(opened)
-    members = NetworkManifest.read(network).members
-    text = page.render(opened.records, {"members": members * 3}, forest, summary)
+    ensemble = NetworkManifest.read(network)
+    ensemble.members *= 3
+    text = page.render(opened.records, ensemble, forest, summary)
     assert "cannot be judged" in text and text.count("<h3>Loss of deepfm") == 3
     assert_stands_alone(text)
 

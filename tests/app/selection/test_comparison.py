@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import clickforest
-from clickforest.cli import selection as commands
+from clickforest.cli import views
 from clickforest.pipeline.stored.records import Records
 from clickforest.selection import comparison
 from clickforest.selection.comparison import compare
@@ -28,7 +28,7 @@ def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, mo
     assert found["deepfm"].latency_us > 0
     relative = (found["deepfm"].auc - 0.5) / (found["lr"].auc - 0.5) - 1
     assert (found["deepfm"].relative_auc, found["lr"].relative_auc) == (pytest.approx(relative), 0)
-    commands._show(result)
+    views.comparison(result)
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("within noise", "relative to lr", f"{relative:+.2%}"))
 
@@ -50,7 +50,7 @@ def test_regression(small, frame, capsys):
     last = result.standings[-1]
     assert (last.model, last.auc, last.verdict) == ("constant", None, "worse")
     assert last.loss == pytest.approx(rated.click[2400:].var(ddof=0), rel=1e-4)
-    commands._show(result)
+    views.comparison(result)
     assert "AUC" not in capsys.readouterr().out
 
 
@@ -60,5 +60,5 @@ def test_one_class_and_dropped_negatives(small, frame, capsys, only_baselines):
     losses = {standing.model: standing.loss for standing in result.standings}
     assert losses["constant"] == pytest.approx(-np.log(1 - frame.click.mean()), abs=0.08)
     assert losses["lightgbm"] < 0.55
-    commands._show(result)
+    views.comparison(result)
     assert "only one class" in capsys.readouterr().out

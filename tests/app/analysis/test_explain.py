@@ -11,7 +11,7 @@ from scipy.special import logit, softmax
 
 import clickforest
 from clickforest import explain, export_embeddings
-from clickforest.analysis.mixing import Mixer
+from clickforest.analysis.explain.shapley import FeatureGroups
 from clickforest.cli import analysis as commands
 from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.stored.records import Records
@@ -55,7 +55,7 @@ def test_contributions_of_lr_are_its_centred_weights(linear, later, tmp_path):
 
 def test_with_pairwise_effects_values_are_exactly_shapleys(trained):
     records = Records(trained / "records")
-    pool, mixer = records.sample("train", 20).encoded.take(slice(6)), Mixer(records.schema)
+    pool, groups = records.sample("train", 20).encoded.take(slice(6)), FeatureGroups(records.schema)
     pairs = np.random.default_rng(0).normal(size=(6, 6))
 
     def model(ids):
@@ -69,7 +69,7 @@ def test_with_pairwise_effects_values_are_exactly_shapleys(trained):
     for order in itertools.permutations(range(6)):
         steps = np.diff([worths[tuple(sorted(order[:n]))] for n in range(7)])
         expected[list(order)] += steps / 720
-    found = mixer.shapley(lambda encoded: model(encoded.ids), pool, 1)
+    found = groups.shapley(lambda encoded: model(encoded.ids), pool, 1)
     np.testing.assert_allclose(found[0], expected, atol=1e-9)
 
 
@@ -155,8 +155,8 @@ def test_no_rows_is_a_mistake(trained, later):
         explain(trained, pa.Table.from_pandas(pd.read_csv(later)[:0]))
 
 
-def test_the_papers_tower_is_seen_without_its_random_crops():
-    from clickforest.analysis.inside import _from_floats
+def test_the_papers_cnn_is_called_without_its_random_crops():
+    from clickforest.analysis.explain.networks import _from_floats
     from clickforest.models.image_encoder import ImageEncoder
     from clickforest.pipeline.features.image import Image as Feature
 

@@ -1,4 +1,4 @@
-"""Why some rows got their scores, and the files that show it."""
+"""The result of `explain`: its tables, and the CSV and PNG files that it is saved as."""
 
 import csv
 import os
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from clickforest.analysis.explain.inputs import InputRows
+from clickforest.analysis.explain.shapley import FeatureGroups
 from clickforest.pipeline.measures.task import Task
 from clickforest.runtime import storage
 
@@ -45,8 +47,9 @@ class Explanation:
         """Writes each table as CSV and each saliency map as PNG, and gives their paths."""
         written = []
         for name in ("scores", "contributions", "attention"):
-            if len(table := getattr(self, name)):
-                text = table.map(_as_text).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+            table = getattr(self, name)
+            if len(table):
+                text = table.map(_escape_formula).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
                 written.append(os.path.join(folder, f"{name}.csv"))
                 with storage.create(written[-1]) as file:
                     file.write(text.encode())
@@ -59,7 +62,32 @@ class Explanation:
         return written
 
 
-def _as_text(cell: object) -> object:
+def tables(
+    rows: InputRows, groups: FeatureGroups, logits: np.ndarray, shares: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`scores` and `contributions`. `logits` are the rows' and then the background's."""
+    own, background = np.split(logits, [len(rows.cells)])
+    scores = {"score": rows.scores, "logit": own, "baseline": background.mean()}
+    contributions = [
+        (row, name, " + ".join(_cell_text(cells.get(feature)) for feature in features), share)
+        for row, cells, own_shares in zip(rows.positions, rows.cells, shares, strict=True)
+        for name, features, share in zip(groups.names, groups.features, own_shares, strict=True)
+    ]
+    return (
+        pd.DataFrame({"row": rows.positions, **scores}),
+        pd.DataFrame(contributions, columns=["row", "field", "value", "contribution"]),
+    )
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, list):
+        return "|".join(map(_cell_text, cell))
+    if isinstance(cell, float):
+        return "" if np.isnan(cell) else repr(cell).removesuffix(".0")
+    return "" if cell is None else str(cell)
+
+
+def _escape_formula(cell: object) -> object:
     """A spreadsheet shows a cell that starts with an apostrophe, and does not run it."""
     risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if risky else cell

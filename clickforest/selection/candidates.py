@@ -1,8 +1,8 @@
-"""The models of a comparison, trained and timed."""
+"""Trains and times the models that `compare` ranks."""
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from clickforest.models.training.trainer import Trainer
 
 _TIMED_ROWS = 100
+Row = TypeVar("Row")
 
 
 class Candidate(NamedTuple):
@@ -25,9 +26,7 @@ class Candidate(NamedTuple):
 
 
 def one_row_us(
-    call: Callable[[Any], object],
-    valid: Examples,
-    convert: Callable[[Encoded], Any] = lambda row: row,
+    call: Callable[[Row], object], valid: Examples, convert: Callable[[Encoded], Row]
 ) -> float:
     """`convert` is not timed. The median also passes over the first call, which compiles."""
     count = min(valid.rows, _TIMED_ROWS)
@@ -45,7 +44,7 @@ def constant(records: Records, valid: Examples) -> Candidate:
     return Candidate(logits, 1, 0.0, None)
 
 
-def networks(trainer: "Trainer", job: Job, valid: Examples) -> Candidate:
+def train_networks(trainer: "Trainer", job: Job, valid: Examples) -> Candidate:
     """The job's model, trained as a run trains it."""
     from clickforest.models.predictor import Predictor
     from clickforest.models.training.saving import network_of
@@ -58,7 +57,7 @@ def networks(trainer: "Trainer", job: Job, valid: Examples) -> Candidate:
     assert trainer.image_cache
     for member in members:
         network = network_of(member, trainer.records)
-        latency += one_row_us(Predictor(network, trainer.image_cache), valid)
+        latency += one_row_us(Predictor(network, trainer.image_cache), valid, lambda row: row)
     logits = np.mean([member.valid_logits for member in members], axis=0)
     parameters = sum(member.record.parameters for member in members)
     return Candidate(logits, parameters, seconds, latency)
