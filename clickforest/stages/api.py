@@ -48,7 +48,7 @@ def _report(started: Run, repository: ModelRepository, version: Version) -> None
     assert owner and owner.network
     network = repository.network_path(owner.network, measured=owner.training.refit)
     forest, target = repository.measured_forest(owner), repository.report_path(owner)
-    if write_report(target, started.records, network, forest, summary):
+    if write_report(target, started.records, network, forest, summary):  # type: ignore[arg-type]
         repository.save()
         progress.say(f"Wrote {started.folder / 'report.html' if summary['published'] else target}")
 
