@@ -12,6 +12,7 @@ from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults
 from clickforest.models.training.trainer import Trainer
 from clickforest.pipeline.encoding.schema import Layout
+from clickforest.pipeline.measures.task import CLICK
 from clickforest.selection import tuning
 from clickforest.selection.space import SearchSpace
 from clickforest.selection.tuning import tune
@@ -96,7 +97,7 @@ def test_every_models_ranges_hold_its_defaults_and_only_valid_settings(small):
     given = clickforest.load_job(small, {"data": {"train": "unused.csv"}}).train
     for name in models():
         model = parse_model(name)
-        resolved = defaults.resolve(given, model, {"train": 1000, "valid": 100}, Layout({}), False)
+        resolved = defaults.resolve(given, model, {"train": 1000, "valid": 100}, Layout({}), CLICK)
         space = SearchSpace(model, resolved, 1.0, ["wide", "embeddings", "dense"])
         assert space.changes(space.centre)["model.width"] == model.width
         assert all(r.low <= space.centre[path] <= r.high for path, r in space.ranges.items())
