@@ -40,7 +40,5 @@ def paired_test(
     losses = task.row_losses(label, scores)
     other_losses = task.row_losses(label, other_scores)
     loss, other_loss = metrics.mean(losses, weight), metrics.mean(other_losses, weight)
-    deviations = weight * (losses - other_losses - (loss - other_loss))
-    by_unit = np.bincount(metrics.units(group), deviations)
-    error = np.linalg.norm(by_unit) / (weight.sum(dtype=float) or 1)
-    return PairedTest(loss, other_loss, float(error))
+    error = metrics.mean_with_error(losses - other_losses, weight, group).error
+    return PairedTest(loss, other_loss, error)

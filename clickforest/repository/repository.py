@@ -15,7 +15,6 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -27,6 +26,7 @@ from clickforest.runtime import atomic
 from clickforest.runtime.errors import UserError
 from clickforest.serving.manifest import EngineMetrics, VersionManifest
 from clickforest.serving.versions import ENGINES, HELD, versions
+from clickforest.summary import EngineSummary, Summary
 
 MEASURED = "measured"
 """The name of the network or forest that was measured before a refit."""
@@ -110,9 +110,9 @@ class ModelRepository:
                     atomic.move(source, target)
         self._copy_served_files()
 
-    def summary(self, version: Version) -> dict[str, Any]:
+    def summary(self, version: Version) -> Summary:
         """What metrics.json holds. An engine that the version lacks is the one served beside it."""
-        engines = {}
+        engines: dict[str, EngineSummary] = {}
         for engine in reversed(ENGINES):
             earlier = [v for v in self.published(engine) if v.number < version.number]
             if version.status != "published":
@@ -192,13 +192,19 @@ class ModelRepository:
             report.unlink(missing_ok=True)
 
 
-def summary_of(version: Version | None, engines: dict[str, Any]) -> dict[str, Any]:
-    """The result of a run. It has the same keys whatever became of the version."""
+def summary_of(version: Version | None, engines: dict[str, EngineSummary]) -> Summary:
+    """`version` is None on a training worker other than the chief."""
+    training = version.training if version else Training()
     return {
         "published": version is not None and version.status == "published",
-        "version": version and version.number,
-        "reason": version and version.reason,
-        **msgspec.to_builtins(version.training if version else Training()),
+        "version": version.number if version else None,
+        "reason": version.reason if version else None,
+        "model": training.model,
+        "task": training.task,
+        "rows": training.rows,
+        "training_seconds": training.training_seconds,
+        "refit": training.refit,
+        "notes": training.notes,
         "engines": engines,
-        "comparison": version and msgspec.to_builtins(version.comparison),
+        "comparison": msgspec.to_builtins(version.comparison) if version else None,
     }

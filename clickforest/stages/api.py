@@ -6,7 +6,7 @@ A job is a path, a dict or a `Job`. In a dict, `data.train`, `valid` and `test` 
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from clickforest.job import Changes, JobSource
 from clickforest.pipeline.stored.records import Records
@@ -17,6 +17,7 @@ from clickforest.runtime import imports, progress
 from clickforest.runtime.storage import Folder
 from clickforest.stages.keys import network_key
 from clickforest.stages.run import Run, prepared
+from clickforest.summary import Summary
 
 if TYPE_CHECKING:
     from clickforest.models.network import Network
@@ -28,9 +29,7 @@ def prepare(job: JobSource, out: Folder, changes: Changes = ()) -> Records:
         return started.records
 
 
-def _through(
-    engines: Sequence[str], job: JobSource, out: Folder, changes: Changes
-) -> dict[str, Any]:
+def _through(engines: Sequence[str], job: JobSource, out: Folder, changes: Changes) -> Summary:
     from clickforest.stages.publishing import publish
 
     with prepared(job, out, changes) as started:
@@ -57,17 +56,17 @@ def _report(started: Run, repository: ModelRepository, version: Version) -> None
         progress.say(f"Wrote {started.folder / 'report.html' if summary['published'] else target}")
 
 
-def train(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]:
+def train(job: JobSource, out: Folder, changes: Changes = ()) -> Summary:
     """Trains the network and publishes its SavedModel, after `prepare` if that is due."""
     return _through(["savedmodel"], job, out, changes)
 
 
-def forest(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]:
+def forest(job: JobSource, out: Folder, changes: Changes = ()) -> Summary:
     """Fits and publishes the forest, after preparing and training if those are due."""
     return _through(["forest"], job, out, changes)
 
 
-def run(job: JobSource, out: Folder, changes: Changes = ()) -> dict[str, Any]:
+def run(job: JobSource, out: Folder, changes: Changes = ()) -> Summary:
     """Every stage, and the report. Gives the version's summary, as OUT/metrics.json holds it for
     the one in service. If `published` is false in it, `reason` says why."""
     return _through(["savedmodel", "forest"], job, out, changes)
