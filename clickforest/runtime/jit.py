@@ -16,7 +16,7 @@ CACHE_LINE = 64
 
 
 def cached(signature: object = None, **options: object) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit(signature, cache=True)`, with a cache that may be read-only."""
+    """`numba.njit(signature, cache=True)`, with a cache that is never stale."""
 
     def declare(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(**options)(function)
