@@ -14,13 +14,11 @@ import pyarrow.compute as pc
 
 from benchmarks.scorers import race
 from clickforest.cli.terminal import show
-from clickforest.models.forest import model_file
+from clickforest.models.forest import lightgbm_trees
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import parse_feature
-from clickforest.pipeline.measures.task import REGRESSION, Calibration
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.forest.stack import Stack
-from clickforest.serving.forest.trees import Trees
 
 ROWS, CANDIDATES, WIDTH = 10_000, 500, 16
 random = np.random.default_rng(0)
@@ -84,7 +82,7 @@ def scorer_of(given: dict[str, Any], frame: pd.DataFrame) -> ForestScorer:
         features.append(feature)
     schema = Schema.build(features, vocabularies, ROWS)
     stack = Stack.over(schema, random.random((schema.rows, WIDTH + 1), np.float32), 1)
-    trees = Trees.from_text(model_file.compose([], len(stack.base), REGRESSION, Calibration()))
+    trees = lightgbm_trees.for_scoring([], len(stack.base))
     return ForestScorer(Path(), schema, {}, stack, trees)
 
 

@@ -22,8 +22,8 @@ import numpy as np
 
 from benchmarks.environments import WORK, environment
 from benchmarks.tree_peers import PEERS, Calls, Engine, measure, plain
+from clickforest.models.forest import lightgbm_trees
 from clickforest.serving.forest import kernel
-from clickforest.serving.forest.trees import Trees
 
 PINS = [
     "lightgbm==4.7.0",
@@ -73,7 +73,8 @@ def stored(text: str) -> Path:
 
 
 def local_engines(text: str) -> dict[str, Engine]:
-    trees, booster = Trees.from_text(text), lightgbm.Booster(model_str=text)
+    booster = lightgbm.Booster(model_str=text)
+    trees = lightgbm_trees.for_scoring(lightgbm_trees.parse(text), booster.num_feature(), True)
 
     def bare(batches: np.ndarray) -> Calls:
         out = np.zeros(batches.shape[:2])
@@ -146,7 +147,7 @@ def show(results: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, help="a binary LightGBM model (default: simulated)")
+    parser.add_argument("--model", type=Path, help="a click model.txt (default: simulated)")
     parser.add_argument("--matrix", type=Path, help="its input rows, as .npy, without NaN")
     parser.add_argument("--trees", type=int, nargs="+", default=[100, 300, 1_000])
     parser.add_argument("--rounds", type=int, default=5)

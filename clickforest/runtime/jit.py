@@ -1,24 +1,32 @@
-"""Declares functions that Numba compiles, and prepares arrays for them."""
+"""Declares functions that Numba compiles, and prepares arrays for them.
+
+Numba's private options and its compiler's context are used only here and in `kernel_cache`.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Signature
 
 from clickforest.runtime.kernel_cache import KernelCache
 
 CACHE_LINE = 64
 
+_Decorator = Callable[[Callable[..., object]], Dispatcher]
 
-def cached(signature: object = None, **options: object) -> Callable[[Callable[..., Any]], Any]:
+
+def cached(signature: object = None, **options: object) -> _Decorator:
     """`numba.njit(signature, cache=True)`, with a cache that is never stale."""
 
-    def declare(function: Callable[..., Any]) -> Any:
+    def declare(function: Callable[..., object]) -> Dispatcher:
         dispatcher = numba.njit(**options)(function)
         dispatcher._cache = KernelCache(function)
         if signature is not None:
@@ -36,36 +44,67 @@ compiled = cached(_nrt=True, **_OPTIONS)
 routine = cached(_nrt=False, **_OPTIONS)
 # For small ones that only compiled code calls.
 inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+# For those that allocate, and that only a routine calls.
+allocating = numba.njit(_nrt=True)
 # In compiled code `int` keeps its argument's type, and uint64 + int64 would give a float.
 as_int: Any = np.int64
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Starts to bring array[index] into the cache. Any index is safe."""
+class LlvmArray(Protocol):
+    """An array, as an intrinsic gets it."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        place = builder.bitcast(place, cgutils.voidptr_t)
-        to_read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *to_read_and_keep)
-
-    return numba.void(array, numba.uint64), emit
+    data: ir.Value
+    shape: ir.Value
+    nitems: ir.Value
 
 
-def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def intrinsic(result: types.Type, *parameters: types.Type | None) -> _Decorator:
+    """Lets compiled code call `emit(builder, *arguments)`, which writes LLVM IR.
+
+    Each argument is converted to its type in `parameters`, or keeps its own where that is None.
+    """
+
+    def declare(emit: Callable[..., ir.Value]) -> Dispatcher:
+        def lower(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list
+        ) -> ir.Value:
+            arguments = list(values)
+            for i, kind in enumerate(signature.args):
+                if isinstance(kind, types.Array):
+                    arguments[i] = context.make_array(kind)(context, builder, values[i])
+            return emit(builder, *arguments)
+
+        @functools.wraps(emit)
+        def typed(_: object, *given: types.Type) -> tuple[Signature, object]:
+            pairs = zip(parameters, given, strict=True)
+            return result(*(own if kind is None else kind for kind, own in pairs)), lower
+
+        return extending.intrinsic(typed)
+
+    return declare
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     """Emits a call of one of LLVM's own functions."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def bound(function: Any, *arguments: Any, then: tuple[Any, ...] = ()) -> Callable[..., Any]:
+@intrinsic(types.void, None, types.uint64)
+def prefetch(builder: ir.IRBuilder, array: LlvmArray, index: ir.Value) -> None:
+    """Starts to bring array[index] into the cache. Any index is safe."""
+    place = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
+    to_read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *to_read_and_keep)
+
+
+def bound(function: Dispatcher, *arguments: object, then: tuple = ()) -> Callable[..., float]:
     """`function` with its first arguments given, and without Numba's look at each one's type.
 
     Its other arguments must have the very types of those in `then`.
     """
-    types = tuple(map(numba.typeof, arguments + then))
-    return functools.partial(function.compile(types), *arguments)
+    signature = tuple(map(numba.typeof, arguments + then))
+    return functools.partial(function.compile(signature), *arguments)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

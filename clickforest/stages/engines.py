@@ -11,6 +11,7 @@ from clickforest.job import Job
 from clickforest.models.export import export
 from clickforest.models.forest import budget, fit
 from clickforest.models.forest.distillation import DistillationSet
+from clickforest.models.forest.fuzzify import fuzzify
 from clickforest.models.teacher import Teacher
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.stored.records import LogManifest, Records
@@ -116,17 +117,13 @@ class _ForestFitting:
         return fit.fit(self.stack, self.training_set, self.evaluator, options, self.job.seed)
 
     def fuzzify(self, forest: fit.Forest) -> fit.Forest:
-        from clickforest.models.forest.fuzzify import fuzzify
-
-        return fuzzify(
-            forest, self.records.schema, self.training_set, self.evaluator, self.job.seed
-        )
+        schema = self.records.schema
+        return fuzzify(forest, schema, self.training_set, self.evaluator, self.job.seed)
 
     def scorer(self, forest: fit.Forest) -> ForestScorer:
-        records = self.records
-        return ForestScorer(
-            records.folder, records.schema, _manifest(records, "forest"), forest.stack, forest.trees
-        )
+        folder, schema = self.records.folder, self.records.schema
+        manifest = _manifest(self.records, "forest")
+        return ForestScorer(folder, schema, manifest, forest.stack, forest.trees)
 
     def choose(self) -> tuple[fit.Forest, bool, EngineMetrics]:
         """The best forest on validation rows, whether it is fuzzified, and what was tried."""
@@ -147,9 +144,8 @@ class _ForestFitting:
         manifest = _manifest(self.records, "forest")
         manifest.key, manifest.weight_columns = key, self.weight_columns
         manifest.metrics = {**figures, "trees": forest.trees.count}
-        _write(
-            self.job, self.records, self.scorer(forest).score_encoded, forest.save, manifest, target
-        )
+        score = self.scorer(forest).score_encoded
+        _write(self.job, self.records, score, forest.save, manifest, target)
 
 
 def write_forest(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from clickforest.models.adam import adam
 from clickforest.models.forest.distillation import DistillationSet
 from clickforest.pipeline.measures import metrics
 from clickforest.runtime.jit import frozen
@@ -19,10 +20,10 @@ def _ridge(x: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
     for start in range(0, len(x), 8192):
         rows = slice(start, start + 8192)
         root = np.sqrt(weight[rows]).astype(np.float32)
-        part = x[rows] - centre
-        part *= root[:, None]
-        gram += part.T @ part
-        moment += part.T @ ((target[rows] - mean) * root).astype(np.float32)
+        block = x[rows] - centre
+        block *= root[:, None]
+        gram += block.T @ block
+        moment += block.T @ ((target[rows] - mean) * root).astype(np.float32)
     ridge = np.diag(gram) * (1e-4 + x.shape[1] / len(x) * 1e-2) + 1e-9 * weight.sum()
     coefficients = np.linalg.solve(gram + np.diag(ridge), moment)
     coefficients[-1] = mean - centre[:-1] @ coefficients[:-1]
@@ -33,7 +34,8 @@ def _projections(x: np.ndarray, training_set: DistillationSet, count: int, seed:
     """Adam on base + linear + sum of c * projection^2, over columns standardised in place."""
     random, columns = np.random.default_rng(seed), x.shape[1] - 1
     some = x[random.integers(len(x), size=8192), :-1]
-    centre, spread = some.mean(axis=0), np.where(np.ptp(some, axis=0), some.std(axis=0), np.inf)
+    centre = some.mean(axis=0)
+    spread = np.where(np.ptp(some, axis=0), some.std(axis=0), np.inf)
     x[:, :-1] -= centre
     x[:, :-1] /= spread
     unit = training_set.task.unit(float(training_set.logits.std()))
@@ -41,10 +43,11 @@ def _projections(x: np.ndarray, training_set: DistillationSet, count: int, seed:
     w = np.zeros((columns + 2, count + 1), np.float32)
     w[:columns, :count] = random.normal(0, 0.5 / columns**0.5, (columns, count))
     w[-1, :count] = 0.05 * (-1) ** np.arange(count)
-    mean, square, gradient = np.zeros((3, *w.shape), np.float32)
+    gradient, *moments = np.zeros((3, *w.shape), np.float32)
     steps = min(_MOST_STEPS, _MOST_EPOCHS * len(x) // _BATCH + 1)
     for step in range(1, steps + 1):
-        batch = x[rows := random.integers(len(x), size=_BATCH)]
+        rows = random.integers(len(x), size=_BATCH)
+        batch = x[rows]
         z = batch[:, :-1]
         h = z @ w[:-2] + w[-2]
         error = training_set.error(batch[:, -1] + unit * (h * h @ w[-1] + h[:, -1]), rows) / unit
@@ -52,9 +55,8 @@ def _projections(x: np.ndarray, training_set: DistillationSet, count: int, seed:
         by_h[:, -1] = error
         gradient[:-2], gradient[-2] = z.T @ by_h, by_h.sum(axis=0)
         gradient[-1, :count] = error @ h[:, :count] ** 2
-        mean += (gradient - mean) * max(0.1, 1 / step)
-        square += (gradient * gradient - square) * max(0.01, 1 / step)
-        w -= _RATE * (1 - step / steps) * mean / np.sqrt(square + 1e-20)
+        direction, scale, moments = adam(gradient, moments, step)
+        w -= _RATE * (1 - step / steps) * direction / scale
     coefficients = w[:-2, :count] / spread[:, None]
     return np.vstack([coefficients, w[-2, :count] - centre @ coefficients]).astype(np.float32)
 
@@ -62,22 +64,20 @@ def _projections(x: np.ndarray, training_set: DistillationSet, count: int, seed:
 def fit(
     stack: Stack, training_set: DistillationSet, squares: int, seed: int
 ) -> tuple[Stack, np.ndarray]:
-    """The fitted stack, and its columns for the lesson's rows."""
-    scores = training_set.scores
+    """The fitted stack, and its columns for the training set's rows."""
+    scores, logits = training_set.scores, training_set.logits
     curvature = training_set.weight * training_set.task.curvature(scores) + 1e-12
 
     def with_base(stack: Stack) -> tuple[Stack, np.ndarray]:
         x = stack.embed(training_set.rows)
-        base = _ridge(x, training_set.logits, curvature)
+        base = _ridge(x, logits, curvature)
         x[:, -1] = x[:, :-1] @ base[:-1] + base[-1]
         return stack._replace(base=frozen(base)), x
 
     stack, x = with_base(stack)
-    left = metrics.mean((x[:, -1] - training_set.logits) ** 2, curvature)
-    whole = metrics.mean(
-        (training_set.logits - metrics.mean(training_set.logits, curvature)) ** 2, curvature
-    )
-    if not squares or left <= _CLOSE_ENOUGH * whole + 1e-12:
+    residual = metrics.mean((x[:, -1] - logits) ** 2, curvature)
+    variance = metrics.mean((logits - metrics.mean(logits, curvature)) ** 2, curvature)
+    if not squares or residual <= _CLOSE_ENOUGH * variance + 1e-12:
         return stack, x
     projections = _projections(x, training_set, squares, seed)
     del x

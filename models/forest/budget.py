@@ -1,4 +1,4 @@
-"""The trade between a forest's size and its latency."""
+"""Chooses the most accurate forest within a latency budget."""
 
 from collections.abc import Callable, Sequence
 

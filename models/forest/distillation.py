@@ -1,4 +1,4 @@
-"""What the forest learns from.
+"""The forest's training set: rows, with the network's scores as their targets.
 
 The embeddings have seen the training labels, so trees fitted to those labels would trust them too
 much. The trees learn the network's scores instead, which carry no more of the labels than the

@@ -1,16 +1,17 @@
-"""Fits the forest to a trained network."""
+"""Boosts trees on a network's scores, and gives calibrated forests of several sizes."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from clickforest.models.forest import base, lightgbm_parameters, model_file
+from clickforest.models.forest import base, lightgbm_parameters, lightgbm_trees
+from clickforest.models.forest.base_trees import BASE_TREES, base_trees
 from clickforest.models.forest.distillation import DistillationSet
+from clickforest.models.forest.lightgbm_trees import Tree
 from clickforest.models.forest.options import ForestOptions
 from clickforest.pipeline.measures.metrics import Metrics
-from clickforest.pipeline.measures.task import REGRESSION, Calibration, Task
+from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime import progress
 from clickforest.runtime.errors import UserError
@@ -26,22 +27,24 @@ class Forest:
     """One candidate for export."""
 
     stack: Stack
-    model_txt: str
+    task: Task
+    source: list[Tree]
+    """The base trees and then the boosted ones, calibrated. `trees` is made from them."""
     trees: Trees
     valid: Metrics
     loss: float
 
     @property
     def boosted_trees(self) -> int:
-        return self.trees.count - model_file.STAIR_TREES
+        return self.trees.count - BASE_TREES
 
     def save(self, folder: Path) -> None:
-        (folder / "model.txt").write_text(self.model_txt)
+        model_txt = lightgbm_trees.serialize(self.source, self.trees.columns, self.task)
+        (folder / "model.txt").write_text(model_txt)
         table, _, projections, base = self.stack
         for name, array in {"table": table, "projections": projections.T, "base": base}.items():
             np.save(folder / f"{name}.npy", array)
-        arrays: dict[str, Any] = self.trees.arrays()
-        np.savez(folder / "trees.npz", **arrays)
+        np.savez(folder / "trees.npz", allow_pickle=False, **self.trees.arrays())
 
 
 @dataclass
@@ -59,18 +62,18 @@ class Evaluator:
     def loss(self, scores: np.ndarray) -> float:
         return self.task.loss(self.valid.label, scores, self.valid.weight)
 
-    def __call__(self, stack: Stack, trees: list[str], x: np.ndarray) -> Forest:
+    def __call__(self, stack: Stack, trees: list[Tree], x: np.ndarray) -> Forest:
         """`x` is `stack.embed(valid.encoded)`."""
-        label, weight, fitted = self.valid.label, self.valid.weight, Calibration()
-        logits = Trees.from_text(model_file.compose(trees, x.shape[1], REGRESSION, fitted)).predict(
-            x
-        )
+        task, weight = self.task, self.valid.weight
+        logits = lightgbm_trees.for_scoring(trees, x.shape[1]).predict(x)
         if self.calibrate:
-            fitted = self.task.calibration(logits, self.network_scores, weight)
-        text = model_file.compose(trees, x.shape[1], self.task, fitted)
-        scores = self.task.link(fitted(logits))
-        summary = self.task.summarize(label, scores, weight)
-        return Forest(stack, text, Trees.from_text(text), summary, self.loss(scores))
+            calibration = task.calibration(logits, self.network_scores, weight)
+            trees = lightgbm_trees.calibrated(trees, calibration)
+            logits = calibration(logits)
+        scores = task.link(logits)
+        summary = task.summarize(self.valid.label, scores, weight)
+        packed = lightgbm_trees.for_scoring(trees, x.shape[1], logistic=task.has_classes)
+        return Forest(stack, task, trees, packed, summary, self.loss(scores))
 
 
 def _boost(
@@ -79,7 +82,7 @@ def _boost(
     start: np.ndarray,
     options: ForestOptions,
     seed: int,
-) -> list[str]:
+) -> list[Tree]:
     import lightgbm
 
     defaults: lightgbm_parameters.Parameters = {
@@ -103,18 +106,14 @@ def _boost(
         "verbosity": -1,
     }
     parameters = lightgbm_parameters.merged(defaults, options.lightgbm)
+    start = start + training_set.offset
+    data = lightgbm.Dataset(x, training_set.scores, weight=training_set.weight, init_score=start)
     with progress.stage("Growing trees", int(parameters["num_iterations"])) as advance:
         try:
-            data = lightgbm.Dataset(
-                x,
-                training_set.scores,
-                weight=training_set.weight,
-                init_score=start + training_set.offset,
-            )
             booster = lightgbm.train(parameters, data, callbacks=[lambda _: advance(1)])
         except lightgbm.basic.LightGBMError as error:
             raise UserError(f"LightGBM could not fit the forest: {error}") from None
-    return model_file.trees_of(booster.model_to_string())
+    return lightgbm_trees.parse(booster.model_to_string())
 
 
 def row_limit(stack: Stack, options: ForestOptions) -> int:
@@ -129,13 +128,14 @@ def fit(
     seed: int,
 ) -> list[Forest]:
     """Forests of growing size."""
-    if (columns := len(stack.base) + options.squares) > MAX_COLUMNS:
+    columns = len(stack.base) + options.squares
+    if columns > MAX_COLUMNS:
         raise UserError(f"the forest takes {MAX_COLUMNS:,} columns, not {columns:,}; lower `width`")
     with progress.stage("Fitting the forest's base"):
         stack, x = base.fit(stack, training_set, options.squares, seed)
-    stairs = model_file.BaseScoreTrees(x[:, -1], x.shape[1] - 1)
-    boosted = _boost(x, training_set, stairs(x[:, -1]), options, seed) if options.trees else []
+    first_trees, start = base_trees(x[:, -1], x.shape[1] - 1)
+    boosted = _boost(x, training_set, start, options, seed) if options.trees else []
     del x
     x = stack.embed(evaluator.valid.encoded)
     sizes = sorted({min(size, len(boosted)) for size in (*_SIZES, len(boosted))})
-    return [evaluator(stack, stairs.trees() + boosted[:size], x) for size in sizes]
+    return [evaluator(stack, first_trees + boosted[:size], x) for size in sizes]

@@ -1,23 +1,26 @@
 """Trees whose tests are sigmoids: their sums, and the gradients of those."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from clickforest.runtime.jit import as_int, inlined, routine
 from clickforest.serving.forest.simd.vectors import (
     WIDTH,
+    Vector,
     load,
     load_all,
-    spread,
-    square_root,
+    splat,
+    sqrt,
     store,
     total,
 )
 
+_Scratch = tuple[np.ndarray, ...]
+
 
 class SoftTrees(NamedTuple):
-    """As in `model_text.FIELDS`: leaf k takes its share from leaf `parent[k]`."""
+    """As in `trees.FIELDS`: leaf k takes its share from leaf `parent[k]`."""
 
     leaves: np.ndarray
     parent: np.ndarray
@@ -29,7 +32,8 @@ class SoftTrees(NamedTuple):
 
 def soft_sums(trees: SoftTrees, x: np.ndarray) -> np.ndarray:
     """`x` is float32 [columns, rows]."""
-    _sums(trees, x, _room(trees), out := np.empty(x.shape[1] + WIDTH, np.float32))
+    out = np.empty(x.shape[1] + WIDTH, np.float32)
+    _sums(trees, x, _scratch(trees), out)
     return out[:-WIDTH]
 
 
@@ -39,37 +43,38 @@ def soft_gradients(
     """Of `error @ soft_sums(trees, x)`: by x, and by the thresholds, widths and values."""
     by_x = np.zeros((len(x), x.shape[1] + WIDTH), np.float32)
     by = np.zeros((3, len(trees.value)), np.float32)
-    _gradients(trees, x, error, _room(trees), by_x, by)
+    _gradients(trees, x, error, _scratch(trees), by_x, by)
     return by_x[:, :-WIDTH], by
 
 
-def _room(trees: SoftTrees) -> tuple[np.ndarray, ...]:
+def _scratch(trees: SoftTrees) -> _Scratch:
     """For WIDTH rows and one tree: their shares in each leaf, and each test's result and slope."""
     return tuple(np.empty((3, trees.leaves.max(), WIDTH), np.float32))
 
 
 @inlined
-def _get(room: np.ndarray, leaf: int) -> Any:
-    return load_all(room, leaf * WIDTH)
+def _get(array: np.ndarray, leaf: int) -> Vector:
+    return load_all(array, leaf * WIDTH)
 
 
 @inlined
-def _past_threshold(trees: SoftTrees, at: int, x: np.ndarray, row: int) -> Any:
+def _past_threshold(trees: SoftTrees, at: int, x: np.ndarray, row: int) -> Vector:
     seen = load(x, trees.column[at] * x.shape[1] + row, x.shape[1] - row)
-    return seen - spread(trees.threshold[at])
+    return seen - splat(trees.threshold[at])
 
 
 @inlined
 def _descend(
-    trees: SoftTrees, first: int, count: int, x: np.ndarray, row: int, room: tuple[np.ndarray, ...]
+    trees: SoftTrees, first: int, count: int, x: np.ndarray, row: int, scratch: _Scratch
 ) -> None:
-    (shares, gates, slopes), one, half = room, spread(1), spread(0.5)
+    shares, gates, slopes = scratch
+    one, half = splat(1), splat(0.5)
     store(shares, 0, one)
     for k in range(1, count):
-        parent, sharpness = trees.parent[first + k], spread(1 / trees.width[first + k])
+        parent, sharpness = trees.parent[first + k], splat(1 / trees.width[first + k])
         # This sigmoid needs no exponential.
         z = _past_threshold(trees, first + k, x, row) * sharpness
-        root = one / square_root(one + z * z)
+        root = one / sqrt(one + z * z)
         old, gate = _get(shares, parent), half + half * z * root
         store(gates, k * WIDTH, gate)
         store(slopes, k * WIDTH, half * root * root * root * sharpness * old)
@@ -78,13 +83,13 @@ def _descend(
 
 
 @routine
-def _sums(trees: SoftTrees, x: np.ndarray, room: tuple[np.ndarray, ...], out: np.ndarray) -> None:
+def _sums(trees: SoftTrees, x: np.ndarray, scratch: _Scratch, out: np.ndarray) -> None:
     for row in range(0, x.shape[1], WIDTH):
-        sums, first = spread(0), as_int(0)
+        sums, first = splat(0), as_int(0)
         for count in trees.leaves:
-            _descend(trees, first, count, x, row, room)
+            _descend(trees, first, count, x, row, scratch)
             for k in range(count):
-                sums = sums + _get(room[0], k) * spread(trees.value[first + k])
+                sums = sums + _get(scratch[0], k) * splat(trees.value[first + k])
             first += count
         store(out, row, sums)
 
@@ -94,19 +99,19 @@ def _gradients(
     trees: SoftTrees,
     x: np.ndarray,
     errors: np.ndarray,
-    room: tuple[np.ndarray, ...],
+    scratch: _Scratch,
     by_x: np.ndarray,
     by: np.ndarray,
 ) -> None:
-    shares, gates, slopes = room
+    shares, gates, slopes = scratch
     for row in range(0, x.shape[1], WIDTH):
         error, first = load(errors, row, len(errors) - row), as_int(0)
         for count in trees.leaves:
-            _descend(trees, first, count, x, row, room)
+            _descend(trees, first, count, x, row, scratch)
             for k in range(count):
                 by[2, first + k] += total(_get(shares, k) * error)
                 # From here on, what a row that gets there is worth.
-                store(shares, k * WIDTH, spread(trees.value[first + k]))
+                store(shares, k * WIDTH, splat(trees.value[first + k]))
             for k in range(count - 1, 0, -1):
                 at = first + k
                 old = _get(shares, trees.parent[at])

@@ -1,4 +1,4 @@
-"""Back through the stack: from a gradient by the trees' columns to one by the table."""
+"""Backpropagation through the stack, from the trees' columns to the embedding table."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def _add(out: np.ndarray, factor: float, vector: np.ndarray) -> None:
 
 
 @routine
-def _unmatch(
+def _match_gradient(
     table: np.ndarray,
     skip: int,
     events: np.ndarray,
@@ -24,7 +24,9 @@ def _unmatch(
     out: np.ndarray,
 ) -> None:
     """Back through one history's summaries. The two counts among them have no gradient."""
-    size, most, least, highest, lowest = table.shape[1], 0, 0, -np.inf, np.inf
+    size = table.shape[1]
+    most, highest = 0, -np.inf
+    least, lowest = 0, np.inf
     for i in range(len(events)):
         product = dot(table, events[i] * size + skip, table, candidate * size + skip, size - skip)
         most, highest = (i, product) if product > highest else (most, highest)
@@ -43,7 +45,7 @@ def _unmatch(
 
 
 @routine
-def _unstack(
+def _lookup_gradient(
     stack: Stack, rows: Encoded, by_fields: np.ndarray, by_matches: np.ndarray, out: np.ndarray
 ) -> None:
     table, plan = stack.table, stack.plan
@@ -61,7 +63,7 @@ def _unstack(
             slot, candidate = plan[len(plan) - plan[0, 1] + history]
             events = rows.items[rows.spans[row, slot, 0] : rows.spans[row, slot, 1]]
             by = by_matches[row][history * (MATCHES + table.shape[1] - skip) :]
-            _unmatch(table, skip, events, rows.ids[row, candidate], by, out)
+            _match_gradient(table, skip, events, rows.ids[row, candidate], by, out)
 
 
 def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray) -> np.ndarray:
@@ -72,7 +74,8 @@ def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray)
     by_x = by_x[:, :before] + (2 * projected * by_x[:, before:]) @ slopes
     (skip, histories), size = stack.plan[0], stack.table.shape[1]
     fields = rows.ids.shape[1] + rows.spans.shape[1]
-    pairs, at = stack.plan[1 : len(stack.plan) - histories], fields * size + rows.values.shape[1]
+    pairs = stack.plan[1 : len(stack.plan) - histories]
+    at = fields * size + rows.values.shape[1]
     by_fields = by_x[:, : fields * size].reshape(len(x), fields, size).copy()
     # How much each row's columns weigh the product of each two fields.
     weights = np.zeros((len(x), fields, fields), np.float32)
@@ -83,6 +86,7 @@ def table_gradient(stack: Stack, rows: Encoded, x: np.ndarray, by_x: np.ndarray)
         weights[:, pairs[:, 0], pairs[:, 1]] = by_pairs
     vectors = x[:, : fields * size].reshape(by_fields.shape)[:, :, skip:]
     by_fields[:, :, skip:] += (weights + weights.transpose(0, 2, 1)) @ vectors
-    by_matches, out = np.ascontiguousarray(by_x[:, at + len(pairs) :]), np.zeros_like(stack.table)
-    _unstack(stack, rows.frozen(), by_fields, by_matches, out)
+    by_matches = np.ascontiguousarray(by_x[:, at + len(pairs) :])
+    out = np.zeros_like(stack.table)
+    _lookup_gradient(stack, rows.frozen(), by_fields, by_matches, out)
     return out

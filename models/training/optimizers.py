@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from clickforest.models.adam import adam
 from clickforest.models.fields import Tensor
 from clickforest.models.options import OptimizerOptions
 
@@ -53,10 +54,9 @@ class Optimizer:
                 slots = [slots[0] + g * g]
                 size = rate * tf.math.rsqrt(slots[0] + prior)
             elif options.name == "adam":
-                mean = options.momentum * slots[0] + (1 - options.momentum) * g
-                slots = [mean, ADAM_BETA2 * slots[1] + (1 - ADAM_BETA2) * g * g]
-                direction = mean / (1 - options.momentum**step)
-                size = rate / (tf.sqrt(slots[1] / (1 - ADAM_BETA2**step)) + ADAM_EPSILON)
+                betas = options.momentum, ADAM_BETA2
+                direction, scale, slots = adam(g, slots, step, betas, ADAM_EPSILON, tf.sqrt)
+                size = rate / scale
             w = w - size * direction
             if options.l1:
                 w = _shrunk(w, options.l1 * due * size)

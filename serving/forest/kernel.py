@@ -16,22 +16,22 @@ Indexes are unsigned because Numba tests every signed one for wrap-around.
 """
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numba import carray, njit, types
 from numba import uint64 as u64
 from numba.extending import register_jitable
 
-from clickforest.runtime.jit import CACHE_LINE, cached, inlined
-from clickforest.serving.forest.simd.lanes import (
+from clickforest.runtime.jit import CACHE_LINE, allocating, cached, inlined
+from clickforest.serving.forest.simd.trees import (
     LANES,
     STACK_WORDS,
     TILE,
     float64_at,
     replay_splits,
     stack_words,
-    turn_tile,
+    transpose_tile,
     uint16_at,
     uint64_at,
 )
@@ -43,6 +43,8 @@ ABREAST = 12
 TREES, VALUES, NAN_SIDES, REPLAY_FROM, LOGISTIC, HEADER = range(6)
 ROOT, DEPTH, FIRST_SPLIT, LEAVES, ENTRY = range(5)
 
+_Bits = TypeVar("_Bits", np.int32, np.ndarray)
+
 # Writable arrays convert to read-only ones, so one compilation serves both.
 _SIGNATURE = types.void(
     types.Array(types.uint32, 1, "C", readonly=True),
@@ -52,7 +54,7 @@ _SIGNATURE = types.void(
 
 
 @register_jitable
-def sort_key(bits: Any) -> Any:
+def sort_key(bits: _Bits) -> _Bits:
     """From a float32's bits, signed, 32 bits that sort as it does. Integers compare sooner."""
     return bits ^ (bits >> 31 | -(1 << 31))
 
@@ -74,7 +76,7 @@ def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> bool:
 
 
 @inlined
-def _link(record: Any) -> int:
+def _link(record: int) -> int:
     return u64(np.uint32(record)) >> u64(16)
 
 
@@ -112,7 +114,7 @@ def _walk(tables: np.ndarray, keys: np.ndarray) -> float:
     return total
 
 
-@njit(_nrt=True)
+@allocating
 def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> bool:
     rows, columns = x.shape
     memory = np.empty((columns + TILE) * BLOCK + CACHE_LINE, np.float32)
@@ -120,7 +122,7 @@ def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> bool:
     leaves, has_nan = np.empty((4, BLOCK), np.uint16), False
     for row in range(0, rows, TILE):
         for column in range(0, columns, TILE):
-            has_nan |= turn_tile(x, row, column, cells)
+            has_nan |= transpose_tile(x, row, column, cells)
     for row in range(rows):
         out[row] = 0
     values = u64(tables[VALUES])
@@ -151,7 +153,7 @@ def _walk_with_nan(tables: np.ndarray, keys: np.ndarray, x: np.ndarray, row: int
     return total
 
 
-@njit(_nrt=True)
+@allocating
 def _walk_rows(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     width = x.shape[1]
     keys = carray(stack_words(), width) if width <= STACK_WORDS else np.empty(width, np.uint64)

@@ -20,7 +20,7 @@ from clickforest.serving.forest.simd.vectors import (
     load,
     load_all,
     multiply_add,
-    spread,
+    splat,
     store,
     total,
 )
@@ -68,7 +68,7 @@ class Stack(NamedTuple):
         return self._replace(projections=aligned(projections, 4 * WIDTH), base=frozen(base))
 
     def block(self, rows: int) -> np.ndarray:
-        """Room for `fill`, each of whose writes may run on for WIDTH numbers."""
+        """A buffer for `fill`, each of whose writes may run on for WIDTH numbers."""
         return np.zeros((rows, len(self.base) + WIDTH), np.float32)
 
     def embed(self, encoded: Encoded) -> np.ndarray:
@@ -93,17 +93,17 @@ def _copy(source: np.ndarray, start: int, size: int, x: np.ndarray, at: int) -> 
 def _pool(table: np.ndarray, items: np.ndarray, x: np.ndarray, at: int) -> None:
     size = table.shape[1]
     for k in range(0, size, WIDTH):
-        sums = spread(0)
+        sums = splat(0)
         for item in items:
             sums = sums + load(table, item * size + k, size - k)
-        store(x, at + k, sums * spread(1 / max(len(items), 1)))
+        store(x, at + k, sums * splat(1 / max(len(items), 1)))
 
 
 @inlined
 def _times_others(x: np.ndarray, first: int, size: int, width: int, out: np.ndarray) -> None:
     """For len(out) vectors that lie `size` apart, each one's product with the sum of the others."""
     for k in range(0, width, WIDTH):
-        sums = spread(0)
+        sums = splat(0)
         for field in range(len(out)):
             sums = sums + load(x, first + field * size + k, width - k)
         for field in range(len(out)):
@@ -131,10 +131,10 @@ def _match(
     out[5], out[7], out[9] = a, b, c
     out[6], out[8], out[10] = a / max(weight_a, one), b / max(weight_b, one), c / max(weight_c, one)
     for k in range(skip, size, WIDTH):
-        recent = spread(0)
+        recent = splat(0)
         for event in events:
-            recent = multiply_add(spread(_KEPT[1]), recent, load(table, event * size + k, size - k))
-        store(out, MATCHES + k - skip, recent * spread(one / max(weight_b, one)))
+            recent = multiply_add(splat(_KEPT[1]), recent, load(table, event * size + k, size - k))
+        store(out, MATCHES + k - skip, recent * splat(one / max(weight_b, one)))
 
 
 @inlined
@@ -145,15 +145,14 @@ def _square(projections: np.ndarray, x: np.ndarray) -> None:
             end = min(start + _RUN, columns)
             for row in range(len(x)):
                 own = x[row]
-                a = (
-                    load_all(own, columns + k)
-                    if start
-                    else load_all(projections, columns * squares + k)
-                )
-                b = spread(0)  # two sums take turns, so that neither waits for itself
+                if start:
+                    a = load_all(own, columns + k)
+                else:
+                    a = load_all(projections, columns * squares + k)
+                b = splat(0)  # two sums take turns, so that neither waits for itself
                 for i in range(start, end):
                     coefficients = load_all(projections, i * squares + k)
-                    a, b = b, multiply_add(spread(own[np.uint64(i)]), coefficients, a)
+                    a, b = b, multiply_add(splat(own[np.uint64(i)]), coefficients, a)
                 a = a + b
                 store(own, columns + k, a * a if end == columns else a)
 
@@ -161,7 +160,8 @@ def _square(projections: np.ndarray, x: np.ndarray) -> None:
 @routine
 def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
     """Writes the columns of len(out) rows from `start` on to a `Stack.block`, left to right."""
-    (table, plan, projections, base), (ids, values, spans, items) = stack, rows
+    table, plan, projections, base = stack
+    ids, values, spans, items = rows
     size, skip, pairs = table.shape[1], plan[0, 0], len(plan) - 1 - plan[0, 1]
     for i in range(len(out)):
         x, row, at = out[i], start + i, 0

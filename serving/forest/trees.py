@@ -1,4 +1,4 @@
-"""LightGBM's trees as plain arrays: read from its text, checked, and laid out for the kernel."""
+"""A forest's trees as plain arrays: checked, and laid out for the kernel."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,18 @@ from numpy.typing import ArrayLike
 
 from clickforest.runtime.errors import UserError
 from clickforest.serving.forest import kernel
-from clickforest.serving.forest.model_text import FIELDS, read_model
+
+# A tree is stored in the order of its growth: it starts as leaf 0, and leaf k takes from leaf
+# `parent[k]` the rows whose `column[k]` is above `threshold[k]`. No such list can hold a cycle.
+FIELDS: dict[str, np.dtype] = {
+    "shape": np.dtype(np.int64),  # the number of columns; 1 if the sum is a logit, else 0
+    "leaves": np.dtype(np.int64),  # per tree; the rest are per leaf, tree after tree
+    "parent": np.dtype(np.int32),
+    "column": np.dtype(np.int32),
+    "threshold": np.dtype(np.float32),
+    "nan_right": np.dtype(np.bool_),  # whether it takes NaN too
+    "value": np.dtype(np.float64),
+}
 
 # A record has 16 bits for its column and 16 for its link.
 MAX_COLUMNS = 1 << 16
@@ -32,13 +43,8 @@ class Trees:
         self.count = len(self._arrays["leaves"])
         self.tables = _pack(self._arrays)
 
-    @classmethod
-    def from_text(cls, model_txt: str) -> "Trees":
-        """The forest in the text of a LightGBM model file."""
-        return cls(read_model(model_txt))
-
     def arrays(self) -> dict[str, np.ndarray]:
-        """All there is to store; `model_text.FIELDS` describes it."""
+        """All there is to store; `FIELDS` describes it."""
         return {name: array.copy() for name, array in self._arrays.items()}
 
     def predict(self, matrix: ArrayLike) -> np.ndarray:
@@ -55,10 +61,10 @@ class Trees:
 
 
 def _checked(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A sound copy of the arrays, which a later change to a mapped file cannot reach."""
+    """A checked copy of the arrays, which a later change to a mapped file cannot reach."""
 
-    def require(sound: object, name: str, fault: str) -> None:
-        if not sound:
+    def require(valid: object, name: str, fault: str) -> None:
+        if not valid:
             raise UserError(f"the trees cannot be used: array '{name}' {fault}")
 
     arrays = {}
@@ -119,7 +125,7 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     splits["threshold"], splits["column"], splits["link"] = bits, column, parent
 
     steps = np.maximum.reduceat(depth, starts[:: kernel.ABREAST]).repeat(kernel.ABREAST)
-    tables = np.concatenate([part.view(np.uint32) for part in (records, values, nan_sides)])
+    tables = np.concatenate([array.view(np.uint32) for array in (records, values, nan_sides)])
     entries = tables[kernel.HEADER :][: kernel.ENTRY * trees].reshape(trees, kernel.ENTRY)
     entries[:, kernel.ROOT], entries[:, kernel.DEPTH] = roots, steps
     entries[:, kernel.FIRST_SPLIT], entries[:, kernel.LEAVES] = first_split + starts, leaves

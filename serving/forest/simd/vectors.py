@@ -6,15 +6,14 @@ Positions count from the start of an array's memory, whatever its shape.
 """
 
 from operator import add, mul, sub, truediv
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from clickforest.runtime.jit import call, inlined
+from clickforest.runtime.jit import LlvmArray, call, inlined, intrinsic
 
 WIDTH = 32
 
@@ -22,30 +21,31 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS = ir.VectorType(_FLOAT, WIDTH)
 
 
-class _Vector(types.Type):
-    pass
+class Vector(types.Type):
+    """Its type in Numba."""
 
 
-_VECTOR = _Vector("vector")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+_VECTOR = Vector("vector")
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
-def pointer(context: Any, builder: Any, kind: Any, array: Any, item: Any) -> Any:
-    """To an array's memory, as items of another type."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(data, item.as_pointer())
+def pointer(builder: ir.IRBuilder, array: LlvmArray, at: ir.Value, kind: ir.Type) -> ir.Value:
+    """To an array's item, as the start of items of another type."""
+    return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
 
-def repeated(builder: Any, scalar: Any, lanes: int) -> Any:
+def repeated(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
     one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INT(0))
     return builder.shuffle_vector(one, one, ir.VectorType(_INT, lanes)(None))
 
 
-def load_some(builder: Any, array: Any, at: Any, count: Any, lanes: int) -> Any:
+def load_some(
+    builder: ir.IRBuilder, array: LlvmArray, at: ir.Value, count: ir.Value, lanes: int
+) -> ir.Value:
     """`count` floats of an array, or `lanes` if that is fewer, and zeros after them."""
     floats, numbers = ir.VectorType(_FLOAT, lanes), ir.VectorType(_INT, lanes)(list(range(lanes)))
     mask = builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(count, _INT), lanes))
-    source = builder.bitcast(builder.gep(array.data, [at]), floats.as_pointer())
+    source = pointer(builder, array, at, floats)
     inside = builder.icmp_signed("<=", at, builder.sub(array.nitems, at.type(lanes)))
     found = cgutils.alloca_once_value(builder, floats(None))
     # Many processors have no masked load, and take a branch for each lane.
@@ -58,83 +58,61 @@ def load_some(builder: Any, array: Any, at: Any, count: Any, lanes: int) -> Any:
     return builder.load(found)
 
 
-@intrinsic
-def load(_: Any, array: Any, at: Any, count: Any) -> Any:
+@intrinsic(_VECTOR, None, types.int64, types.int64)
+def load(builder: ir.IRBuilder, array: LlvmArray, at: ir.Value, count: ir.Value) -> ir.Value:
     """Up to WIDTH of the `count` numbers from `at` on, and zeros after them."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = context.make_array(array)(context, builder, args[0])
-        return load_some(builder, source, args[1], args[2], WIDTH)
-
-    return _VECTOR(array, types.int64, types.int64), emit
+    return load_some(builder, array, at, count, WIDTH)
 
 
-@intrinsic
-def load_all(_: Any, array: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = builder.gep(pointer(context, builder, array, args[0], _FLOAT), [args[1]])
-        return builder.load(builder.bitcast(source, _FLOATS.as_pointer()), align=4)
-
-    return _VECTOR(array, types.int64), emit
+@intrinsic(_VECTOR, None, types.int64)
+def load_all(builder: ir.IRBuilder, array: LlvmArray, at: ir.Value) -> ir.Value:
+    return builder.load(pointer(builder, array, at, _FLOATS), align=4)
 
 
-@intrinsic
-def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+@intrinsic(types.void, None, types.int64, _VECTOR)
+def store(builder: ir.IRBuilder, array: LlvmArray, at: ir.Value, vector: ir.Value) -> None:
     """Writes all WIDTH numbers, since many processors are slow to write only some."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = builder.gep(pointer(context, builder, array, args[0], _FLOAT), [args[1]])
-        builder.store(args[2], builder.bitcast(target, _FLOATS.as_pointer()), align=4)
-
-    return types.void(array, types.int64, _VECTOR), emit
+    builder.store(vector, pointer(builder, array, at, _FLOATS), align=4)
 
 
-@intrinsic
-def spread(_: Any, number: Any) -> Any:
-    return _VECTOR(types.float32), lambda _, builder, __, args: repeated(builder, args[0], WIDTH)
+@intrinsic(_VECTOR, types.float32)
+def splat(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    """The number in every lane."""
+    return repeated(builder, number, WIDTH)
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of its numbers, by halves."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = args[0]
-        while half := sums.type.count // 2:
-            picks = (ir.VectorType(_INT, half)(list(range(i, i + half))) for i in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, pick) for pick in picks))
-        return builder.extract_element(sums, _INT(0))
-
-    return types.float32(_VECTOR), emit
+@intrinsic(types.float32, _VECTOR)
+def total(builder: ir.IRBuilder, sums: ir.Value) -> ir.Value:
+    """The sum of a vector's numbers, by halves."""
+    while sums.type.count > 1:
+        half = sums.type.count // 2
+        picks = (ir.VectorType(_INT, half)(list(range(i, i + half))) for i in (0, half))
+        sums = builder.fadd(*(builder.shuffle_vector(sums, sums, pick) for pick in picks))
+    return builder.extract_element(sums, _INT(0))
 
 
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+@intrinsic(_VECTOR, _VECTOR, _VECTOR, _VECTOR)
+def multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """a * b + c, in one instruction where there is one."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return call(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, *args)
-
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+    return call(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, a, b, c)
 
 
-@intrinsic
-def square_root(_: Any, vector: Any) -> Any:
-    name = f"llvm.sqrt.v{WIDTH}f32"
-    return _VECTOR(_VECTOR), lambda _, builder, __, args: call(builder, name, _FLOATS, *args)
+@intrinsic(_VECTOR, _VECTOR)
+def sqrt(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return call(builder, f"llvm.sqrt.v{WIDTH}f32", _FLOATS, vector)
 
 
 _OPERATORS = {add: "fadd", sub: "fsub", mul: "fmul", truediv: "fdiv"}
 for _operator, _name in _OPERATORS.items():
     type_callable(_operator)(lambda _: lambda a, b: _VECTOR if a == b == _VECTOR else None)
-    lower_builtin(_operator, _Vector, _Vector)(
+    lower_builtin(_operator, Vector, Vector)(
         lambda _, builder, __, args, name=_name: getattr(builder, name)(*args)
     )
 
 
 @inlined
 def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, size: int) -> np.float32:
-    sums = spread(0)
+    sums = splat(0)
     for k in range(0, size, WIDTH):
         sums = multiply_add(load(a, i + k, size - k), load(b, j + k, size - k), sums)
     return total(sums)

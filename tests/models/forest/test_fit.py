@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import clickforest
-from clickforest.models.forest import base, model_file
+from clickforest.models.forest import base, lightgbm_trees
+from clickforest.models.forest.base_trees import base_trees
 from clickforest.models.forest.distillation import DistillationSet
 from clickforest.pipeline.measures.task import REGRESSION, Calibration
 from clickforest.pipeline.stored.records import Records
@@ -14,14 +15,15 @@ from clickforest.serving import latency
 from clickforest.serving.forest.stack import Stack
 
 
-def test_the_staircase_is_nearly_the_identity_in_stock_lightgbm():
+def test_the_base_trees_are_nearly_the_identity_in_stock_lightgbm():
     base = np.random.default_rng(0).normal(-3, 1.5, 5000).astype(np.float32)
-    stairs = model_file.BaseScoreTrees(base, 1)
-    text = model_file.compose(stairs.trees(), 2, REGRESSION, Calibration(2.0, 0.5))
+    trees, sums = base_trees(base, 1)
+    trees = lightgbm_trees.calibrated(trees, Calibration(2.0, 0.5))
+    text = lightgbm_trees.serialize(trees, 2, REGRESSION)
     found = lightgbm.Booster(model_str=text).predict(np.column_stack([base * 0, base]))
-    np.testing.assert_allclose(found, 2 * stairs(base) + 0.5, atol=1e-9)
-    assert np.abs(stairs(base) - base).mean() < 0.01
-    assert np.abs(stairs(base) - base).max() < 0.15
+    np.testing.assert_allclose(found, 2 * sums + 0.5, atol=1e-9)
+    assert np.abs(sums - base).mean() < 0.01
+    assert np.abs(sums - base).max() < 0.15
 
 
 def test_the_base_finds_a_product_of_two_fields_columns(trained):

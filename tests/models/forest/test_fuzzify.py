@@ -1,15 +1,12 @@
-import re
-
 import lightgbm
 import numpy as np
 import pytest
 
 import clickforest
-from clickforest.models.forest import fit, model_file
+from clickforest.models.forest import fit, lightgbm_trees
+from clickforest.models.forest.base_trees import BASE_TREES
 from clickforest.models.forest.distillation import DistillationSet
-from clickforest.models.forest.fuzzify import (
-    fuzzify,
-)
+from clickforest.models.forest.fuzzify import fuzzify
 from clickforest.models.forest.options import ForestOptions
 from clickforest.serving.forest.stack import Stack
 
@@ -31,18 +28,16 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
     evaluator = fit.Evaluator(valid, valid.label, records.task, calibrate=False)
     sound = fit.fit(Stack.over(records.schema, table, 1), training_set, evaluator, options, 0)[-1]
 
-    def shifted(line):
-        return "threshold=" + " ".join(str(float(t) + 0.25) for t in line[1].split())
-
     def gap(forest):
-        stock = lightgbm.Booster(model_str=forest.model_txt)
+        text = lightgbm_trees.serialize(forest.source, forest.trees.columns, forest.task)
+        stock = lightgbm.Booster(model_str=text)
         x = forest.stack.embed(valid.encoded)
         assert stock.predict(x) == pytest.approx(forest.trees.predict(x), abs=1e-6)
         return np.mean((stock.predict(x, raw_score=True) - teacher(valid.encoded)) ** 2)
 
-    texts, stairs = model_file.trees_of(sound.model_txt), model_file.STAIR_TREES
-    texts[stairs:] = [re.sub("threshold=(.*)", shifted, text) for text in texts[stairs:]]
-    disturbed = evaluator(sound.stack, texts, sound.stack.embed(valid.encoded))
+    shifted = [t | {"threshold": t["threshold"] + 0.25} for t in sound.source[BASE_TREES:]]
+    trees = sound.source[:BASE_TREES] + shifted
+    disturbed = evaluator(sound.stack, trees, sound.stack.embed(valid.encoded))
     before = gap(disturbed)
     mended = fuzzify(disturbed, records.schema, training_set, evaluator, 0)
     assert gap(disturbed) == before > 3 * gap(sound)

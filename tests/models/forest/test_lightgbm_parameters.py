@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from clickforest.job import yamltext
-from clickforest.models.forest import fit, model_file
+from clickforest.models.forest import fit, lightgbm_trees
 from clickforest.models.forest.options import ForestOptions
-from clickforest.pipeline.measures.task import REGRESSION, Calibration
+from clickforest.pipeline.measures.task import REGRESSION
 from clickforest.runtime.errors import UserError
-from clickforest.serving.forest.trees import Trees
 
 X = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
 TARGET = np.sign(X[:, 0]) + X[:, 1]
@@ -26,10 +25,16 @@ def grown(text):
     return fit._boost(X, training_set, np.zeros(len(X)), read(f"{{trees: 20, {text}}}"), 0)
 
 
+def model_txt(text):
+    return lightgbm_trees.serialize(grown(text), 3, REGRESSION)
+
+
 def test_an_alias_does_what_our_own_key_does():
-    ours = grown("rate: 0.05, leaves: 4")
-    assert ours == grown("rate: 0.9, lightgbm: {eta: 0.05, shrinkage_rate: 5e-2, max_leaves: 4}")
-    assert "shrinkage=0.05" in ours[1] and "num_leaves=4" in ours[1]
+    ours = model_txt("rate: 0.05, leaves: 4")
+    assert ours == model_txt(
+        "rate: 0.9, lightgbm: {eta: 0.05, shrinkage_rate: 5e-2, max_leaves: 4}"
+    )
+    assert "shrinkage=0.05" in ours and "num_leaves=4" in ours
     assert len(grown("lightgbm: {n_estimators: 7}")) == 7
 
 
@@ -48,9 +53,9 @@ def test_an_alias_does_what_our_own_key_does():
     ],
 )
 def test_an_entry_changes_the_trees_and_they_still_fit(entry):
-    trees = grown(f"lightgbm: {{{entry}}}")
-    assert trees != grown("lightgbm: {extra_tree: false}")
-    scores = Trees.from_text(model_file.compose(trees, 3, REGRESSION, Calibration())).predict(X)
+    text = model_txt(f"lightgbm: {{{entry}}}")
+    assert text != model_txt("lightgbm: {extra_tree: false}")
+    scores = lightgbm_trees.for_scoring(lightgbm_trees.parse(text), 3).predict(X)
     assert np.mean((scores - TARGET) ** 2) < 0.15 * TARGET.var()
 
 

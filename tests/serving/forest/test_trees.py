@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickforest.models.forest import lightgbm_trees
+from clickforest.pipeline.measures.task import REGRESSION
 from clickforest.runtime.errors import UserError
 from clickforest.serving.forest import kernel
-from clickforest.serving.forest.model_text import FIELDS
-from clickforest.serving.forest.trees import Trees
+from clickforest.serving.forest.trees import FIELDS, Trees
 
 COLUMNS = 4
 ZERO = float(np.float32(1e-35))
@@ -23,7 +24,7 @@ seeds = st.integers(0, 2**32)
 
 
 @functools.cache
-def fitted(rounds=20, categorical=(), **options):
+def fitted(rounds=20, **options):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, COLUMNS))
     x[:, 3] = rng.integers(0, 5, len(x))
@@ -31,8 +32,13 @@ def fitted(rounds=20, categorical=(), **options):
     x[rng.random(len(x)) < 0.1 + 0.2 * label, 1] = np.nan
     x[rng.random(len(x)) < 0.3, 2] = 0
     base = {"objective": "binary", "verbose": -1, "num_threads": 1, "min_data_in_leaf": 2}
-    data = lightgbm.Dataset(x, label, categorical_feature=list(categorical))
+    data = lightgbm.Dataset(x, label)
     return lightgbm.train(base | options, data, rounds).model_to_string()
+
+
+def read(text):
+    logistic = "objective=regression" not in text
+    return lightgbm_trees.for_scoring(lightgbm_trees.parse(text), COLUMNS, logistic)
 
 
 def stock(text, x, **options):
@@ -95,7 +101,9 @@ def test_any_trees_sum_to_the_same_bits_as_lightgbm(thresholds, sizes, chain, ro
     rng = np.random.default_rng(seed)
     text = written(thresholds, sizes, chain, rng)
     x = awkward_rows(text, rows, rng, missing)
-    np.testing.assert_array_equal(Trees.from_text(text).predict(x), stock(text, x))
+    np.testing.assert_array_equal(read(text).predict(x), stock(text, x))
+    rewritten = lightgbm_trees.serialize(lightgbm_trees.parse(text), COLUMNS, REGRESSION)
+    np.testing.assert_array_equal(stock(rewritten, x), stock(text, x))
 
 
 @pytest.mark.parametrize(
@@ -105,17 +113,16 @@ def test_any_trees_sum_to_the_same_bits_as_lightgbm(thresholds, sizes, chain, ro
         {"num_leaves": 600, "rounds": 3},
         {"num_leaves": 4, "rounds": 1500},
         {"use_missing": False},
-        {"sigmoid": 0.7},
         {"objective": "cross_entropy"},
         {"objective": "regression"},
-        {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.5},
+        {"boosting": "dart"},
         {"min_gain_to_split": 1e9},
     ],
     ids=str,
 )
 def test_fitted_models_score_as_lightgbm(options):
     text = fitted(**options)
-    trees = Trees.from_text(text)
+    trees = read(text)
     x = awkward_rows(text, 300, np.random.default_rng(0), missing=0.1)
     assert (trees.columns, trees.count) == (COLUMNS, text.count("\nTree="))
     assert trees.logistic == (options.get("objective") != "regression")
@@ -124,7 +131,7 @@ def test_fitted_models_score_as_lightgbm(options):
 
 def test_the_kernel_takes_every_block_size_and_writes_nothing_else():
     text = fitted(objective="regression")
-    tables = Trees.from_text(text).tables
+    tables = read(text).tables
     x = awkward_rows(text, kernel.BLOCK, np.random.default_rng(0))
     expected = stock(text, x, raw_score=True)
     for rows in range(1, kernel.BLOCK + 1):
@@ -137,7 +144,7 @@ def test_the_kernel_takes_every_block_size_and_writes_nothing_else():
 @pytest.mark.parametrize("width", [2048, 2049, 65536])
 def test_wide_rows_score_by_their_last_columns(width):
     text = fitted()
-    arrays = Trees.from_text(text).arrays()
+    arrays = read(text).arrays()
     arrays["shape"][0] = width
     arrays["column"] += width - COLUMNS
     x = awkward_rows(text, kernel.BLOCK + 2, np.random.default_rng(0), missing=0.05)
@@ -147,7 +154,7 @@ def test_wide_rows_score_by_their_last_columns(width):
 
 def test_mapped_arrays_and_any_matrix_layout_score_alike(tmp_path):
     text = fitted()
-    for name, array in Trees.from_text(text).arrays().items():
+    for name, array in read(text).arrays().items():
         np.save(tmp_path / name, array)
     trees = Trees({p.stem: np.load(p, mmap_mode="r") for p in tmp_path.iterdir()})
     x = awkward_rows(text, 100, np.random.default_rng(0))
@@ -159,7 +166,7 @@ def test_mapped_arrays_and_any_matrix_layout_score_alike(tmp_path):
 
 def test_threads_share_one_forest():
     text = fitted(rounds=200)
-    trees, rng = Trees.from_text(text), np.random.default_rng(0)
+    trees, rng = read(text), np.random.default_rng(0)
     batches = [awkward_rows(text, rows, rng) for rows in (5, 64, 1000, 3001)]
     expected = [stock(text, x) for x in batches]
     with ThreadPoolExecutor(8) as pool:
@@ -170,44 +177,19 @@ def test_threads_share_one_forest():
 @pytest.mark.parametrize("matrix", [np.zeros(4), np.zeros((2, 3)), [["a"] * 4], [[1], [1, 2]]])
 def test_a_wrong_matrix_is_refused(matrix):
     with pytest.raises(UserError, match="the trees take"):
-        Trees.from_text(fitted()).predict(matrix)
+        read(fitted()).predict(matrix)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"categorical": (3,)}, "tree 0 .* categorical"),
-        ({"linear_tree": True}, "linear"),
-        ({"zero_as_missing": True}, "zero_as_missing"),
-        ({"objective": "multiclass", "num_class": 3}, "multiclass"),
-    ],
-)
-def test_unsupported_models_are_refused(options, message):
-    with pytest.raises(UserError, match=message):
-        Trees.from_text(fitted(rounds=2, **options))
-
-
-@pytest.mark.parametrize(
-    ("pattern", "replacement", "message"),
-    [
-        (r"(?s)Tree=5.*", "", "cut short"),
-        (r"left_child=\S+", "left_child=0", "tree 0 .* do not form a tree"),
-        (r"threshold=\S+ ", "threshold=", "29 items instead of 30"),
-        (r"threshold=\S+", "threshold=x", "tree 0"),
-        (r"leaf_value=", "leaf=", "tree 0 .* no 'leaf_value'"),
-        (r"split_feature=\d+", "split_feature=4", "outside the row"),
-        (r"split_feature=\d+", "split_feature=4294967296", "tree 0"),
-        (r"max_feature_idx=3", "max_feature_idx=65536", "65536 columns"),
-    ],
-)
-def test_damaged_text_is_refused(pattern, replacement, message):
-    with pytest.raises(UserError, match=message):
-        Trees.from_text(re.sub(pattern, replacement, fitted(), count=1))
+def test_a_split_outside_the_row_is_refused():
+    with pytest.raises(UserError, match="outside the row"):
+        lightgbm_trees.for_scoring(lightgbm_trees.parse(fitted()), 1)
+    with pytest.raises(UserError, match="65536 columns"):
+        lightgbm_trees.for_scoring(lightgbm_trees.parse(fitted()), 65537)
 
 
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_missing_short_or_mistyped_array_is_refused(name):
-    arrays = Trees.from_text(fitted()).arrays()
+    arrays = read(fitted()).arrays()
     array = arrays.pop(name)
     for damaged in ({}, {name: array[:-1]}, {name: array.astype("f2")}, {name: array[None]}):
         with pytest.raises(UserError, match="the trees cannot be used"):
@@ -232,7 +214,7 @@ def grown(arrays, row):
 @given(seeds)
 def test_a_flipped_bit_is_refused_or_leaves_a_sound_forest(seed):
     rng = np.random.default_rng(seed)
-    arrays = Trees.from_text(fitted(rounds=3, num_leaves=9, objective="regression")).arrays()
+    arrays = read(fitted(rounds=3, num_leaves=9, objective="regression")).arrays()
     damaged = arrays[rng.choice(["leaves", "parent", "column", "threshold"])].view(np.uint8)
     damaged[rng.integers(len(damaged))] ^= 1 << int(rng.integers(8))
     try:
