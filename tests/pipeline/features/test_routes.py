@@ -95,7 +95,7 @@ def test_every_kind_is_covered(routes):
 def test_three_routes_agree(routes, batch):
     encoder, in_tensorflow = routes
     arrow = encoder.schema.encode(encoder.clean(encoder.raw_columns(batch)))
-    compiled = encoder.program().run(batch, {})
+    compiled = encoder.row_encoder().run(batch, {})
     assert compiled is not None, "the row encoder gave up on usual values"
     assert_same(compiled, arrow.ids, arrow.values, arrow.lists())
     np.testing.assert_array_equal(compiled.values, arrow.values)
