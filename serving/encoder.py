@@ -1,4 +1,4 @@
-"""Raw rows into `Encoded`, by the compiled route where it can go and by Arrow where not."""
+"""Encodes raw rows: with the compiled row encoder where it can, and otherwise with Arrow."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -21,13 +21,13 @@ class Encoder:
         steps = [step for steps in each for step in steps or ()]
         self._has_steps = all(each)
         self._read_together = {c for step in steps if len(step.columns) > 1 for c in step.columns}
-        self._programs = functools.lru_cache(256)(
+        self._row_encoders = functools.lru_cache(256)(
             functools.partial(RowEncoder, schema, self.fields, self.keys, steps)
         )
 
-    def program(self, context: frozenset[str] = frozenset()) -> RowEncoder | None:
+    def row_encoder(self, context: frozenset[str] = frozenset()) -> RowEncoder | None:
         """None if a feature has no steps."""
-        return self._programs(context) if self._has_steps else None
+        return self._row_encoders(context) if self._has_steps else None
 
     def raw_columns(self, rows: Sequence[Row]) -> dict[str, pa.Array]:
         self.keys.check_rows(rows)
@@ -45,7 +45,8 @@ class Encoder:
         return schemas.clean(inputs.values(), given)
 
     def from_dicts(self, rows: Sequence[Row]) -> Encoded:
-        encoded = (program := self.program()) and program.run(rows, {})
+        row_encoder = self.row_encoder()
+        encoded = row_encoder and row_encoder.run(rows, {})
         return encoded or self.schema.encode(self.clean(self.raw_columns(rows)))
 
     def _shared(self, context: Row, elsewhere: Collection[str]) -> frozenset[str]:
@@ -60,8 +61,9 @@ class Encoder:
         """A candidate's own value wins over the context's."""
         shared = self._shared(context, self.keys.check_rows(rows, context))
         if len(shared) == len(context.keys() & self.schema.inputs.keys()):
-            program = self.program(shared)
-            if encoded := program and program.run(rows, context):
+            row_encoder = self.row_encoder(shared)
+            encoded = row_encoder and row_encoder.run(rows, context)
+            if encoded:
                 return encoded
         return self.from_dicts([{**context, **row} for row in rows])
 
@@ -73,6 +75,5 @@ class Encoder:
         for name, feature in self.schema.inputs.items():
             if name not in raw and name not in shared:
                 raw[name] = cells.repeated(feature.from_python([context.get(name)]), rows)
-        return self.schema.encode(
-            self.clean(raw), self.from_dicts([{n: context[n] for n in shared}])
-        )
+        encoded_context = self.from_dicts([{name: context[name] for name in shared}])
+        return self.schema.encode(self.clean(raw), encoded_context)

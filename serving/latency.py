@@ -1,21 +1,21 @@
 """Measures how long a scorer takes on given rows."""
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from clickforest.serving.fields import Row
 from clickforest.serving.scorer import Scorer
 
 
 def measure(
-    scorer: Scorer, rows: Sequence[Mapping[str, Any]], batch: int = 1, seconds: float = 0.2
+    scorer: Scorer, rows: Sequence[Row], batch: int = 1, seconds: float = 0.2
 ) -> dict[str, float]:
     """Calls on successive rows, as dicts of raw values, for about `seconds`."""
     rows = list(rows) * -(-batch // len(rows))
     starts = range(0, len(rows) - batch + 1, batch)
-    call: Any = scorer.score if batch == 1 else scorer.score_many
+    call: Callable[..., object] = scorer.score if batch == 1 else scorer.score_many
     calls = rows if batch == 1 else [rows[start : start + batch] for start in starts]
     call(calls[0])
     times: list[float] = []

@@ -1,10 +1,10 @@
 """Opens an exported version as a scorer."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 
+from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError
 from clickforest.serving.locations import find
 from clickforest.serving.manifest import VersionManifest
@@ -36,7 +36,7 @@ def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:
         scorer = checked(folder, manifest, read_files)
     except ValueError as error:  # which NumPy raises for an array that holds a pickle
         raise UserError(f"{folder} cannot be used: {error}") from None
-    if "pandas" in sys.modules:  # Otherwise the warm-up would import it, for a third of a second.
+    if imports.is_imported("pandas"):  # Otherwise the warm-up would spend 0.3 s importing it.
         scorer.warm_up()
     return scorer
 
@@ -52,7 +52,8 @@ def checked(folder: Path, manifest: VersionManifest, read_files: bool = True) ->
 
         scorer = SavedModelScorer(folder, manifest, read_files)
     rows, expected = manifest.samples.rows, np.array(manifest.samples.scores)
-    found, unit = scorer.score_many(rows), max(np.abs(expected).max(), 1)
+    found = scorer.score_many(rows)
+    unit = max(np.abs(expected).max(), 1)
     *others, worst = np.sort(np.abs(found - expected))
     others.append(abs(scorer.score(rows[0]) - found[0]))
     if not (np.max(others) <= _TOLERANCE * unit and worst <= _ONE_STEP * unit):

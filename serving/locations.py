@@ -1,4 +1,4 @@
-"""Where versions lie, given a run's folder, an engine's, or one version's own."""
+"""Finds a version's folder, given a run's folder, an engine's, or the version's own."""
 
 from pathlib import Path
 
@@ -13,7 +13,8 @@ def find(directory: Path | str, engine: str, version: int | None = None) -> Path
     if is_version(directory):
         return directory if version is None else directory.with_name(str(version))
     directory = run_folder(directory, engine)
-    if (newest := versions.latest(directory, engine)) is None:
+    newest = versions.latest(directory, engine)
+    if newest is None:
         raise UserError(f"{directory} has no {engine} version; `clickforest run` makes one")
     return newest if version is None else newest.with_name(str(version))
 

@@ -25,19 +25,15 @@ class LookupCounts:
 
 @routine
 def _count(
-    ids: np.ndarray,
-    spans: np.ndarray,
-    items: np.ndarray,
-    unknown: np.ndarray,
-    lookup_counts: np.ndarray,
+    ids: np.ndarray, spans: np.ndarray, items: np.ndarray, unknown: np.ndarray, counts: np.ndarray
 ) -> None:
     """A field's unknown row lies just above its missing one."""
     singles = ids.shape[1]
     for row in range(len(ids)):
         for field in range(singles):
-            lookup_counts[0, field] += ids[row, field] >= unknown[field]
-            lookup_counts[1, field] += ids[row, field] == unknown[field]
+            counts[0, field] += ids[row, field] >= unknown[field]
+            counts[1, field] += ids[row, field] == unknown[field]
         for slot in range(spans.shape[1]):
-            lookup_counts[0, singles + slot] += spans[row, slot, 1] - spans[row, slot, 0]
+            counts[0, singles + slot] += spans[row, slot, 1] - spans[row, slot, 0]
             for at in range(spans[row, slot, 0], spans[row, slot, 1]):
-                lookup_counts[1, singles + slot] += items[at] == unknown[singles + slot]
+                counts[1, singles + slot] += items[at] == unknown[singles + slot]

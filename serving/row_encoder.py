@@ -1,8 +1,7 @@
-"""A schema's steps as tables for the compiled row encoder, and rows as the bytes that it reads."""
+"""Encodes dicts of raw values by packing them as MessagePack for the compiled row kernel."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -21,8 +20,8 @@ _UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
 """The Arrow route then scores the rows, or says what is wrong with them."""
 
 
-def _from_numpy(value: Any) -> Any:
-    """But no narrow float, whose spelling as an id would change, and no datetime."""
+def _from_numpy(value: object) -> object:
+    """But no narrow float, whose text as an id would change, and no datetime."""
     if isinstance(value, np.generic | np.ndarray) and value.dtype.char in _EXACT:
         return value.tolist()
     raise TypeError
@@ -32,7 +31,7 @@ _EXACT = np.typecodes["AllInteger"] + "?dUO"
 _pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy, decimal_format=canonicalize_decimal).encode
 
 
-def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[Any]]:
+def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[object]]:
     if len(names) > 1:
         return operator.itemgetter(*names)
     return (lambda row: (row[names[0]],)) if names else (lambda row: ())
@@ -53,7 +52,7 @@ class _Reader:
         self._get = _getter(names)
         self._as_given = not (self._plains or fields.missing)
 
-    def one(self, row: Row) -> Sequence[Any]:
+    def one(self, row: Row) -> Sequence[object]:
         try:
             cells = self._get(row)
         except (KeyError, TypeError, IndexError):
@@ -62,7 +61,7 @@ class _Reader:
             cells = list(map(row.get, self._names))
         return cells if self._as_given else self._converted(cells)
 
-    def many(self, rows: Sequence[Row]) -> list[Sequence[Any]]:
+    def many(self, rows: Sequence[Row]) -> list[Sequence[object]]:
         try:
             cells = list(map(self._get, rows))
         except (KeyError, TypeError, IndexError):
@@ -71,7 +70,7 @@ class _Reader:
             cells = [list(map(row.get, self._names)) for row in rows]
         return cells if self._as_given else list(map(self._converted, cells))
 
-    def _converted(self, given: Iterable[Any]) -> list[Any]:
+    def _converted(self, given: Iterable[object]) -> list[object]:
         cells = self._fields.blanked(given)
         for i, plain in self._plains:
             cells[i] = plain(cells[i])
@@ -111,34 +110,36 @@ class RowEncoder:
             len(shared),
             len(schema.singles),
         )
-        first, rest = ([name for step in part for name in step.columns] for part in (shared, own))
+        first, rest = ([name for step in half for name in step.columns] for half in (shared, own))
         self._both = context.intersection(rest)  # an overlap reads both sides
         row_keys = None if context else keys
-        self._attempts = [
+        self._readers = [
             (_Reader(fields, None, first, thorough), _Reader(fields, row_keys, rest, thorough))
             for thorough in (False, True)
         ]
 
-    def run(self, rows: Sequence[Row], context: Mapping[str, Any]) -> Encoded | None:
+    def run(self, rows: Sequence[Row], context: Row) -> Encoded | None:
         if self._both:
             both = {name: context[name] for name in self._both}
             rows = [{**both, **row} for row in rows]
-        for first, rest in self._attempts:
+        for first, rest in self._readers:
             try:
                 cells = rest.many(rows)
                 cells[0] = [*first.one(context), *cells[0]]
                 data = _pack(cells)
             except _UNPACKABLE:
                 continue
-            work = row_kernel.Buffers.of(self._schema, len(rows), len(data))
-            if (items := row_kernel.encode_rows(*self._arguments, work, data)) >= 0:
-                return work.encoded(len(self._schema.singles), items)
+            buffers = row_kernel.Buffers.of(self._schema, len(rows), len(data))
+            items = row_kernel.encode_rows(*self._arguments, buffers, data)
+            if items >= 0:
+                return buffers.encoded(len(self._schema.singles), items)
         return None
 
     def for_one_row(self) -> tuple[Callable[[Row], bool], Encoded]:
-        """A quick first attempt, for one thread, and the arrays that it fills if it says True."""
-        work, read = row_kernel.Buffers.of(self._schema, 1, _ROW_BYTES), self._attempts[0][1].one
-        encode_rows = bound(row_kernel.encode_rows, *self._arguments, work, then=(b"",))
+        """A quick encoder for one thread, and the arrays that it has filled if it returns True."""
+        buffers = row_kernel.Buffers.of(self._schema, 1, _ROW_BYTES)
+        read = self._readers[0][1].one
+        encode_rows = bound(row_kernel.encode_rows, *self._arguments, buffers, then=(b"",))
 
         def encode(row: Row) -> bool:
             try:
@@ -147,4 +148,4 @@ class RowEncoder:
                 return False
             return len(data) <= _ROW_BYTES and encode_rows(data) >= 0
 
-        return encode, work.encoded(len(self._schema.singles))
+        return encode, buffers.encoded(len(self._schema.singles))

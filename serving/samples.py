@@ -1,8 +1,7 @@
 """Made-up rows that exercise a schema. They are stored with a version, so none is a real row."""
 
-from typing import Any
-
 import numpy as np
+from pydantic import JsonValue
 
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.encoding.vocabulary import RESERVED
@@ -11,7 +10,7 @@ from clickforest.pipeline.features import Feature
 _ROWS = 16
 
 
-def sample_rows(schema: Schema) -> list[dict[str, Any]]:
+def sample_rows(schema: Schema) -> list[dict[str, JsonValue]]:
     random = np.random.default_rng(0)
 
     def token(field: str) -> str:
@@ -21,7 +20,7 @@ def sample_rows(schema: Schema) -> list[dict[str, Any]]:
         common = int(random.integers(min(block.size - RESERVED, 50)))
         return str(schema.vocabulary_table.tokens(block)[common].as_py())
 
-    def value(feature: Feature, length: int) -> Any:
+    def value(feature: Feature, length: int) -> JsonValue:
         fields = [name for name, field in schema.fields.items() if field.feature is feature]
         return feature.example([token(name) for name in fields[:1] * length], random)
 

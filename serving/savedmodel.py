@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,7 @@ from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.scorer import RawBatch, Scorer
 
 _ROWS, _ROWS_WITH_IMAGES = 4096, 128
-_Feeds = tuple[list[np.ndarray], dict[str, list[Any]]]
+_Feeds = tuple[list[np.ndarray], dict[str, list[object]]]
 """The inputs of the `packed` signature, and each image column as it was given."""
 
 
@@ -43,15 +42,15 @@ class SavedModelScorer(Scorer):
     def __reduce__(self) -> tuple[object, ...]:
         return _from_files, (self._files, self.manifest, self.read_files), self._settings()
 
-    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
-        if isinstance(part, dict):
-            parts, pictures = self._feed_columns(part, context or {})
+    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
+        if isinstance(batch, dict):
+            arrays, pictures = self._feed_columns(batch, context or {})
         else:
-            parts, pictures = self._feed_rows(part, context)
+            arrays, pictures = self._feed_rows(batch, context)
         step, scores = _ROWS_WITH_IMAGES if pictures else _ROWS, []
-        for start in range(0, len(parts[0]), step):
+        for start in range(0, len(arrays[0]), step):
             inputs = {}
-            for i, (group, array) in enumerate(zip(self._groups, parts, strict=True)):
+            for i, (group, array) in enumerate(zip(self._groups, arrays, strict=True)):
                 array = array[start : start + step]
                 if group[0] in pictures:
                     array = self._bytes(group[0], pictures[group[0]][start : start + step], start)
@@ -82,20 +81,20 @@ class SavedModelScorer(Scorer):
             rows = [{**row, **blank} for row in rows]
         # The graph encodes the rows. Our encoder sees them only for what the graph cannot tell.
         if self.lookup_counts or any(others for _, *others in self.schema.timelines):
-            self._encode(rows, None)
+            self._encode(rows)
         try:
             return [self._feed_group(group, rows) for group in self._groups], pictures
         except BadValue:
-            self._encode(rows, None)  # names the row and the field
+            self._encode(rows)  # names the row and the field
             raise
 
-    def _column(self, name: str, values: Sequence[Any]) -> pa.Array:
+    def _column(self, name: str, values: Sequence[object]) -> pa.Array:
         if name in self._images and any(isinstance(value, bytes) for value in values):
             return pa.array(values, pa.large_binary())
         return self.schema.inputs[name].from_python(values)
 
     def _feed_group(self, group: list[str], rows: Sequence[Row]) -> np.ndarray:
-        """All columns of a form are converted as one, since each conversion has a fixed cost."""
+        """All columns of a group are converted as one, since each conversion has a fixed cost."""
         feature = self.schema.inputs[group[0]]
         values = itertools.chain.from_iterable(map(row.get, group) for row in rows)
         raw = feature.from_python(self.encoder.fields.blanked(values))
@@ -103,8 +102,8 @@ class SavedModelScorer(Scorer):
         array = feature.to_tensor(column)
         return array.reshape(len(rows), -1) if feature.packs else array
 
-    def _bytes(self, name: str, values: Sequence[Any], start: int) -> np.ndarray:
-        found: dict[Any, bytes] = {}
+    def _bytes(self, name: str, values: list[object], start: int) -> np.ndarray:
+        found: dict[str | bytes | None, bytes] = {}
         for row, value in enumerate(values):
             try:
                 if not isinstance(value, bytes):
@@ -112,10 +111,9 @@ class SavedModelScorer(Scorer):
                 if value not in found:
                     found[value] = self._picture(value)
             except ValueError as error:
-                raise BadValue(
-                    name, [start + row], [f"the image {quoted(value)} {error}"]
-                ) from None
-            values[row] = found[value]  # type: ignore[index]
+                reason = f"the image {quoted(value)} {error}"
+                raise BadValue(name, [start + row], [reason]) from None
+            values[row] = found[value]
         return np.array(values, object)
 
     def _picture(self, value: str | bytes | None) -> bytes:

@@ -1,4 +1,4 @@
-"""What the scorers of both engines offer."""
+"""The scoring interface that both engines share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +50,7 @@ class Scorer:
 
     def score_many(self, rows: Rows) -> np.ndarray:
         """One score per row of a DataFrame, an Arrow table or a list of dicts."""
-        return self._in_chunks(self._score, rows, None)
+        return self._in_chunks(self._score, rows)
 
     def rank(self, context: Row, candidates: Rows) -> np.ndarray:
         """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
@@ -82,22 +82,22 @@ class Scorer:
         """The attributes that a pickle restores after the model itself."""
         return {"folder": self.folder, "version": self.version, "threads": self.threads}
 
-    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
+    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
         raise NotImplementedError
 
-    def _encode(self, part: RawBatch, context: Row | None) -> Encoded:
-        if isinstance(part, dict):
-            encoded = self.encoder.from_columns(part, context)
+    def _encode(self, batch: RawBatch, context: Row | None = None) -> Encoded:
+        if isinstance(batch, dict):
+            encoded = self.encoder.from_columns(batch, context)
         elif context:
-            encoded = self.encoder.from_context(context, part)
+            encoded = self.encoder.from_context(context, batch)
         else:
-            encoded = self.encoder.from_dicts(part)
+            encoded = self.encoder.from_dicts(batch)
         if self.lookup_counts:
             self.lookup_counts.add(encoded)
         return encoded
 
-    def _whole(self, rows: Rows, context: Row | None) -> tuple[RawBatch, int]:
-        """Rows in any form as one part, and their number."""
+    def _as_batch(self, rows: Rows, context: Row | None) -> tuple[RawBatch, int]:
+        """Rows in any form as one batch, and their number."""
         inputs = self.schema.inputs
         if type(rows) is list or not tables.is_table(rows):
             dicts = tables.as_dicts(rows, inputs)
@@ -114,23 +114,22 @@ class Scorer:
         self,
         function: Callable[[RawBatch, Row | None], np.ndarray],
         rows: Rows,
-        context: Row | None,
+        context: Row | None = None,
     ) -> np.ndarray:
-        whole, count = self._whole(rows, context)
+        whole, count = self._as_batch(rows, context)
         if count <= _CHUNK:
             return function(whole, context) if count else function([{}], None)[:0]
 
-        def work(start: int) -> np.ndarray:
+        def run_chunk(start: int) -> np.ndarray:
             rows = slice(start, start + _CHUNK)
-            part: RawBatch = (
+            batch: RawBatch = (
                 {k: v[rows] for k, v in whole.items()} if isinstance(whole, dict) else whole[rows]
             )
             try:
-                return function(part, context)
+                return function(batch, context)
             except BadValue as error:
-                raise BadValue(
-                    error.column, [start + r for r in error.rows], error.reasons
-                ) from None
+                positions = [start + row for row in error.rows]
+                raise BadValue(error.column, positions, error.reasons) from None
 
         with ThreadPoolExecutor(self.threads) as pool:
-            return np.concatenate(list(pool.map(work, range(0, count, _CHUNK))))
+            return np.concatenate(list(pool.map(run_chunk, range(0, count, _CHUNK))))

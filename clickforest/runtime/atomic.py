@@ -52,7 +52,7 @@ def remove(folder: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Whole and lasting. A file that has this content is left alone."""
+    """Atomic and flushed to disk. A file that has this content is left alone."""
     if path.exists() and path.read_bytes() == content:
         return
     with storage.create(str(path)) as file:

@@ -1,11 +1,11 @@
-"""Imports TensorFlow and Beam, with their start-up chatter kept out of the terminal."""
+"""Imports TensorFlow and Beam quietly, and keeps libraries that we do not use from loading."""
 
 import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from types import ModuleType, SimpleNamespace
 
 hidden_from_keras: list[str] = []
 """Optional libraries that Keras is not to find. Only who owns the process may name any."""
@@ -27,9 +27,9 @@ def _muted() -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
-def tensorflow() -> Any:
-    """Imports it, and with it Keras. Setting TF_CPP_MIN_LOG_LEVEL lets it speak."""
-    if "tensorflow" not in sys.modules:
+def tensorflow() -> ModuleType:
+    """Imports it, and with it Keras. Setting TF_CPP_MIN_LOG_LEVEL shows its log."""
+    if not is_imported("tensorflow"):
         os.environ["KERAS_BACKEND"] = "tensorflow"
         hidden = [name for name in hidden_from_keras if name not in sys.modules]
         sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
@@ -44,7 +44,21 @@ def tensorflow() -> Any:
     return tensorflow
 
 
-def beam() -> Any:
+def is_imported(name: str) -> bool:
+    return name in sys.modules
+
+
+def forbid(module: str) -> None:
+    """From now on, this process acts as if the module were not installed."""
+
+    def find_spec(name: str, *_: object) -> None:
+        if name == module:
+            raise ModuleNotFoundError(f"this process does without {name}", name=name)
+
+    sys.meta_path.insert(0, SimpleNamespace(find_spec=find_spec))
+
+
+def beam() -> ModuleType:
     """Imports it. It warns, on the root logger, about cloud libraries that we do not use."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

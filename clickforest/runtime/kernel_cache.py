@@ -91,7 +91,8 @@ def _digest(source: Path, module: str) -> str:
 @functools.cache
 def _scan(path: str, _changed: int, root: Path, package: str) -> tuple[bytes, list[str]]:
     """A file's digest, and the files of `package` that it imports."""
-    text, files = Path(path).read_text("utf-8"), []
+    text = Path(path).read_text("utf-8")
+    files: list[str] = []
     for dots, parent, names in _TOP_LEVEL_IMPORT.findall("\n" + text):
         folder = Path(path).parents[len(dots) - 1] if dots else root
         for name in "", *re.findall(r"[\w.]+", names):

@@ -5,7 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _QUIET_SECONDS = 30
 
@@ -15,7 +18,7 @@ def printable(text: str) -> str:
 
 
 @functools.cache
-def console() -> Any:
+def console() -> "Console":
     from rich.console import Console
 
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -45,7 +48,8 @@ def stage(title: str, total: float | None = None) -> Iterator[Callable[..., None
             nonlocal said
             bar.update(task, advance=amount, **({"status": status} if status else {}))  # type: ignore[arg-type]
             if not live and time.monotonic() - said > _QUIET_SECONDS:
-                said, state = time.monotonic(), bar.tasks[0]
+                said = time.monotonic()
+                state = bar.tasks[0]
                 share = f" {state.percentage:.0f}%" if total else ""
                 say(f"{title}:{share} {state.fields['status']}")
 
@@ -61,7 +65,9 @@ def polling(title: str, total: int, finished: Callable[[], int]) -> Iterator[Non
         def watch() -> None:
             seen = 0
             while not over.wait(1):
-                advance(-seen + (seen := finished()))
+                now = finished()
+                advance(now - seen)
+                seen = now
 
         threading.Thread(target=watch, daemon=True).start()
         try:

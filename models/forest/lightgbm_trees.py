@@ -9,12 +9,11 @@ Tree = dict[str, np.ndarray]
 """One array for each line of a tree in a model file, such as `threshold` and `leaf_value`."""
 
 _FLOAT_LINES = ("_gain", "threshold", "_value", "_weight", "shrinkage")
-_DEFAULT_LEFT, _NAN_IS_MISSING = 2, 8  # bits of `decision_type`
 _ZERO = np.float32(1e-35)  # LightGBM reads any value this close to zero as zero
 
 
 def parse(model_txt: str) -> list[Tree]:
-    """A booster's trees. `lightgbm_parameters` allows only numerical splits and constant leaves."""
+    """Trees that we fitted: numerical splits, constant leaves, and no missing value."""
     trees = []
     for block in model_txt.partition("\nend of trees")[0].split("\nTree=")[1:]:
         tree = {}
@@ -62,7 +61,7 @@ def for_scoring(trees: list[Tree], columns: int, logistic: bool = False) -> Tree
 
 def _by_leaf(tree: Tree) -> dict[str, np.ndarray]:
     """LightGBM lists splits as it made them. In `FIELDS` a left side keeps its leaf's number."""
-    threshold, kind = tree["threshold"], tree["decision_type"]
+    threshold = tree["threshold"]
     leaf_of = {0 if len(threshold) else -1: 0}
     sides = zip(tree["left_child"].tolist(), tree["right_child"].tolist(), strict=True)
     for split, (left, right) in enumerate(sides):
@@ -70,13 +69,11 @@ def _by_leaf(tree: Tree) -> dict[str, np.ndarray]:
         leaf_of[right] = split + 1
     value = np.empty_like(tree["leaf_value"])
     value[[leaf_of[~leaf] for leaf in range(len(value))]] = tree["leaf_value"]
-    # Where NaN is not the missing value, it counts as zero.
-    nan_right = np.where(kind & _NAN_IS_MISSING, (kind & _DEFAULT_LEFT) == 0, threshold < 0)
     return {
         "parent": np.append(0, [leaf_of[split] for split in range(len(threshold))]),
         "column": np.append(0, tree["split_feature"]),
         "threshold": np.append(0, _last_left(threshold)),
-        "nan_right": np.append(False, nan_right),
+        "nan_right": np.append(False, threshold < 0),
         "value": value,
     }
 

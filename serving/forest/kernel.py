@@ -9,7 +9,7 @@ entry per tree, and then 8-byte records (uint16 column, uint16 link, 32-bit thre
 
 - To walk, go from record i to `i + link + (x[column] > threshold)`, comparing `sort_key`s.
 - To replay, record `FIRST_SPLIT + k` moves rows above its float32 from leaf `link` to leaf k.
-- Record i's leaf value is double `VALUES + i`, and uint16 `NAN_SIDES + i` is 1 if NaN goes right.
+- Record i's leaf value is double `VALUES + i`. NaN counts as zero, as it does in LightGBM.
 
 Nothing here checks a bound: `Trees` makes the tables, from arrays that it has checked.
 Indexes are unsigned because Numba tests every signed one for wrap-around.
@@ -32,7 +32,6 @@ from clickforest.serving.forest.simd.trees import (
     replay_splits,
     stack_words,
     transpose_tile,
-    uint16_at,
     uint64_at,
 )
 
@@ -40,7 +39,7 @@ BLOCK = LANES
 # A step waits a dozen cycles for its loads, and the steps of other trees fill that time.
 ABREAST = 12
 
-TREES, VALUES, NAN_SIDES, REPLAY_FROM, LOGISTIC, HEADER = range(6)
+TREES, VALUES, REPLAY_FROM, LOGISTIC, HEADER = range(5)
 ROOT, DEPTH, FIRST_SPLIT, LEAVES, ENTRY = range(5)
 
 _Bits = TypeVar("_Bits", np.int32, np.ndarray)
@@ -65,25 +64,19 @@ def _entry(tables: np.ndarray, tree: int, word: int) -> int:
 
 
 @inlined
-def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> bool:
-    """Says whether the row has a NaN."""
-    has_nan = False
+def _fill_keys(keys: np.ndarray, x: np.ndarray, row: int) -> None:
     for column in range(len(keys)):
+        value = x[u64(row), column]
+        bits = np.float32(np.float32(0) if math.isnan(value) else value).view(np.int32)
         # In the upper half of a word, like a record's threshold: a whole record compares with it.
-        keys[column] = sort_key(np.float32(x[u64(row), column]).view(np.int32)) << 32
-        has_nan |= math.isnan(x[u64(row), column])
-    return has_nan
-
-
-@inlined
-def _link(record: int) -> int:
-    return u64(np.uint32(record)) >> u64(16)
+        keys[column] = sort_key(bits) << 32
 
 
 @inlined
 def _step(tables: np.ndarray, keys: np.ndarray, node: int) -> int:
     record = uint64_at(tables, node)
-    return node + _link(record) + u64(record < keys[np.uint16(record)])
+    link = u64(np.uint32(record)) >> u64(16)
+    return node + link + u64(record < keys[np.uint16(record)])
 
 
 @inlined
@@ -138,28 +131,13 @@ def _replay(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> bool:
     return has_nan
 
 
-@inlined
-def _walk_with_nan(tables: np.ndarray, keys: np.ndarray, x: np.ndarray, row: int) -> float:
-    total = 0.0
-    for tree in range(tables[TREES]):
-        node = _entry(tables, tree, ROOT)
-        for _ in range(_entry(tables, tree, DEPTH)):
-            record = uint64_at(tables, node)
-            if math.isnan(x[row, np.uint16(record)]):
-                node += _link(record) + u64(uint16_at(tables, tables[NAN_SIDES] + node))
-            else:
-                node = _step(tables, keys, node)
-        total += float64_at(tables, tables[VALUES] + node)
-    return total
-
-
 @allocating
 def _walk_rows(tables: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     width = x.shape[1]
     keys = carray(stack_words(), width) if width <= STACK_WORDS else np.empty(width, np.uint64)
     for row in range(len(x)):
-        has_nan = _fill_keys(keys, x, row)
-        out[row] = _walk_with_nan(tables, keys, x, row) if has_nan else _walk(tables, keys)
+        _fill_keys(keys, x, row)
+        out[row] = _walk(tables, keys)
 
 
 # Without reference counts, which cost more than a small forest: it owns no array.

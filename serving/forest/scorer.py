@@ -2,7 +2,6 @@
 
 import threading
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -68,35 +67,37 @@ class ForestScorer(Scorer):
 
     def score(self, row: Row) -> float:
         try:
-            encode, encoded, score = self._thread.route
+            encode, encoded, score = self._thread.one_row
         except AttributeError:
-            if (program := self.encoder.program()) is None:
+            row_encoder = self.encoder.row_encoder()
+            if row_encoder is None:
                 return super().score(row)
-            encode, encoded = program.for_one_row()
+            encode, encoded = row_encoder.for_one_row()
             score = bound(_scores, *self._arguments(encoded))
-            self._thread.route = encode, encoded, score
+            self._thread.one_row = encode, encoded, score
         if not encode(row):
             return super().score(row)
         if self.lookup_counts:
             self.lookup_counts.add(encoded)
         return score()
 
-    def _arguments(self, encoded: Encoded) -> tuple[Any, ...]:
+    def _arguments(
+        self, encoded: Encoded
+    ) -> tuple[Stack, np.ndarray, Encoded, np.ndarray, np.ndarray]:
         rows = len(encoded.ids)
         block = self.stack.block(min(rows, BLOCK))
         return self.stack, self.trees.tables, encoded.frozen(), block, np.empty(rows)
 
     def score_encoded(self, encoded: Encoded) -> np.ndarray:
-        _scores(*(arguments := self._arguments(encoded)))
+        arguments = self._arguments(encoded)
+        _scores(*arguments)
         return arguments[-1]
 
-    def _score(self, part: RawBatch, context: Row | None) -> np.ndarray:
-        return self.score_encoded(self._encode(part, context))
+    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
+        return self.score_encoded(self._encode(batch, context))
 
     def embed(self, rows: Rows) -> np.ndarray:
-        return self._in_chunks(
-            lambda part, _: self.stack.embed(self._encode(part, None)), rows, None
-        )
+        return self._in_chunks(lambda batch, _: self.stack.embed(self._encode(batch)), rows)
 
     def warm_up(self) -> None:
         super().warm_up()

@@ -16,7 +16,7 @@ FIELDS: dict[str, np.dtype] = {
     "parent": np.dtype(np.int32),
     "column": np.dtype(np.int32),
     "threshold": np.dtype(np.float32),
-    "nan_right": np.dtype(np.bool_),  # whether it takes NaN too
+    "nan_right": np.dtype(np.bool_),  # whether it takes NaN, which counts as zero
     "value": np.dtype(np.float64),
 }
 
@@ -93,9 +93,8 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     # Trees of one leaf, worth 0, fill the last group of the walk.
     spare = -len(arrays["leaves"]) % kernel.ABREAST
     leaves = np.pad(arrays["leaves"], (0, spare), constant_values=1)
-    column, threshold, parent, nan_right, value = (
-        np.pad(arrays[name], (0, spare))
-        for name in ("column", "threshold", "parent", "nan_right", "value")
+    column, threshold, parent, value = (
+        np.pad(arrays[name], (0, spare)) for name in ("column", "threshold", "parent", "value")
     )
     trees, starts = len(leaves), leaves.cumsum() - leaves
     first_node = (kernel.HEADER + kernel.ENTRY * trees + 1) // 2
@@ -106,7 +105,7 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     records["threshold"] = -1  # No key is above all ones, so a leaf leads to itself.
     bits = (threshold + 0).view(np.int32)  # Adding zero leaves no -0.0, whose key differs.
     key = kernel.sort_key(bits)
-    values, nan_sides = np.zeros(size), np.zeros(size + size % 2, np.uint16)
+    values = np.zeros(size)
 
     # Grow all trees together. Leaf k's split turns its parent's node into a fork, whose two
     # sides are the tree's nodes 2k - 1 and 2k.
@@ -117,7 +116,7 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         old = new - k + parent[new]
         fork = node[old]
         records["threshold"][fork], records["column"][fork] = key[new], column[new]
-        records["link"][fork], nan_sides[fork] = left - fork, nan_right[new]
+        records["link"][fork] = left - fork
         node[old], node[new] = left, left + 1
         depth[old] = depth[new] = depth[old] + 1
     values[node] = values[first_split:] = value
@@ -125,12 +124,12 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     splits["threshold"], splits["column"], splits["link"] = bits, column, parent
 
     steps = np.maximum.reduceat(depth, starts[:: kernel.ABREAST]).repeat(kernel.ABREAST)
-    tables = np.concatenate([array.view(np.uint32) for array in (records, values, nan_sides)])
+    tables = np.concatenate([records.view(np.uint32), values.view(np.uint32)])
     entries = tables[kernel.HEADER :][: kernel.ENTRY * trees].reshape(trees, kernel.ENTRY)
     entries[:, kernel.ROOT], entries[:, kernel.DEPTH] = roots, steps
     entries[:, kernel.FIRST_SPLIT], entries[:, kernel.LEAVES] = first_split + starts, leaves
     tables[kernel.TREES], tables[kernel.LOGISTIC] = trees, arrays["shape"][1]
-    tables[kernel.VALUES], tables[kernel.NAN_SIDES] = size, 8 * size
+    tables[kernel.VALUES] = size
     replay_from = _STEPS_PER_SPLIT * len(value) / (steps.sum() + trees + 1)
     tables[kernel.REPLAY_FROM] = max(replay_from, 2)
     return tables

@@ -1,7 +1,7 @@
 """The HTTP server.
 
 A request goes from `transport` through `routes` to `tfserving` or `inference`, and on to a `model`.
-`supervisor` starts each `worker`, whose `shelf` follows the versions on disk.
+`supervisor` starts each `worker`, whose `loaded_versions` follow those on disk.
 A held version may get a copy of each request, from the `shadow` queue.
 """
 

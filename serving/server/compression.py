@@ -1,10 +1,10 @@
-"""Bodies in gzip or deflate."""
+"""Decompresses request bodies in gzip or deflate, within the size limit."""
 
 import zlib
 
 from clickforest.runtime import limits
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server.replies import Refusal, too_large
+from clickforest.serving.server.replies import HttpError, too_large
 
 _EITHER_HEADER = zlib.MAX_WBITS | 32
 
@@ -13,7 +13,7 @@ def decompress(body: bytes, encoding: str) -> bytes:
     if encoding == "identity":
         return body
     if encoding not in ("gzip", "deflate"):
-        raise Refusal(415, f"the content-encoding {quoted(encoding)} is not gzip or deflate")
+        raise HttpError(415, f"the content-encoding {quoted(encoding)} is not gzip or deflate")
     stream = zlib.decompressobj(_EITHER_HEADER)
     try:
         whole = stream.decompress(body, limits.REQUEST_BYTES + 1)

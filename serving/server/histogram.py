@@ -1,11 +1,11 @@
-"""The distribution of one version's scores. All versions of a task have the same buckets."""
+"""One worker's histograms: of a version's scores, and of a route's response times."""
 
 from bisect import bisect_left
+from collections import defaultdict
 
 import numpy as np
 
-from clickforest.pipeline.measures.task import Task
-from clickforest.serving.server.board import Counts
+from clickforest.serving.server.worker_status import Counts
 
 
 def _decades(steps: tuple[float, ...], powers: range) -> list[float]:
@@ -13,37 +13,60 @@ def _decades(steps: tuple[float, ...], powers: range) -> list[float]:
 
 
 _STEPS = (1, 1.5, 2, 3, 5, 7)
-_PROBABILITIES = [*_decades(_STEPS, range(-5, -1)), 0.1, 0.15, *(n / 10 for n in range(2, 10))]
 _NEGATIVE_TARGETS = [-edge for edge in reversed(_decades((1, 3), range(-3, 7)))]
-_TARGETS = [*_NEGATIVE_TARGETS, 0.0, *_decades(_STEPS, range(-3, 7))]
-_LOOP_UP_TO = 50  # scores; NumPy is quicker for more
+# All versions of a task have the same buckets.
+PROBABILITIES = [*_decades(_STEPS, range(-5, -1)), 0.1, 0.15, *(n / 10 for n in range(2, 10))]
+TARGETS = [*_NEGATIVE_TARGETS, 0.0, *_decades(_STEPS, range(-3, 7))]
+_SECONDS = _decades((1, 2.5, 5), range(-5, 1))
+_LOOP_UP_TO = 50  # values; NumPy is quicker for more
 
 
-class ScoreHistogram:
+class Histogram:
     """Threads may lose a few counts to each other, which is cheaper than a lock."""
 
-    def __init__(self, task: Task) -> None:
-        self._edges = _PROBABILITIES if task.has_classes else _TARGETS
-        self._buckets = [0] * (len(self._edges) + 1)
+    def __init__(self, edges: list[float]) -> None:
+        self._edges = edges
+        self._buckets = [0] * (len(edges) + 1)
         self._sum = 0.0
 
-    def add_one(self, score: float) -> None:
-        self._buckets[bisect_left(self._edges, score)] += 1
-        self._sum += score
+    def add_one(self, value: float) -> None:
+        self._buckets[bisect_left(self._edges, value)] += 1
+        self._sum += value
 
-    def add(self, scores: np.ndarray) -> None:
-        if len(scores) <= _LOOP_UP_TO:
-            for score in scores.tolist():
-                self.add_one(score)
+    def add(self, values: np.ndarray) -> None:
+        if len(values) <= _LOOP_UP_TO:
+            for value in values.tolist():
+                self.add_one(value)
             return
-        counts = np.bincount(np.searchsorted(self._edges, scores))
+        counts = np.bincount(np.searchsorted(self._edges, values))
         for bucket, count in enumerate(counts.tolist()):
             self._buckets[bucket] += count
-        self._sum += float(scores.sum())
+        self._sum += float(values.sum())
 
-    def counts(self, version: int, role: str) -> Counts:
-        """Each bucket's own count under its upper edge, and the sum."""
-        labels, edges = (str(version), role), [*map(str, self._edges), "+Inf"]
-        buckets = zip(edges, self._buckets, strict=True)
-        counts: Counts = [(("score_bucket", *labels, edge), count) for edge, count in buckets]
-        return [*counts, (("score_sum", *labels), self._sum)]
+    def counts(self, name: str, *labels: str) -> Counts:
+        """The samples of a Prometheus histogram, whose buckets are cumulative."""
+        counts: Counts = []
+        total = 0
+        for edge, count in zip([*map(str, self._edges), "+Inf"], self._buckets, strict=True):
+            total += count
+            counts.append(((f"{name}_bucket", *labels, edge), total))
+        return [*counts, ((f"{name}_count", *labels), total), ((f"{name}_sum", *labels), self._sum)]
+
+
+class RouteCounts(Histogram):
+    """One route's requests, by status and by seconds."""
+
+    def __init__(self, route: str) -> None:
+        super().__init__(_SECONDS)
+        self._route = route
+        self._statuses: dict[int, int] = defaultdict(int)
+
+    def add_request(self, status: int, seconds: float) -> None:
+        self._statuses[status] += 1
+        self._buckets[bisect_left(_SECONDS, seconds)] += 1  # `add_one`, without a second call
+        self._sum += seconds
+
+    def request_counts(self) -> Counts:
+        statuses = self._statuses.copy().items()
+        counts: Counts = [(("requests_total", self._route, str(s)), n) for s, n in statuses]
+        return counts + self.counts("request_seconds", self._route) if counts else []

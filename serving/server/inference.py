@@ -10,7 +10,7 @@ from granian.rsgi import Headers
 
 from clickforest.pipeline.features.base import Feature
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server.documents import Plain, cell, parse, usual
+from clickforest.serving.server.json_bodies import Plain, cell, decode_typed, parse
 from clickforest.serving.server.model import OUTPUT, OUTPUT_KIND, Columns, ServedModel
 from clickforest.serving.server.replies import Reply, encode, success
 from clickforest.serving.server.tensors import Data, Tensor, column
@@ -30,12 +30,12 @@ class _Infer(msgspec.Struct, Generic[Data], forbid_unknown_fields=True):
     parameters: dict[str, Any] | None = None
 
 
-class _UsualInfer(_Infer[list[Plain]]):
+class _TypedInfer(_Infer[list[Plain]]):
     parameters: dict[str, Plain] | None = None
 
 
-_USUAL_INFER = msgspec.json.Decoder(_UsualInfer)
-_SERVER = {
+_TYPED_INFER = msgspec.json.Decoder(_TypedInfer)
+SERVER = {
     "name": "clickforest",
     "version": importlib.metadata.version("clickforest"),
     "extensions": ["binary_tensor_data"],
@@ -48,8 +48,9 @@ def infer(model: ServedModel, body: bytes, headers: Headers) -> Reply:
     in_binary = _wants_binary(request)
     scores = model.score(_columns(model, request.inputs, body, json_size))
 
-    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(scores)]}
-    reply = {"model_name": model.name, "model_version": str(model.version), "outputs": [output]}
+    output: dict[str, object] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(scores)]}
+    reply: dict[str, object] = {"model_name": model.name, "model_version": str(model.version)}
+    reply["outputs"] = [output]
     if request.id is not None:
         reply["id"] = cell(request.id, 0, "id")
     if not in_binary:
@@ -57,22 +58,13 @@ def infer(model: ServedModel, body: bytes, headers: Headers) -> Reply:
         return success(reply, model.headers)
     packed = struct.pack(f"<{len(scores)}d", *scores)
     output["parameters"] = {"binary_data_size": len(packed)}
-    head = encode(reply)
+    description = encode(reply)
     kind = ("content-type", "application/octet-stream")
-    return 200, [kind, model.version_header, (_JSON_LENGTH, str(len(head)))], head + packed
-
-
-def server_metadata(_model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
-    return success(_SERVER)
-
-
-def live(_model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
-    return success({"live": True})
-
-
-def ready(model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
-    """A worker listens only once it has a model, so any that answers is ready."""
-    return success({"name": model.name, "ready": True})
+    return (
+        200,
+        [kind, model.version_header, (_JSON_LENGTH, str(len(description)))],
+        description + packed,
+    )
 
 
 def metadata(model: ServedModel, versions: Iterable[int]) -> Reply:
@@ -87,7 +79,7 @@ def metadata(model: ServedModel, versions: Iterable[int]) -> Reply:
     )
 
 
-def _described(name: str, feature: Feature) -> dict[str, Any]:
+def _described(name: str, feature: Feature) -> dict[str, object]:
     return {
         "name": name,
         "datatype": "FP64" if feature.holds_numbers else "BYTES",
@@ -104,16 +96,16 @@ def _json_size(stated: str | None, whole: int) -> int:
 
 
 def _request(model: ServedModel, text: bytes) -> _Infer[Any]:
-    request: _Infer[Any] | None = usual(text, _USUAL_INFER)
+    request: _Infer[Any] | None = decode_typed(text, _TYPED_INFER)
     if request is None:
-        request = parse(text, _Infer[list[Any]])
+        request = parse(text, _Infer[list[object]])
         for tensor in request.inputs:
             if tensor.data and tensor.name in model.inputs:
                 tensor.data = _flat(tensor, tensor.data)
     return request
 
 
-def _flat(tensor: Tensor[Any], data: list[Any]) -> list[Any]:
+def _flat(tensor: Tensor[Any], data: list[Any]) -> list[object]:
     """The protocol allows data both flat and nested by row."""
     if not any(type(row) is list for row in data):
         width = max(tensor.shape[1], 1) if len(tensor.shape) == 2 else 1
@@ -140,8 +132,10 @@ def _columns(model: ServedModel, tensors: list[Tensor[Any]], body: bytes, offset
         if tensor.name in columns:
             raise tensor.refusal("it is given twice")
         binary = None
-        if (size := tensor.binary_size()) is not None:
-            binary, offset = body[offset : offset + size], offset + size
+        size = tensor.binary_size()
+        if size is not None:
+            binary = body[offset : offset + size]
+            offset += size
             if len(binary) != size:
                 raise tensor.refusal(f"the body ends before its {quoted(size)} bytes do")
         feature = model.inputs.get(tensor.name)

@@ -1,15 +1,17 @@
-"""JSON bodies, and the values in them.
+"""Decodes JSON request bodies, and checks the values in them.
 
-A typed decoder takes the usual request, in which every value is plain or a flat list, and nothing
-is left to check. What it declines is `parse`d, and each value then goes through `cell`: that is
-the way of `NaN`, `{"b64": ...}`, and every mistake that needs its row and field named.
+A typed decoder takes the common request, in which every value is plain or a flat list, and nothing
+is left to check. What it declines is `parse`d, and each value then goes through `cell`: that
+handles `NaN`, `{"b64": ...}`, and every mistake that needs its row and field named.
 """
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.json import Decoder
 
 from clickforest.runtime import limits
 from clickforest.runtime.errors import BadValue, UserError, quoted
@@ -20,37 +22,33 @@ Cell = Plain | list[Plain]
 
 T = TypeVar("T")
 
-_ROW = msgspec.json.Decoder(dict[str, Cell])
-_COLUMN = msgspec.json.Decoder(list[Cell])
+_LARGE_BYTES = 1 << 20
+_ROW = Decoder(dict[str, Cell])
+_COLUMN = Decoder(list[Cell])
 
 
-def usual(body: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    try:
-        return decoder.decode(body)
-    except (ValueError, RecursionError):
-        return None
+def decode_typed(
+    body: bytes, decoder: Decoder, outline: Decoder | None = None, fields: Sequence[str] = ()
+) -> Any:
+    """The request, or None if it must be parsed.
 
-
-def usual_in_steps(body: bytes, outline: msgspec.json.Decoder[T], *fields: str) -> T | None:
-    """`usual` for a large body, which in one call would hold the interpreter for too long.
-
-    `outline` leaves the rows or the columns in `fields` as raw JSON, to be decoded one by one.
+    One call on a large body would hold the interpreter for too long. So `outline` then leaves the
+    rows or the columns in `fields` as raw JSON, to be decoded one by one.
     """
-    request = usual(body, outline)
-    if request is None:
+    try:
+        if outline is None or len(body) <= _LARGE_BYTES:
+            return decoder.decode(body)
+        request = outline.decode(body)
+        for field in fields:
+            raw = getattr(request, field)
+            if isinstance(raw, list):
+                check_row_count(len(raw))
+                setattr(request, field, [_ROW.decode(row) for row in raw])
+            elif raw is not None:
+                setattr(request, field, {name: _COLUMN.decode(raw[name]) for name in raw})
+        return request
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
-    for field in fields:
-        parts = getattr(request, field)
-        if isinstance(parts, list):
-            check_row_count(len(parts))
-        try:
-            if isinstance(parts, list):
-                setattr(request, field, [_ROW.decode(row) for row in parts])
-            elif parts is not None:
-                setattr(request, field, {name: _COLUMN.decode(parts[name]) for name in parts})
-        except ValueError:
-            return None
-    return request
 
 
 def parse(body: bytes, layout: type[T]) -> T:
@@ -70,7 +68,7 @@ def parse(body: bytes, layout: type[T]) -> T:
         raise UserError(f"the request has the wrong layout: {error}") from None
 
 
-def _is_too_deep(document: Any) -> bool:
+def _is_too_deep(document: object) -> bool:
     level = [document] if isinstance(document, dict | list) else []
     for _ in range(limits.NESTING):
         level = [
@@ -82,7 +80,7 @@ def _is_too_deep(document: Any) -> bool:
     return bool(level)
 
 
-def cell(value: Any, row: int, field: str) -> Any:
+def cell(value: object, row: int, field: str) -> Any:
     """A parsed value as the scorers take it: plain, bytes, or a flat list of those."""
     try:
         return [_item(item) for item in value] if type(value) is list else _item(value)
@@ -90,9 +88,9 @@ def cell(value: Any, row: int, field: str) -> Any:
         raise BadValue(field, [row], [str(error)]) from None
 
 
-def _item(value: Any) -> Any:
+def _item(value: object) -> object:
     if type(value) is str:
-        value.encode()  # JSON can spell half a surrogate pair, which is not text.
+        value.encode()  # JSON can hold half a surrogate pair, which is not text.
     elif type(value) is list:
         raise ValueError("a list may not hold lists")
     elif type(value) is dict:

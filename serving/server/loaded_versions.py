@@ -7,22 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from clickforest.serving.locations import held_folder, version_folders
-from clickforest.serving.server.board import Counts, Report
+from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.loader import Loader
 from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.options import Options
-
-if TYPE_CHECKING:
-    from clickforest.serving.scorer import Scorer
+from clickforest.serving.server.worker_status import Counts, Report
 
 
 class LoadedVersions:
     """Requests read `serving`, `models` and `shadow` without a lock: each is replaced whole."""
 
-    def __init__(self, options: Options, load: Callable[[Path], "Scorer"]) -> None:
+    def __init__(self, options: Options, load: Callable[[Path], Scorer]) -> None:
         self._options = options
         self._published = Loader(lambda folder: ServedModel(options.name, load(folder)))
         self._held = Loader(lambda folder: ServedModel(options.name, load(folder)))
@@ -38,14 +35,14 @@ class LoadedVersions:
         self._counting = threading.Lock()
 
     def follow(self, others: Callable[[], Sequence[Report]]) -> None:
-        """One look at the disk. `others` gives the other workers' reports."""
+        """Loads and unloads to match the disk. `others` gives the other workers' reports."""
         options, was_serving = self._options, self.serving is not None
         published = version_folders(options.directory, options.engine)
         held = version_folders(held_folder(options.directory, options.engine), options.engine)
         self._published.forget_all_but(published)
         self._held.forget_all_but(held)
 
-        if newest := self._published.first_sound(published) or self.serving:
+        if newest := self._published.first_valid(published) or self.serving:
             self.newest = newest.version
         started = [other for other in others() if other.serving is not None]
         serving = self._to_serve(published, started)
@@ -54,12 +51,12 @@ class LoadedVersions:
                 self._offer(serving, published, held)
             older = {v: folder for v, folder in published.items() if v < serving.version}
             needed = {self.newest, serving.version, *(other.serving for other in started)}
-            if previous := self._published.first_sound(older):
+            if previous := self._published.first_valid(older):
                 needed.add(previous.version)
             self._published.unload_all_but(needed)
             self._follow_shadow(held)
             self._offer(serving, published, held)
-        self._note_refusals(aloud=was_serving)
+        self._note_refusals(announce=was_serving)
 
     def usage(self) -> Counter[tuple[str, str]]:
         """`ServedModel.usage`, summed over every version that this worker has answered for."""
@@ -73,9 +70,9 @@ class LoadedVersions:
         """The score histograms of the versions that are loaded now."""
         counts = []
         for version, model in self.models.items():
-            counts += model.histogram.counts(version, "served")
+            counts += model.histogram.counts("score", str(version), "served")
         if shadow := self.shadow:
-            counts += shadow.histogram.counts(shadow.version, "shadow")
+            counts += shadow.histogram.counts("score", str(shadow.version), "shadow")
         return counts
 
     def _to_serve(self, published: dict[int, Path], others: Sequence[Report]) -> ServedModel | None:
@@ -111,14 +108,14 @@ class LoadedVersions:
 
     def _follow_shadow(self, held: dict[int, Path]) -> None:
         wanted = {v: folder for v, folder in held.items() if self._options.shadow in (v, "held")}
-        self.shadow = self._held.first_sound(wanted)
+        self.shadow = self._held.first_valid(wanted)
         self._held.unload_all_but([self.shadow.version] if self.shadow else [])
 
-    def _note_refusals(self, aloud: bool) -> None:
+    def _note_refusals(self, announce: bool) -> None:
         """Those at the start are printed by the supervisor, once for all workers."""
         refused = self._held.refused | self._published.refused
         for version, reason in refused.items():
-            if aloud and reason != self.refused.get(version):
+            if announce and reason != self.refused.get(version):
                 _say(f"version {version} is not served: {reason}")
         self.refused = refused
 

@@ -1,25 +1,19 @@
 """Loads versions from folders that may be damaged, or still being written."""
 
 import gc
-import os
+import glob
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError
 from clickforest.serving.server.model import ServedModel
 
-Stamp = frozenset[tuple[str, int, int]]
+Stamp = dict[str, list[float]]
 
 # A load can fail for a passing reason, such as memory, with no file changing afterwards.
 _RETRY_SECONDS = 60
-
-
-class _Attempt(NamedTuple):
-    stamp: Stamp
-    time: float
 
 
 class Loader:
@@ -32,13 +26,13 @@ class Loader:
         """Why each version that failed to load did so."""
         self._has_garbage = False
         self._seen: dict[int, Stamp] = {}
-        self._attempts: dict[int, _Attempt] = {}
+        self._last_loads: dict[int, tuple[Stamp, float]] = {}
 
-    def first_sound(self, folders: Mapping[int, Path]) -> ServedModel | None:
+    def first_valid(self, folders: Mapping[int, Path]) -> ServedModel | None:
         """The first of these versions that is loaded or can be."""
         for version, folder in folders.items():
             if self._is_due(version, folder):
-                self._run_trial(version, folder)
+                self._try_load(version, folder)
             if version in self.models:
                 return self.models[version]
         return None
@@ -53,26 +47,26 @@ class Loader:
         self.models = kept
 
     def forget_all_but(self, folders: Mapping[int, Path]) -> None:
-        """A version that comes back is then judged afresh."""
+        """A version that comes back is then loaded afresh."""
         self.refused = {v: reason for v, reason in self.refused.items() if v in folders}
         self._seen = {v: stamp for v, stamp in self._seen.items() if v in folders}
 
     def _is_due(self, version: int, folder: Path) -> bool:
         """Whether the folder differs from what was last tried, and has stopped changing."""
-        stamp = _stamp(folder)
+        stamp = storage.stamps(storage.match(f"{glob.escape(str(folder))}/**"))
         is_changing = self._seen.get(version, stamp) != stamp
         self._seen[version] = stamp
         if is_changing:
             return False
-        last = self._attempts.get(version)
-        if last is None or last.stamp != stamp:
+        last_stamp, last_time = self._last_loads.get(version, (None, 0))
+        if last_stamp != stamp:
             return True
         if version in self.refused:
-            return time.monotonic() - last.time > _RETRY_SECONDS
+            return time.monotonic() - last_time > _RETRY_SECONDS
         return version not in self.models
 
-    def _run_trial(self, version: int, folder: Path) -> None:
-        self._attempts[version] = _Attempt(self._seen[version], time.monotonic())
+    def _try_load(self, version: int, folder: Path) -> None:
+        self._last_loads[version] = self._seen[version], time.monotonic()
         try:
             self.models = {**self.models, version: self._load(folder)}
         except Exception as error:  # Whatever is wrong with it, the other versions go on.
@@ -80,15 +74,3 @@ class Loader:
             self.refused = {**self.refused, version: reason}
         else:
             self.refused = {v: reason for v, reason in self.refused.items() if v != version}
-
-
-def _stamp(folder: Path) -> Stamp:
-    """Changes whenever a file does. Copying can keep a file's mtime, but not its ctime."""
-    found = set()
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            path = os.path.join(parent, name)
-            with suppress(OSError):
-                status = os.stat(path)
-                found.add((path, status.st_size, status.st_ctime_ns))
-    return frozenset(found)

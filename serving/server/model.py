@@ -1,31 +1,27 @@
 """One loaded version, as the protocols see it: rows in, scores out, and both counted."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from clickforest.pipeline.features.numeric import Numeric
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server.histogram import ScoreHistogram
+from clickforest.serving.scorer import Scorer
+from clickforest.serving.server.histogram import PROBABILITIES, TARGETS, Histogram
 from clickforest.serving.server.replies import JSON, check_row_count
 
-if TYPE_CHECKING:
-    from clickforest.serving.scorer import Scorer
-
-Row = dict[str, Any]
-Columns = dict[str, list[Any]]
+Row = dict[str, object]
+Columns = dict[str, list[object]]
 
 OUTPUT = "score"
 OUTPUT_KIND = Numeric.model_construct()
 
 
 class ServedModel:
-    def __init__(self, name: str, scorer: "Scorer") -> None:
+    def __init__(self, name: str, scorer: Scorer) -> None:
         self.name, self.version, self.engine = name, scorer.version, scorer.engine
         self.inputs = scorer.inputs
         self.version_header = ("model-version", str(self.version))
         self.headers = [*JSON, self.version_header]
-        self.histogram = ScoreHistogram(scorer.manifest.task)
+        self.histogram = Histogram(PROBABILITIES if scorer.manifest.task.has_classes else TARGETS)
         self._scorer = scorer
         self._rows = 0
         scorer.lookups()  # starts the count
@@ -45,9 +41,10 @@ class ServedModel:
 
     def usage(self) -> dict[tuple[str, str], int]:
         """Rows scored, and ids and unknown ids by field, not counting the warm-up."""
-        counts = {("rows", ""): self._rows}
+        counts = {("rows_total", ""): self._rows}
         for field, (seen, unknown) in self._scorer.lookups().items():
-            counts["ids", field], counts["unknown", field] = seen, unknown
+            counts["ids_total", field] = seen
+            counts["unknown_ids_total", field] = unknown
         return counts
 
     def _counted(self, scores: np.ndarray) -> list[float]:

@@ -1,4 +1,4 @@
-"""What the supervisor tells each worker to serve."""
+"""The options of `serve` that each worker needs."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Where requests that are too large to answer on the spot wait for a thread."""
+"""A bounded queue for the requests that are too large to answer on the spot."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""What the server answers. Both protocols give an error as `{"error": message}`."""
+"""HTTP replies and errors. Both protocols give an error as `{"error": message}`."""
 
 import msgspec
 
@@ -13,7 +13,7 @@ JSON: Headers = [("content-type", "application/json")]
 encode = msgspec.json.Encoder().encode
 
 
-class Refusal(UserError):
+class HttpError(UserError):
     """An error that has a more exact status than 400."""
 
     def __init__(self, status: int, message: str, headers: Headers | None = None) -> None:
@@ -21,13 +21,15 @@ class Refusal(UserError):
         self.status, self.headers = status, headers or []
 
 
-def too_large() -> Refusal:
-    return Refusal(413, f"the request is over {limits.REQUEST_BYTES:,} bytes; split it")
+def too_large() -> HttpError:
+    return HttpError(413, f"the request is over {limits.REQUEST_BYTES:,} bytes; split it")
 
 
 def check_row_count(rows: int) -> None:
     if rows > limits.REQUEST_ROWS:
-        raise Refusal(413, f"the request has {rows:,} rows, over {limits.REQUEST_ROWS:,}; split it")
+        raise HttpError(
+            413, f"the request has {rows:,} rows, over {limits.REQUEST_ROWS:,}; split it"
+        )
 
 
 def success(document: object, headers: Headers = JSON) -> Reply:
@@ -35,7 +37,7 @@ def success(document: object, headers: Headers = JSON) -> Reply:
 
 
 def failure(error: UserError) -> Reply:
-    status, headers = (error.status, error.headers) if isinstance(error, Refusal) else (400, [])
+    status, headers = (error.status, error.headers) if isinstance(error, HttpError) else (400, [])
     # A parser's message can quote any amount of the request, and half a surrogate pair.
     message = str(error)[:2000].encode(errors="backslashreplace").decode()
     return status, JSON + headers, encode({"error": message})

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from granian.rsgi import Headers
 
-from clickforest.serving.server.board import Counts
 from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.replies import Reply
+from clickforest.serving.server.worker_status import Counts
 
 Handler = Callable[[ServedModel, bytes, Headers], Reply]
 
@@ -43,8 +43,8 @@ class ShadowQueue:
 
     def add(self, model: ServedModel, handler: Handler, body: bytes, headers: Headers) -> None:
         with self._lock:
-            room = min(_QUEUE_BYTES - self._bytes, _BODY_BYTES)
-            if len(body) > room or len(self._requests) >= _QUEUE_REQUESTS:
+            free = min(_QUEUE_BYTES - self._bytes, _BODY_BYTES)
+            if len(body) > free or len(self._requests) >= _QUEUE_REQUESTS:
                 self._outcomes[model.version, "skipped"] += 1
                 return
             self._bytes += len(body)
@@ -76,4 +76,6 @@ class ShadowQueue:
 
     def counts(self) -> Counts:
         outcomes = dict(self._outcomes)
-        return [(("shadow", str(v), outcome), n) for (v, outcome), n in outcomes.items()]
+        return [
+            (("shadow_requests_total", str(v), outcome), n) for (v, outcome), n in outcomes.items()
+        ]

@@ -7,17 +7,14 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
-from granian.constants import Loops
-from granian.log import LogLevels
-from granian.server import MPServer
-
+from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.threads import cores
 from clickforest.serving.locations import held_folder, is_version, version_folders
-from clickforest.serving.server.board import WorkerStatus, private_folder
+from clickforest.serving.server.granian_server import OnRequest, Server, bypass_asyncio
 from clickforest.serving.server.options import Options, ShadowChoice
+from clickforest.serving.server.worker_status import WorkerStatus, private_folder
 
 # By default one per core, up to this. Forest workers share their tables; the others share nothing.
 _MOST_WORKERS = {"forest": 8, "savedmodel": 2}
@@ -33,7 +30,7 @@ def serve(
     workers: int | None = None,
     shadow: ShadowChoice = None,
 ) -> None:
-    """Serves the highest sound version in a run folder until Ctrl-C or SIGTERM.
+    """Serves the highest valid version in a run folder until Ctrl-C or SIGTERM.
 
     A version's own folder serves that version alone. `shadow` is a held version's number, or
     "held" for the newest held one: it scores a copy of the traffic, which only /metrics shows.
@@ -52,19 +49,16 @@ def serve(
     if workers < 1:
         raise UserError(f"workers must be 1 or more, not {workers}")
 
-    with _reserve(host, port) as held, private_folder() as board:
-        address, port = held.getsockname()[:2]
+    with _reserve(host, port) as reserved, private_folder() as folder:
+        address, port = reserved.getsockname()[:2]
         if sys.platform != "linux":
-            held.close()
+            reserved.close()
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1/models/{name}"
-        server = _Server(address, port, workers)
-        watch = threading.Thread(
-            target=server.await_start, args=(WorkerStatus(Path(board)), engine, url)
-        )
-        watch.daemon = True
-        watch.start()
+        server = Server(address, port, workers)
+        arguments = server, WorkerStatus(Path(folder)), engine, url
+        threading.Thread(target=_await_start, args=arguments, daemon=True).start()
         options = Options(directory, engine, name, shadow)
-        start = functools.partial(_start_worker, options, Path(board))
+        start = functools.partial(_start_worker, options, Path(folder))
         server.serve(target_loader=start, wrap_loader=False)
     if server.problem:
         raise UserError(server.problem)
@@ -82,77 +76,33 @@ def _check_shadow(directory: Path, engine: str, shadow: ShadowChoice) -> None:
         raise UserError(f"no held {engine} version {quoted(shadow)}; shadow one of {choices}")
 
 
-class _Server(MPServer):
-    def __init__(self, address: str, port: int, workers: int) -> None:
-        super().__init__(
-            "clickforest",
-            address=address,
-            port=port,
-            workers=workers,
-            loop=Loops.asyncio,
-            websockets=False,
-            log_level=LogLevels.error,
-            respawn_failed_workers=True,
-            workers_kill_timeout=5,
-            # Requests may queue while a version loads, and had better wait than fail.
-            backpressure=4096,
-            backpressure_timeout=10_000,
-        )
-        self.problem: str | None = None
-        self._has_served = False
-
-    def await_start(self, board: WorkerStatus, engine: str, url: str) -> None:
-        """Says when every worker has a model, or stops the server if no version is sound."""
-        while not self.interrupt_signal:
-            reports = board.reports()
-            if sum(report.serving is not None for report in reports) >= self.workers:
-                self._has_served = True
-                _await_listener(self.bind_addr, self.bind_port)
-                print(f"Serving {engine} version {reports[0].serving} at {url}", flush=True)
-                for version, problem in reports[0].refused.items():
-                    print(f"Version {version} is not served: {problem}", file=sys.stderr)
-                return
-            for report in reports:
-                if report.newest is None and report.refused:
-                    self._give_up(report.refused[max(report.refused)])
-            time.sleep(0.02)
-
-    def _give_up(self, problem: str) -> None:
-        self.problem = problem
-        self.signal_handler_interrupt()
-
-    def _respawn_workers(self, *arguments: Any, **options: Any) -> None:
-        """Granian ends the server if a new worker soon dies too. Only a failed start should."""
-        if not self._has_served:
-            self._give_up("a worker died while loading the model; is there enough memory?")
+def _await_start(server: Server, status: WorkerStatus, engine: str, url: str) -> None:
+    """Says when every worker has a model, or stops the server if no version is valid."""
+    while not server.interrupt_signal:
+        reports = status.reports()
+        if sum(report.serving is not None for report in reports) >= server.workers:
+            server.has_served = True
+            _await_listener(server.bind_addr, server.bind_port)
+            print(f"Serving {engine} version {reports[0].serving} at {url}", flush=True)
+            for version, problem in reports[0].refused.items():
+                print(f"Version {version} is not served: {problem}", file=sys.stderr)
             return
-        super()._respawn_workers(*arguments, **options)
-        self.respawned_wrks.clear()
-
-    def shutdown(self, exit_code: int = 0) -> None:
-        # After Ctrl-C a worker can end before it is told to, which granian takes for a failure.
-        try:
-            super().shutdown(exit_code)
-        except SystemExit:
-            if not self.interrupt_signal:
-                raise
+        for report in reports:
+            if report.newest is None and report.refused:
+                server.give_up(report.refused[max(report.refused)])
+        time.sleep(0.02)
 
 
-def _start_worker(options: Options, board: Path) -> Any:
+def _start_worker(options: Options, status_folder: Path) -> OnRequest:
     """Runs in each new process, so the scorers' libraries stay out of the supervisor."""
     if options.engine == "forest":
-        sys.meta_path.insert(0, _WithoutPandas())
-    from clickforest.serving.server import worker
+        # Arrow imports pandas wherever it is installed, though no request can hold a DataFrame.
+        imports.forbid("pandas")
+    from clickforest.serving.server.transport import Transport
+    from clickforest.serving.server.worker import Worker
 
-    return worker.start(options, board)
-
-
-class _WithoutPandas:
-    """Arrow imports pandas wherever it is installed, though no request can hold a DataFrame."""
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("a forest worker does without pandas", name=name)
+    bypass_asyncio()
+    return Transport(Worker(options, status_folder).start()).on_request
 
 
 def _reserve(host: str, port: int) -> socket.socket:

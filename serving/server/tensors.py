@@ -2,14 +2,14 @@
 
 import math
 import struct
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
 from clickforest.pipeline.features.base import Feature
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server.documents import Plain
+from clickforest.serving.server.json_bodies import Plain
 
 Data = TypeVar("Data")
 
@@ -42,8 +42,8 @@ class Tensor(msgspec.Struct, Generic[Data], forbid_unknown_fields=True):
 
 
 def column(
-    tensor: Tensor[list[Any]], binary: bytes | None, feature: Feature, most_rows: int
-) -> list[Any]:
+    tensor: Tensor[list[object]], binary: bytes | None, feature: Feature, most_rows: int
+) -> list[object]:
     """One value per row. `most_rows` bounds a shape like [N, 0], which costs its sender nothing."""
     shape = tensor.shape
     if tensor.datatype != "BYTES" and tensor.datatype not in _NUMERIC:
@@ -67,13 +67,16 @@ def column(
     return [values[row * width : (row + 1) * width] for row in range(rows)]
 
 
-def _unpack(tensor: Tensor[Any], binary: bytes, feature: Feature) -> list[Any]:
+def _unpack(tensor: Tensor[list[object]], binary: bytes, feature: Feature) -> list[object]:
     if (dtype := _NUMERIC.get(tensor.datatype)) is not None:
         if len(binary) % dtype.itemsize:
             raise tensor.refusal(f"{len(binary)} bytes are not whole {tensor.datatype} values")
         return np.frombuffer(binary, dtype).tolist()
     # Each value follows its length, which takes four bytes.
-    values, end, last, length_at = [], 0, len(binary) - 4, _LENGTH.unpack_from
+    values: list = []
+    end = 0
+    last = len(binary) - 4
+    length_at = _LENGTH.unpack_from
     while end <= last:
         start = end + 4
         end = start + length_at(binary, end)[0]

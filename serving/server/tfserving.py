@@ -1,21 +1,15 @@
 """TensorFlow Serving's REST API, and `:rank` in the same manner."""
 
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from granian.rsgi import Headers
 
 from clickforest.pipeline.features.base import Feature
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server.documents import Cell, cell, parse, usual, usual_in_steps
-from clickforest.serving.server.model import (
-    OUTPUT,
-    OUTPUT_KIND,
-    Columns,
-    Row,
-    ServedModel,
-)
+from clickforest.serving.server.json_bodies import Cell, cell, decode_typed, parse
+from clickforest.serving.server.model import OUTPUT, OUTPUT_KIND, Columns, Row, ServedModel
 from clickforest.serving.server.replies import Reply, success
 
 SIGNATURE = "serving_default"
@@ -37,10 +31,9 @@ class _Rank(msgspec.Struct, Generic[RowsLayout, Other], forbid_unknown_fields=Tr
 
 _CellRows = list[dict[str, Cell]]
 _CellColumns = dict[str, list[Cell]]
-_USUAL_PREDICT = msgspec.json.Decoder(_Predict[_CellRows, _CellColumns])
-_USUAL_RANK = msgspec.json.Decoder(_Rank[_CellRows | _CellColumns, dict[str, Cell]])
+_TYPED_PREDICT = msgspec.json.Decoder(_Predict[_CellRows, _CellColumns])
+_TYPED_RANK = msgspec.json.Decoder(_Rank[_CellRows | _CellColumns, dict[str, Cell]])
 
-_LARGE_BYTES = 1 << 20
 _RawRows = list[msgspec.Raw]
 _RawColumns = dict[str, msgspec.Raw]
 _LARGE_PREDICT = msgspec.json.Decoder(_Predict[_RawRows, _RawColumns])
@@ -48,9 +41,9 @@ _LARGE_RANK = msgspec.json.Decoder(_Rank[_RawRows | _RawColumns, dict[str, Cell]
 
 
 def predict(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
-    request = _usual_predict(body)
+    request = decode_typed(body, _TYPED_PREDICT, _LARGE_PREDICT, ("instances", "inputs"))
     if request is None:
-        request = parse(body, _Predict[list[Any], dict[str, Any] | list[Any]])
+        request = parse(body, _Predict[list, dict | list])
         if request.instances is not None:
             request.instances = _rows(model, request.instances)
         if request.inputs is not None:
@@ -65,9 +58,9 @@ def predict(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
 
 
 def rank(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
-    request = _usual_rank(body)
+    request = decode_typed(body, _TYPED_RANK, _LARGE_RANK, ("candidates",))
     if request is None:
-        request = parse(body, _Rank[list[Any] | dict[str, Any], dict[str, Any]])
+        request = parse(body, _Rank[list | dict, dict])
         given = request.candidates
         request.candidates = _rows(model, given) if type(given) is list else _columns(model, given)
         try:
@@ -97,19 +90,7 @@ def metadata(model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     )
 
 
-def _usual_predict(body: bytes) -> _Predict[Any, Any] | None:
-    if len(body) <= _LARGE_BYTES:
-        return usual(body, _USUAL_PREDICT)
-    return usual_in_steps(body, _LARGE_PREDICT, "instances", "inputs")
-
-
-def _usual_rank(body: bytes) -> _Rank[Any, Any] | None:
-    if len(body) <= _LARGE_BYTES:
-        return usual(body, _USUAL_RANK)
-    return usual_in_steps(body, _LARGE_RANK, "candidates")
-
-
-def _tensor_info(name: str, feature: Feature) -> dict[str, Any]:
+def _tensor_info(name: str, feature: Feature) -> dict[str, object]:
     dimensions = [{"size": "-1", "name": ""}] * (2 if feature.holds_lists else 1)
     return {
         "dtype": "DT_DOUBLE" if feature.holds_numbers else "DT_STRING",
@@ -118,17 +99,17 @@ def _tensor_info(name: str, feature: Feature) -> dict[str, Any]:
     }
 
 
-def _rows(model: ServedModel, rows: list[Any]) -> list[Row]:
+def _rows(model: ServedModel, rows: list[object]) -> list[Row]:
     return [_row(model, row, index) for index, row in enumerate(rows)]
 
 
-def _row(model: ServedModel, row: Any, index: int) -> Row:
+def _row(model: ServedModel, row: object, index: int) -> Row:
     if not isinstance(row, dict) or (row.keys() == {"b64"} and "b64" not in model.inputs):
         row = _named(model, row, f"row {index}")
     return {key: cell(row[key], index, key) if key in model.inputs else None for key in row}
 
 
-def _columns(model: ServedModel, columns: Any) -> Columns:
+def _columns(model: ServedModel, columns: object) -> Columns:
     if not isinstance(columns, dict):
         columns = _named(model, columns, "the columns")
     tidy: Columns = {name: [] for name in columns}
@@ -141,7 +122,7 @@ def _columns(model: ServedModel, columns: Any) -> Columns:
     return tidy
 
 
-def _named(model: ServedModel, value: Any, place: str) -> Row:
+def _named(model: ServedModel, value: object, place: str) -> Row:
     """The API lets a model with one input go without its name."""
     if len(model.inputs) != 1:
         raise UserError(f"{place} must be an object keyed by field, not {quoted(value)}")

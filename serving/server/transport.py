@@ -1,4 +1,4 @@
-"""Between granian's connections and the routes: reads a body within its limits, writes the reply.
+"""Reads each request's body from granian, within its limits, and writes the reply.
 
 This works on the callbacks beneath granian's asyncio adapter. Scoring never waits, so a task and
 an event loop would add nothing but their cost, which is as much again as a whole request's.
@@ -11,15 +11,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
 from granian.rsgi import HTTPProtocol, Scope
-from granian.rsgi.impl import AsyncIORSGIApp
 
 from clickforest.runtime import limits
 from clickforest.serving.server.compression import expanded_size
 from clickforest.serving.server.queues import RequestQueue
-from clickforest.serving.server.replies import Refusal, too_large
+from clickforest.serving.server.replies import HttpError, too_large
 from clickforest.serving.server.routes import Routes
 
 SMALL_BYTES, MEDIUM_BYTES = 64 << 10, 1 << 20
@@ -32,14 +30,15 @@ QUEUE_SECONDS = 30
 _DRAINED_BYTES = 16 * limits.REQUEST_BYTES
 _SWEEP_SECONDS = 0.5
 
-_BROKEN = Refusal(400, "the body is cut short, or its chunks are malformed")
-_STALLED = Refusal(408, "the body stopped arriving, or came too slowly", [("connection", "close")])
-_BUSY = Refusal(503, "the server is overloaded; try again shortly", [("retry-after", "1")])
+_BROKEN = HttpError(400, "the body is cut short, or its chunks are malformed")
+_STALLED = HttpError(
+    408, "the body stopped arriving, or came too slowly", [("connection", "close")]
+)
+_BUSY = HttpError(503, "the server is overloaded; try again shortly", [("retry-after", "1")])
 
 
-class Transport(AsyncIORSGIApp):
-    def __init__(self, routes: Routes, *adapter_arguments: Any) -> None:
-        super().__init__(routes, *adapter_arguments)
+class Transport:
+    def __init__(self, routes: Routes) -> None:
         self.answer = routes.answer
         self._medium = RequestQueue(MEDIUM_QUEUE_BYTES)
         self._large = RequestQueue(LARGE_QUEUE_BYTES)
@@ -53,12 +52,12 @@ class Transport(AsyncIORSGIApp):
         """Granian calls this and every callback from one thread, one call after another."""
         headers, small = scope.headers, self._small
         stated = headers.get("content-length", "0")
-        size = int(stated) if stated.isdecimal() and "transfer-encoding" not in headers else None
+        size = int(stated) if stated.isdecimal() and "transfer-encoding" not in headers else 0
         if not size or size > SMALL_BYTES or "content-encoding" in headers:
-            _Request(self, proto, scope, size or 0).start()
+            _Request(self, proto, scope, size).start()
             return
 
-        def reply(body: bytes | Refusal = _BROKEN) -> None:
+        def reply(body: bytes | HttpError = _BROKEN) -> None:
             if small.pop(proto, None):
                 proto.write_bytes(*self.answer(scope.method, scope.path, headers, body))
 
@@ -177,12 +176,12 @@ class _Request:
                 self._transport.waiting.discard(self)
                 self._refuse(_BUSY)
 
-    def _end_upload(self, refusal: Refusal) -> None:
+    def _end_upload(self, refusal: HttpError) -> None:
         with self._lock:
             self._transport.waiting.discard(self)
             self._refuse(refusal)
 
-    def _refuse(self, refusal: Refusal) -> None:
+    def _refuse(self, refusal: HttpError) -> None:
         if not self._is_refused:
             self._is_refused = True
             self._pieces = []
@@ -193,7 +192,7 @@ class _Request:
         body, self._pieces = b"".join(self._pieces), []
         self._reply(body)
 
-    def _reply(self, body: bytes | Refusal) -> None:
+    def _reply(self, body: bytes | HttpError) -> None:
         scope = self._scope
         reply = self._transport.answer(scope.method, scope.path, scope.headers, body)
         self._queue.release(self)

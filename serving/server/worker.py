@@ -12,28 +12,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import granian.rsgi.impl
-
 from clickforest.serving.loading import load_folder
 from clickforest.serving.scorer import Scorer
-from clickforest.serving.server.board import Report, WorkerStatus
+from clickforest.serving.server.loaded_versions import LoadedVersions
 from clickforest.serving.server.metrics import exposition
 from clickforest.serving.server.options import Options
 from clickforest.serving.server.replies import Reply
 from clickforest.serving.server.routes import Routes
-from clickforest.serving.server.shelf import LoadedVersions
-from clickforest.serving.server.transport import Transport
+from clickforest.serving.server.worker_status import Report, WorkerStatus
 
 TICK_SECONDS = 0.25
 
 
 class Worker:
-    def __init__(self, options: Options, board: Path) -> None:
+    def __init__(self, options: Options, status_folder: Path) -> None:
         self._options = options
-        self._shelf = LoadedVersions(options, self._load)
-        self._board, self._board_folder = WorkerStatus(board), board
-        self._routes = Routes(options.name, self._shelf, self._metrics)
-        self._posting = threading.Lock()
+        self._versions = LoadedVersions(options, self._load)
+        self._status = WorkerStatus(status_folder)
+        self._routes = Routes(options.name, self._versions, self._metrics)
+        self._writing = threading.Lock()
 
     def start(self) -> Routes:
         # Ctrl-C reaches the whole group; the supervisor stops a worker that is still loading.
@@ -43,10 +40,10 @@ class Worker:
         # Reporting has its own thread so that it goes on during a long load.
         _repeat(self._report)
         self._follow()
-        while self._shelf.serving is None:
+        while self._versions.serving is None:
             time.sleep(TICK_SECONDS)
             self._follow()
-        self._post()
+        self._write_report()
         _repeat(self._follow)
         if self._options.shadow is not None:
             threading.Thread(target=self._routes.shadow_queue.run, daemon=True).start()
@@ -58,36 +55,29 @@ class Worker:
         return scorer
 
     def _follow(self) -> None:
-        self._shelf.follow(self._board.others)
+        self._versions.follow(self._status.others)
 
     def _report(self) -> None:
         supervisor = multiprocessing.parent_process()
         if supervisor is not None and not supervisor.is_alive():
             # It was killed outright, and nobody else would free the port or the folder.
-            shutil.rmtree(self._board_folder, ignore_errors=True)
+            shutil.rmtree(self._status.folder, ignore_errors=True)
             os._exit(1)
-        self._post()
+        self._write_report()
 
-    def _post(self) -> None:
-        shelf = self._shelf
-        with self._posting:
-            # The shelf sets `newest` first, so in this order a start never reads as failed.
-            refused, newest = shelf.refused, shelf.newest
-            serving = shelf.serving.version if shelf.serving else None
-            counts = [*self._routes.counts(), *shelf.usage().items(), *shelf.score_counts()]
-            self._board.post(Report(serving, newest, refused, counts))
+    def _write_report(self) -> None:
+        versions = self._versions
+        with self._writing:
+            # `newest` is set first, so in this order a start never reads as failed.
+            refused, newest = versions.refused, versions.newest
+            serving = versions.serving.version if versions.serving else None
+            counts = [*self._routes.counts(), *versions.usage().items(), *versions.score_counts()]
+            self._status.write(Report(serving, newest, refused, counts))
 
     def _metrics(self) -> Reply:
-        # Only posted counts are summed, so no later answer from another worker can be lower.
-        self._post()
-        return exposition(self._board.reports())
-
-
-def start(options: Options, board: Path) -> Routes:
-    """Granian calls this in each new process, and wraps the result in its adapter for asyncio."""
-    # It has no option for another adapter.
-    vars(granian.rsgi.impl)["AsyncIORSGIApp"] = Transport
-    return Worker(options, board).start()
+        # Only written counts are summed, so no later answer from another worker can be lower.
+        self._write_report()
+        return exposition(self._status.reports())
 
 
 def _repeat(task: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""What workers tell each other and the supervisor: one small file each, in a private folder.
+"""Each worker's versions and counts, as a file that the other workers and the supervisor read.
 
 Requests only add to their own worker's counts, so serving shares nothing between processes.
 """
@@ -19,7 +19,7 @@ from clickforest.runtime.errors import UserError
 _SILENT_SECONDS = 30
 
 Counts = list[tuple[tuple[str, ...], float]]
-"""Each count under its kind and its labels."""
+"""Each count under its Prometheus sample's name and its labels' values."""
 
 
 class Report(msgspec.Struct):
@@ -50,10 +50,10 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
 
 class WorkerStatus:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._own = folder / f"{uuid.uuid4().hex}.json"
 
-    def post(self, report: Report) -> None:
+    def write(self, report: Report) -> None:
         # A full disk must not stop the scoring.
         with suppress(OSError), storage.create(str(self._own)) as file:
             file.write(msgspec.json.encode(report))
@@ -61,7 +61,7 @@ class WorkerStatus:
     def reports(self) -> list[Report]:
         """Those of dead workers too, so that no counter ever falls."""
         found = []
-        for path in self._folder.glob("*.json"):
+        for path in self.folder.glob("*.json"):
             with suppress(OSError):
                 found.append(msgspec.json.decode(path.read_bytes(), type=Report))
         return found

@@ -8,7 +8,7 @@ import pytest
 import clickforest
 from clickforest import UserError
 from clickforest.serving.encoder import Encoder
-from tests.serving.server.doors import INFER, PREDICT, RANK, Door
+from tests.serving.server.fakes import INFER, PREDICT, RANK, Client
 
 
 @pytest.fixture(scope="module", params=["forest", "savedmodel"])
@@ -17,7 +17,7 @@ def scorer(request, trained_on_everything):
 
 
 def over_http(scorer, path, request):
-    status, reply = Door(scorer).send(path, request)
+    status, reply = Client(scorer).send(path, request)
     if status == 400:
         raise UserError(reply["error"])
     return (reply["outputs"][0]["data"] if path == INFER else reply.popitem()[1])[0]

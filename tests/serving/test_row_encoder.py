@@ -41,7 +41,7 @@ def in_arrow(scorer, row):
     ids=lambda row: repr(row)[:50],
 )
 def test_the_first_attempt_takes(scorer, row):
-    encode, found = scorer.encoder.program().for_one_row()
+    encode, found = scorer.encoder.row_encoder().for_one_row()
     assert encode(row)
     expected = in_arrow(scorer, row)
     np.testing.assert_array_equal(scorer.stack.embed(found), scorer.stack.embed(expected))
@@ -49,7 +49,7 @@ def test_the_first_attempt_takes(scorer, row):
 
 def test_a_row_too_long_for_the_first_attempt_still_scores(scorer):
     row = {"tags": [False] * 70_000}
-    assert not scorer.encoder.program().for_one_row()[0](row)
+    assert not scorer.encoder.row_encoder().for_one_row()[0](row)
     assert scorer.score(row) == scorer.score_encoded(in_arrow(scorer, row))[0]
 
 
@@ -74,7 +74,7 @@ def test_bad_values_are_still_refused(scorer, row):
 )
 def test_the_second_attempt_takes_other_numbers(scorer, price):
     found, expected = (
-        scorer.encoder.program().run([row := {"price": price}], {}),
+        scorer.encoder.row_encoder().run([row := {"price": price}], {}),
         in_arrow(scorer, row),
     )
     np.testing.assert_array_equal(scorer.stack.embed(found), scorer.stack.embed(expected))
@@ -102,6 +102,6 @@ def test_a_kind_without_steps_takes_the_arrow_route(scorer, monkeypatch, tmp_pat
     expected = scorer.rank(context, candidates.to_dict("records"))
     monkeypatch.setattr(Cross, "steps", Feature.steps)
     slow = clickforest.load(scorer.folder)
-    assert slow.encoder.program() is None
+    assert slow.encoder.row_encoder() is None
     np.testing.assert_array_equal(slow.rank(context, candidates), expected)
     assert slow.score(context | candidates.iloc[0].to_dict()) == expected[0]

@@ -11,8 +11,8 @@ from clickforest.serving.server.worker import Worker
 
 worker = Worker(Options(Path(sys.argv[1]), "forest", "m"), Path(sys.argv[2]))
 worker._follow()
-scorer = worker._shelf.serving._scorer
-rows = scorer.manifest.samples["rows"][:3]
+scorer = worker._versions.serving._scorer
+rows = scorer.manifest.samples.rows[:3]
 unusual = rows[0] | {"tags": "['a', 'b']"}
 columns = {name: [row[name] for row in rows] for name in scorer.inputs}
 requests = [

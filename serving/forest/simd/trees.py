@@ -27,7 +27,6 @@ def _reader(kind: types.Type, item: ir.Type) -> Callable[..., int]:
     return read
 
 
-uint16_at = _reader(types.uint16, _SHORT)
 uint64_at = _reader(types.uint64, ir.IntType(64))
 float64_at = _reader(types.float64, ir.DoubleType())
 

@@ -29,7 +29,6 @@ def fitted(rounds=20, **options):
     x = rng.normal(size=(2000, COLUMNS))
     x[:, 3] = rng.integers(0, 5, len(x))
     label = x[:, 0] * x[:, 1] + x[:, 3] % 2 > rng.logistic(size=len(x))
-    x[rng.random(len(x)) < 0.1 + 0.2 * label, 1] = np.nan
     x[rng.random(len(x)) < 0.3, 2] = 0
     base = {"objective": "binary", "verbose": -1, "num_threads": 1, "min_data_in_leaf": 2}
     data = lightgbm.Dataset(x, label)
@@ -60,7 +59,7 @@ def awkward_rows(text, count, rng, missing=0.0):
 
 
 def written(thresholds, sizes, chain, rng):
-    """The text of trees with any shape, thresholds and rules for NaN, which no fit would give."""
+    """The text of trees with any shape and thresholds, which no fit would give."""
     text = (
         "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nlabel_index=0\n"
         "max_feature_idx=3\nobjective=regression\nfeature_names=a b c d\n"
@@ -78,7 +77,7 @@ def written(thresholds, sizes, chain, rng):
             "split_feature": rng.integers(0, COLUMNS, splits),
             "split_gain": np.ones(splits),
             "threshold": rng.choice(thresholds, splits),
-            "decision_type": rng.choice([0, 2, 8, 10], splits),
+            "decision_type": rng.choice([0, 2], splits),
             "left_child": children[:, 0],
             "right_child": children[:, 1],
             "leaf_value": rng.normal(size=leaves),

@@ -2,12 +2,12 @@ import pytest
 
 import clickforest
 from clickforest.scoring import first_rows
-from tests.serving.server.doors import Door, Recorder
+from tests.serving.server.fakes import Client, Recorder
 
 
 @pytest.fixture
-def door():
-    return Door(Recorder())
+def client():
+    return Client(Recorder())
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
-from clickforest.pipeline.features.__init__ import parse_feature
+from clickforest.pipeline.features import parse_feature
 from clickforest.pipeline.measures.task import CLICK
 from clickforest.serving.keys import Keys
 from clickforest.serving.server.model import ServedModel
@@ -59,8 +59,8 @@ class Recorder:
         return {"user": (self.users.total(), self.users["new"])}
 
 
-class Door:
-    """Stands in for the shelf, too."""
+class Client:
+    """Calls the routes directly, and stands in for `LoadedVersions`."""
 
     def __init__(self, scorer, shadow=None):
         self.shadow = shadow and ServedModel("m", shadow)

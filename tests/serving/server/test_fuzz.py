@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.serving.server.doors import INFER, PREDICT, RANK, Door, tensor, triton_request
+from tests.serving.server.fakes import INFER, PREDICT, RANK, Client, tensor, triton_request
 
 NAMES = st.sampled_from(["user", "item", "price", "position", "usr", "click", "b64", "\ud800"])
 PLAIN = (
@@ -43,7 +43,7 @@ DOCUMENTS = {
 
 @pytest.fixture(scope="module")
 def real(scorer):
-    return Door(scorer)
+    return Client(scorer)
 
 
 @pytest.mark.parametrize("path", DOCUMENTS)

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from tritonclient.http import InferenceServerClient, InferRequestedOutput
 
-from tests.serving.server.doors import INFER, tensor, triton_request
+from tests.serving.server.fakes import INFER, tensor, triton_request
 
 LENGTH = "inference-header-content-length"
 
 
-def infer(door, inputs, **options):
+def infer(client, inputs, **options):
     body, headers = triton_request(inputs, **options)
-    status, headers, reply = door.routes.answer("POST", INFER, headers, body)
+    status, headers, reply = client.routes.answer("POST", INFER, headers, body)
     assert status == 200, reply
     length = dict(headers).get(LENGTH)
     return InferenceServerClient.parse_response_body(reply, header_length=length)
@@ -26,7 +26,7 @@ def described(name="user", shape=(1,), datatype="BYTES", **rest):
 
 @pytest.mark.parametrize("binary_out", [None, True, False])
 @pytest.mark.parametrize("binary_in", [True, False])
-def test_every_mix_of_binary_and_json(door, binary_in, binary_out):
+def test_every_mix_of_binary_and_json(client, binary_in, binary_out):
     inputs = [
         tensor("label", np.array([0, 1], np.int8), binary_in),
         tensor("user", np.array([["é"], [""]], object), binary_in),
@@ -34,8 +34,8 @@ def test_every_mix_of_binary_and_json(door, binary_in, binary_out):
         tensor("tags", np.array([[1, 2**64 - 1], [3, 4]], np.uint64), binary_in),
     ]
     outputs = None if binary_out is None else [InferRequestedOutput("score", binary_out)]
-    result = infer(door, inputs, outputs=outputs, request_id="r1")
-    assert door.scorer.got == [
+    result = infer(client, inputs, outputs=outputs, request_id="r1")
+    assert client.scorer.got == [
         {"user": "é", "price": 0.1, "tags": [1, 2**64 - 1]},
         {"user": "", "price": np.inf, "tags": [3, 4]},
     ]
@@ -44,16 +44,16 @@ def test_every_mix_of_binary_and_json(door, binary_in, binary_out):
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("r1", "1")
 
 
-def test_an_image_stays_bytes(door):
-    infer(door, [tensor("photo", np.array([b"GIF89a\0"], object))])
-    assert door.scorer.got == [{"photo": b"GIF89a\0"}]
+def test_an_image_stays_bytes(client):
+    infer(client, [tensor("photo", np.array([b"GIF89a\0"], object))])
+    assert client.scorer.got == [{"photo": b"GIF89a\0"}]
 
 
 @pytest.mark.parametrize("dtype", ["?", *"bBhHiIqQefd"])
-def test_every_numeric_datatype(door, dtype):
+def test_every_numeric_datatype(client, dtype):
     values = np.array([0, 1, -3, 100]).astype(dtype)
-    infer(door, [tensor("price", values)])
-    assert [row["price"] for row in door.scorer.got] == values.tolist()
+    infer(client, [tensor("price", values)])
+    assert [row["price"] for row in client.scorer.got] == values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_every_numeric_datatype(door, dtype):
         ([2, 0], "INT64", [], [[], []]),
     ],
 )
-def test_shapes_of_lists(door, shape, datatype, data, rows):
-    assert door.send(INFER, {"inputs": [described("tags", shape, datatype, data=data)]})[0] == 200
-    assert [row["tags"] for row in door.scorer.got] == rows
+def test_shapes_of_lists(client, shape, datatype, data, rows):
+    assert client.send(INFER, {"inputs": [described("tags", shape, datatype, data=data)]})[0] == 200
+    assert [row["tags"] for row in client.scorer.got] == rows
 
 
 @pytest.mark.parametrize(
@@ -89,16 +89,16 @@ def test_shapes_of_lists(door, shape, datatype, data, rows):
         ([described(datatype="INT32", parameters={"binary_data_size": 3})], b"abc", "not whole"),
     ],
 )
-def test_a_bad_tensor_is_named(door, inputs, binary, words):
+def test_a_bad_tensor_is_named(client, inputs, binary, words):
     head = json.dumps({"inputs": inputs}).encode()
-    message = door.refusal(INFER, head + binary, {LENGTH: str(len(head))})
+    message = client.refusal(INFER, head + binary, {LENGTH: str(len(head))})
     assert re.search(f"field '{inputs[0]['name']}'.*{words}", message)
 
 
-def test_a_bad_frame_or_output(door):
+def test_a_bad_frame_or_output(client):
     request = {"inputs": [described(data=["a"])]}
     head = json.dumps(request).encode()
-    assert "no input" in door.refusal(INFER, head + b"x", {LENGTH: str(len(head))})
+    assert "no input" in client.refusal(INFER, head + b"x", {LENGTH: str(len(head))})
     for length in "-1", "9999", "9" * 5000:
-        assert LENGTH in door.refusal(INFER, head, {LENGTH: length})
-    assert "no output 'p'" in door.refusal(INFER, request | {"outputs": [{"name": "p"}]})
+        assert LENGTH in client.refusal(INFER, head, {LENGTH: length})
+    assert "no output 'p'" in client.refusal(INFER, request | {"outputs": [{"name": "p"}]})

@@ -3,12 +3,11 @@ import shutil
 import pytest
 
 from clickforest.runtime.errors import UserError
-from clickforest.serving.server import loader
-from clickforest.serving.server import shelf as shelf_module
-from clickforest.serving.server.board import Report
+from clickforest.serving.server import loaded_versions, loader
+from clickforest.serving.server.loaded_versions import LoadedVersions
 from clickforest.serving.server.options import Options
-from clickforest.serving.server.shelf import LoadedVersions
-from tests.serving.server.doors import Recorder
+from clickforest.serving.server.worker_status import Report
+from tests.serving.server.fakes import Recorder
 
 
 class Disk:
@@ -16,7 +15,7 @@ class Disk:
 
     def __init__(self, root, shadow=None):
         self.root, self.loads = root, []
-        self.shelf = LoadedVersions(Options(root, "forest", "m", shadow), self.load)
+        self.versions = LoadedVersions(Options(root, "forest", "m", shadow), self.load)
 
     def write(self, version, text="whole"):
         (self.root / f"forest/{version}").mkdir(parents=True, exist_ok=True)
@@ -43,8 +42,8 @@ class Disk:
         """The versions served, tick by tick."""
         served = []
         for _ in range(count):
-            self.shelf.follow(lambda: others)
-            served.append(self.shelf.serving.version)
+            self.versions.follow(lambda: others)
+            served.append(self.versions.serving.version)
         return served
 
 
@@ -59,7 +58,7 @@ def disk(tmp_path):
 def test_a_start_falls_back_to_the_highest_sound_version(disk):
     disk.write(10, "wh")
     assert disk.ticks() == [2, 2, 2]
-    assert disk.shelf.refused == {10: "cut short"}
+    assert disk.versions.refused == {10: "cut short"}
     assert disk.loads == [10, 2, 1]
 
 
@@ -71,7 +70,7 @@ def test_a_half_copied_version_is_taken_once_it_is_whole(disk, capsys):
     assert disk.loads == [2, 1, 3]
     disk.write(3)
     assert disk.ticks() == [2, 3, 3]
-    assert (list(disk.shelf.models), disk.shelf.refused) == ([3, 2], {})
+    assert (list(disk.versions.models), disk.versions.refused) == ([3, 2], {})
     assert capsys.readouterr().err.count("version 3 is not served: cut short") == 1
 
 
@@ -79,7 +78,7 @@ def test_a_passing_failure_is_tried_again(disk, monkeypatch):
     disk.ticks()
     disk.write(3)
     with monkeypatch.context() as patch:
-        patch.setattr(shelf_module, "ServedModel", lambda *_: [][0])
+        patch.setattr(loaded_versions, "ServedModel", lambda *_: [][0])
         assert disk.ticks() == [2, 2, 2]
     assert disk.ticks() == [2, 2, 2]
     monkeypatch.setattr(loader, "_RETRY_SECONDS", 0)
@@ -99,11 +98,11 @@ def test_removing_a_version_rolls_back_but_never_to_nothing(disk):
 
 def test_a_version_replaced_under_its_own_number(disk):
     disk.ticks()
-    first = disk.shelf.serving
+    first = disk.versions.serving
     disk.write(2, "broken")
-    assert disk.ticks() == [2, 2, 2] and disk.shelf.serving is first
+    assert disk.ticks() == [2, 2, 2] and disk.versions.serving is first
     disk.write(2, "whole, and new")
-    assert disk.ticks() == [2, 2, 2] and disk.shelf.serving is not first
+    assert disk.ticks() == [2, 2, 2] and disk.versions.serving is not first
 
 
 def test_workers_swap_together(disk):
@@ -111,21 +110,21 @@ def test_workers_swap_together(disk):
     disk.write(3)
     disk.write(4)
     assert disk.ticks(Report(serving=2, newest=2)) == [2, 2, 2]
-    assert list(disk.shelf.models) == [4, 2, 1]
+    assert list(disk.versions.models) == [4, 2, 1]
     assert disk.ticks(Report(serving=2, newest=4), Report()) == [4, 4, 4]
-    assert list(disk.shelf.models) == [4, 3, 2]
+    assert list(disk.versions.models) == [4, 3, 2]
     disk.ticks(Report(serving=4, newest=4))
-    assert list(disk.shelf.models) == [4, 3]
+    assert list(disk.versions.models) == [4, 3]
 
 
 def test_the_previous_version_is_the_next_lower_sound_one(disk):
     disk.write(5, "wh")
     disk.write(9)
     assert disk.ticks(count=1) == [9]
-    assert list(disk.shelf.models) == [9, 2]
+    assert list(disk.versions.models) == [9, 2]
     disk.remove(2)
     disk.ticks(count=1)
-    assert list(disk.shelf.models) == [9, 1]
+    assert list(disk.versions.models) == [9, 1]
 
 
 def test_a_rollback_waits_for_nobody_and_a_promotion_undoes_it(disk):
@@ -133,10 +132,10 @@ def test_a_rollback_waits_for_nobody_and_a_promotion_undoes_it(disk):
     disk.ticks()
     disk.hold(7)
     assert disk.ticks(Report(serving=7, newest=7), count=1) == [2]
-    assert list(disk.shelf.models) == [2, 1]
+    assert list(disk.versions.models) == [2, 1]
     disk.promote(7)
     assert disk.ticks(count=1) == [7]
-    assert list(disk.shelf.models) == [7, 2]
+    assert list(disk.versions.models) == [7, 2]
 
 
 def test_with_every_version_held_one_goes_on_but_not_by_name(disk):
@@ -144,21 +143,21 @@ def test_with_every_version_held_one_goes_on_but_not_by_name(disk):
     disk.hold(1)
     disk.hold(2)
     assert disk.ticks() == [2, 2, 2]
-    assert disk.shelf.models == {}
+    assert disk.versions.models == {}
 
 
 @pytest.mark.parametrize(("choice", "expected"), [("held", [3, 4, 3, None]), (3, [3, 3, 3, None])])
 def test_the_shadow_follows_the_held_versions(disk, choice, expected):
     def shadow():
         disk.ticks()
-        return disk.shelf.shadow and disk.shelf.shadow.version
+        return disk.versions.shadow and disk.versions.shadow.version
 
     disk, found = Disk(disk.root, choice), []
     for version in 3, 4:
         disk.write(version)
         disk.hold(version)
         found.append(shadow())
-        assert list(disk.shelf.models) == [2, 1]
+        assert list(disk.versions.models) == [2, 1]
     for version in 4, 3:
         disk.promote(version)
         found.append(shadow())
@@ -170,13 +169,17 @@ def test_a_damaged_shadow_is_reported_and_stops_nothing(disk):
     disk.write(3, "wh")
     disk.hold(3)
     assert disk.ticks() == [2, 2, 2]
-    assert (disk.shelf.shadow, disk.shelf.refused) == (None, {3: "cut short"})
+    assert (disk.versions.shadow, disk.versions.refused) == (None, {3: "cut short"})
 
 
 def test_counts_outlast_a_swap_and_leave_out_the_warm_up(disk):
     disk.ticks()
-    disk.shelf.serving.score([{"user": "new"}, {"user": "old"}])
+    disk.versions.serving.score([{"user": "new"}, {"user": "old"}])
     disk.write(3)
     disk.ticks()
-    disk.shelf.serving.score([{"user": "new"}])
-    assert disk.shelf.usage() == {("rows", ""): 3, ("ids", "user"): 3, ("unknown", "user"): 2}
+    disk.versions.serving.score([{"user": "new"}])
+    assert disk.versions.usage() == {
+        ("rows_total", ""): 3,
+        ("ids_total", "user"): 3,
+        ("unknown_ids_total", "user"): 2,
+    }

@@ -4,22 +4,25 @@ import numpy as np
 import prometheus_client
 import pytest
 
-from clickforest.pipeline.measures.task import CLICK, REGRESSION
 from clickforest.serving.server import metrics
-from clickforest.serving.server.board import Report, WorkerStatus
-from clickforest.serving.server.histogram import ScoreHistogram
-from clickforest.serving.server.metrics import RouteCounts, exposition
-from tests.serving.server.doors import samples
+from clickforest.serving.server.histogram import PROBABILITIES, TARGETS, Histogram, RouteCounts
+from clickforest.serving.server.metrics import exposition
+from clickforest.serving.server.worker_status import Report, WorkerStatus
+from tests.serving.server.fakes import samples
 
 ODD = 'a"} 9\n\\é'
 
 
 def test_workers_are_summed_and_a_dead_one_still_counts(tmp_path):
     for seconds, unknown, written in (0.001, 1, {}), (0.002, 4, {}), (99, 1, {"written": -1e9}):
-        tally = RouteCounts("predict")
-        tally.add(200, seconds)
-        counts = [*tally.counts(), (("ids", ODD), 8), (("unknown", ODD), unknown)]
-        WorkerStatus(tmp_path).post(Report(2, 2, {3: "damaged"}, counts, **written))
+        counter = RouteCounts("predict")
+        counter.add_request(200, seconds)
+        counts = [
+            *counter.request_counts(),
+            (("ids_total", ODD), 8),
+            (("unknown_ids_total", ODD), unknown),
+        ]
+        WorkerStatus(tmp_path).write(Report(2, 2, {3: "damaged"}, counts, **written))
 
     found = samples(exposition(WorkerStatus(tmp_path).reports())[2].decode())
 
@@ -36,18 +39,12 @@ def test_score_histograms_count_what_is_at_most_each_edge(regression):
     random = np.random.default_rng(0)
     scores = random.normal(5, 300, 500) if regression else random.beta(0.5, 8, 500)
     scores[[0, -1]] = 0.2  # on an edge
-    reports = [
-        Report(
-            1,
-            1,
-            counts=ScoreHistogram(REGRESSION if regression else CLICK).counts(1, "served"),
-            written=-1e9,
-        )
-    ]
+    edges = TARGETS if regression else PROBABILITIES
+    reports = [Report(1, 1, counts=Histogram(edges).counts("score", "1", "served"), written=-1e9)]
     for part in scores[:9], scores[9:]:
-        histogram = ScoreHistogram(REGRESSION if regression else CLICK)
+        histogram = Histogram(edges)
         histogram.add(part)
-        reports.append(Report(7, 7, counts=histogram.counts(7, "served")))
+        reports.append(Report(7, 7, counts=histogram.counts("score", "7", "served")))
 
     found = samples(exposition(reports)[2].decode())
 
@@ -65,6 +62,6 @@ def test_the_oldest_prometheus_client_allowed_is_enough(monkeypatch):
     assert dict(headers)["content-type"].startswith("text/plain; version=0.0.4")
 
 
-def test_a_path_never_becomes_a_label(door):
-    door.get("/made/up")
-    assert (("requests", "other", "404"), 1) in door.routes.counts()
+def test_a_path_never_becomes_a_label(client):
+    client.get("/made/up")
+    assert (("requests_total", "other", "404"), 1) in client.routes.counts()

@@ -22,7 +22,7 @@ from benchmarks.http_servers import HOST, PREDICT, RANK, ours
 from benchmarks.soak import EXPECTED, malformed_requests, sound_requests
 from clickforest.runtime import limits
 from clickforest.runtime.errors import UserError
-from tests.serving.server.doors import samples, tensor
+from tests.serving.server.fakes import samples, tensor
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from clickforest.runtime import limits
-from tests.serving.server.doors import PREDICT, RANK, Door, Recorder
+from tests.serving.server.fakes import PREDICT, RANK, Client, Recorder
 
 ROWS = [
     {"user": 2**70 + 1, "price": 0.1, "tags": ["a", 7]},
@@ -21,15 +21,15 @@ def nested(depth):
 
 
 @pytest.mark.parametrize("path", [PREDICT, "/v1/models/m/versions/1:predict"])
-def test_rows_and_columns_reach_the_scorer_as_sent(door, path):
-    assert door.send(path, {"instances": ROWS}) == (200, {"predictions": [1, 1.01]})
-    assert door.scorer.got == ROWS
+def test_rows_and_columns_reach_the_scorer_as_sent(client, path):
+    assert client.send(path, {"instances": ROWS}) == (200, {"predictions": [1, 1.01]})
+    assert client.scorer.got == ROWS
     request = {"inputs": COLUMNS, "signature_name": "serving_default"}
-    assert door.send(path, request) == (200, {"outputs": [1, 1.01]})
-    assert door.scorer.got == ROWS
+    assert client.send(path, request) == (200, {"outputs": [1, 1.01]})
+    assert client.scorer.got == ROWS
 
 
-def test_a_large_body_means_what_a_small_one_does(door):
+def test_a_large_body_means_what_a_small_one_does(client):
     for path, request in [
         (PREDICT, {"instances": ROWS}),
         (PREDICT, {"inputs": COLUMNS}),
@@ -40,38 +40,38 @@ def test_a_large_body_means_what_a_small_one_does(door):
         (RANK, {"context": {"C2": 1}, "candidates": COLUMNS}),
     ]:
         body = json.dumps(request).encode()
-        large = door.send(path, body.ljust(2 << 20)), door.scorer.got
-        assert (door.send(path, body), door.scorer.got) == large
+        large = client.send(path, body.ljust(2 << 20)), client.scorer.got
+        assert (client.send(path, body), client.scorer.got) == large
 
 
-def test_no_rows_get_no_scores(door):
-    assert door.send(PREDICT, {"instances": []}) == (200, {"predictions": []})
-    assert door.send(PREDICT, {"inputs": {"user": []}}) == (200, {"outputs": []})
-    assert door.send(RANK, {"context": {}, "candidates": []}) == (200, {"scores": []})
+def test_no_rows_get_no_scores(client):
+    assert client.send(PREDICT, {"instances": []}) == (200, {"predictions": []})
+    assert client.send(PREDICT, {"inputs": {"user": []}}) == (200, {"outputs": []})
+    assert client.send(RANK, {"context": {}, "candidates": []}) == (200, {"scores": []})
 
 
-def test_base64_and_the_tokens_outside_strict_json(door):
+def test_base64_and_the_tokens_outside_strict_json(client):
     row = {"photo": {"b64": "/wA="}, "price": -math.inf, "tags": [{"b64": "YQ=="}, 2**70 + 1]}
     for request in {"instances": [row]}, {"inputs": {key: [row[key]] for key in row}}:
-        assert door.send(PREDICT, request)[0] == 200
-        assert door.scorer.got == [
+        assert client.send(PREDICT, request)[0] == 200
+        assert client.scorer.got == [
             {"photo": b"\xff\0", "price": -math.inf, "tags": [b"a", 2**70 + 1]}
         ]
 
 
 def test_a_lone_input_needs_no_name():
-    door = Door(Recorder(inputs={"user": "id"}))
+    client = Client(Recorder(inputs={"user": "id"}))
     for form in "instances", "inputs":
-        assert door.send(PREDICT, {form: ["a", {"b64": "Yg=="}]})[0] == 200
-        assert door.scorer.got == [{"user": "a"}, {"user": b"b"}]
+        assert client.send(PREDICT, {form: ["a", {"b64": "Yg=="}]})[0] == 200
+        assert client.scorer.got == [{"user": "a"}, {"user": b"b"}]
 
 
 @pytest.mark.parametrize("candidates", [ROWS, COLUMNS])
 @pytest.mark.parametrize(("sent", "meant"), [("x", "x"), ({"b64": "eA=="}, b"x")])
-def test_rank(door, candidates, sent, meant):
+def test_rank(client, candidates, sent, meant):
     request = {"context": {"C2": sent}, "candidates": candidates}
-    assert door.send(RANK, request) == (200, {"scores": [1, 1.01]})
-    assert door.scorer.got == [{"C2": meant} | row for row in ROWS]
+    assert client.send(RANK, request) == (200, {"scores": [1, 1.01]})
+    assert client.scorer.got == [{"C2": meant} | row for row in ROWS]
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,8 @@ def test_rank(door, candidates, sent, meant):
         {"user": None, "users": "the input is there too"},
     ],
 )
-def test_other_keys_are_let_through(door, row):
-    assert door.send(PREDICT, {"instances": [row]})[0] == 200
+def test_other_keys_are_let_through(client, row):
+    assert client.send(PREDICT, {"instances": [row]})[0] == 200
 
 
 @pytest.mark.parametrize(
@@ -111,51 +111,51 @@ def test_other_keys_are_let_through(door, row):
         (b"\xff\xfd", "not valid JSON"),
     ],
 )
-def test_a_mistake_is_named(door, body, words):
-    assert re.search(words, door.refusal(PREDICT, body))
+def test_a_mistake_is_named(client, body, words):
+    assert re.search(words, client.refusal(PREDICT, body))
 
 
-def test_a_mistake_in_a_context_is_named(door):
+def test_a_mistake_in_a_context_is_named(client):
     for context, field in ({"usr": 1}, "'usr'"), ({"tags": [[1]]}, "'tags'"):
-        message = door.refusal(RANK, {"context": context, "candidates": [{"price": 1}]})
+        message = client.refusal(RANK, {"context": context, "candidates": [{"price": 1}]})
         assert message.startswith("context") and field in message
 
 
-def test_the_nesting_limit(door):
+def test_the_nesting_limit(client):
     def request(depth):
         return b'{"instances": [{"user": 1, "extra": %b}]}' % nested(depth - 3)
 
-    assert door.send(PREDICT, request(limits.NESTING))[0] == 200
+    assert client.send(PREDICT, request(limits.NESTING))[0] == 200
     for depth in limits.NESTING + 1, 1_000_000:
-        assert "nested more than" in door.refusal(PREDICT, request(depth))
+        assert "nested more than" in client.refusal(PREDICT, request(depth))
 
 
-def test_the_row_limit(door, monkeypatch):
+def test_the_row_limit(client, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_ROWS", 2)
     for count, status in (2, 200), (3, 413):
-        assert door.send(PREDICT, {"instances": [{}] * count})[0] == status
-        assert door.send(PREDICT, {"inputs": {"user": [1] * count}})[0] == status
+        assert client.send(PREDICT, {"instances": [{}] * count})[0] == status
+        assert client.send(PREDICT, {"inputs": {"user": [1] * count}})[0] == status
 
 
-def test_compressed_bodies(door, monkeypatch):
+def test_compressed_bodies(client, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_BYTES", 100)
     body = b'{"instances": [{}]}'.ljust(100)
     for encoding, compress in ("gzip", gzip.compress), ("deflate", zlib.compress):
         headers = {"content-encoding": encoding}
-        assert door.send(PREDICT, compress(body), headers) == (200, {"predictions": [1]})
-        assert door.send(PREDICT, compress(body + b" "), headers)[0] == 413
-        assert encoding in door.refusal(PREDICT, compress(body)[:-1], headers)
-        assert encoding in door.refusal(PREDICT, body, headers)
-    assert door.send(PREDICT, body, {"content-encoding": "br"})[0] == 415
+        assert client.send(PREDICT, compress(body), headers) == (200, {"predictions": [1]})
+        assert client.send(PREDICT, compress(body + b" "), headers)[0] == 413
+        assert encoding in client.refusal(PREDICT, compress(body)[:-1], headers)
+        assert encoding in client.refusal(PREDICT, body, headers)
+    assert client.send(PREDICT, body, {"content-encoding": "br"})[0] == 415
 
 
-def test_status_and_metadata(door):
-    (status,) = door.get("/v1/models/m")[1]["model_version_status"]
+def test_status_and_metadata(client):
+    (status,) = client.get("/v1/models/m")[1]["model_version_status"]
     assert (status["version"], status["state"]) == ("1", "AVAILABLE")
-    reply = door.get("/v1/models/m/versions/1/metadata")[1]
+    reply = client.get("/v1/models/m/versions/1/metadata")[1]
     assert reply["model_spec"] == {"name": "m", "signature_name": "", "version": "1"}
     inputs = reply["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"]
-    assert list(inputs) == list(door.scorer.inputs)
+    assert list(inputs) == list(client.scorer.inputs)
     assert (inputs["user"]["dtype"], inputs["price"]["dtype"]) == ("DT_STRING", "DT_DOUBLE")
 
 
@@ -168,13 +168,13 @@ def test_status_and_metadata(door):
         (PREDICT, 405, "takes POST"),
     ],
 )
-def test_wrong_paths(door, path, status, words):
-    got, reply = door.get(path)
+def test_wrong_paths(client, path, status, words):
+    got, reply = client.get(path)
     assert got == status and words in reply["error"]
 
 
-def test_a_fault_of_ours_is_logged_and_not_shown(door, capsys):
-    door.scorer.score_many = lambda rows: {}["secret"]
-    status, reply = door.send(PREDICT, {"instances": ROWS})
+def test_a_fault_of_ours_is_logged_and_not_shown(client, capsys):
+    client.scorer.score_many = lambda rows: {}["secret"]
+    status, reply = client.send(PREDICT, {"instances": ROWS})
     assert status == 500 and "secret" not in reply["error"]
     assert "secret" in capsys.readouterr().err

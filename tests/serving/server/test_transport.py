@@ -10,7 +10,7 @@ import pytest
 
 from clickforest.serving.server import transport as module
 from clickforest.serving.server.transport import Transport
-from tests.serving.server.doors import PREDICT
+from tests.serving.server.fakes import PREDICT
 
 MB = 1 << 20
 ROW = b'{"instances": [{}]}'
@@ -53,14 +53,14 @@ def sent(transport, body, headers=None):
 
 
 @pytest.fixture
-def transport(door, monkeypatch):
+def transport(client, monkeypatch):
     monkeypatch.setattr(module, "LARGE_QUEUE_BYTES", 7 * MB)
     monkeypatch.setattr(Transport, "_sweep_forever", lambda _: None)
-    return Transport(door.routes, None)
+    return Transport(client.routes)
 
 
 @pytest.fixture
-def finish(transport, door):
+def finish(transport, client):
     """Occupies the thread for large requests with one of 2 MB, until it is called."""
     started, release = threading.Event(), threading.Event()
 
@@ -69,10 +69,10 @@ def finish(transport, door):
         release.wait()
         return 0.5
 
-    door.scorer.score = slow
+    client.scorer.score = slow
     sent(transport, ROW.ljust(2 * MB))
     started.wait()
-    del door.scorer.score
+    del client.scorer.score
     yield release.set
     release.set()
 
@@ -87,7 +87,7 @@ def test_smaller_requests_pass_large_ones_whether_compressed_or_not(transport, f
     assert expands.status() == 200
 
 
-def test_a_full_queue_sheds_and_an_abandoned_request_gives_up_its_place(transport, finish, door):
+def test_a_full_queue_sheds_and_an_abandoned_request_gives_up_its_place(transport, finish, client):
     abandoned, kept = (sent(transport, ROW.ljust(2 * MB)) for _ in range(2))
     shed = Connection(transport, 2 * MB)
     assert (shed.status(), shed.headers["retry-after"]) == (503, "1")
@@ -95,8 +95,8 @@ def test_a_full_queue_sheds_and_an_abandoned_request_gives_up_its_place(transpor
     later = sent(transport, ROW.ljust(2 * MB))
     finish()
     assert (kept.status(), later.status()) == (200, 200)
-    assert door.scorer.users.total() == 2
-    assert (("requests", "predict", "503"), 2) in door.routes.counts()
+    assert client.scorer.users.total() == 2
+    assert (("requests_total", "predict", "503"), 2) in client.routes.counts()
 
 
 @pytest.mark.parametrize("stated", [4 * MB, None])
