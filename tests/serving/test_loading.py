@@ -36,8 +36,10 @@ def test_damage_to_any_file_is_refused(version):
     assert clickforest.load(version.parents[1]).version == 1
 
 
-def test_a_newer_format_is_refused(version):
-    resealed(version, format=manifest.FORMAT + 1)
+def test_a_newer_format_is_refused(version, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(manifest, "FORMAT", manifest.FORMAT + 1)
+        resealed(version)
     with pytest.raises(UserError, match="upgrade clickforest"):
         clickforest.load(version)
 

@@ -21,7 +21,7 @@ def without_folder(trained_on_everything, tmp_path):
         shutil.copytree(trained_on_everything / engine / "1", tmp_path / engine / "12")
         scorer = clickforest.load(tmp_path, engine, **options)
         shutil.rmtree(tmp_path / engine)
-        return scorer, scorer.manifest.samples["rows"]
+        return scorer, scorer.manifest.samples.rows
 
     return load
 

@@ -87,9 +87,7 @@ def test_the_warm_up_requests_run(scorer):
             for e in request.inputs
         }
         scores = scorer._model.signatures[request.model_spec.signature_name](**inputs)["score"]
-        np.testing.assert_allclose(
-            scores, scorer.manifest.samples["scores"][: len(scores)], atol=1e-5
-        )
+        np.testing.assert_allclose(scores, scorer.manifest.samples.scores[: len(scores)], atol=1e-5)
         sizes.append(len(scores))
     assert sizes == [1, 16]
 
