@@ -18,7 +18,7 @@ from tritonclient.utils import InferenceServerException
 import clickforest
 from clickforest.runtime import limits
 from clickforest.runtime.errors import UserError
-from tests.serving.server.doors import samples, tensor
+from tests.serving.server.fakes import samples, tensor
 from tests.serving.server.load_clients import EXPECTED, Load, malformed_requests, sound_requests
 from tests.serving.server.process import HOST, PREDICT, RANK, ours
 from tests.serving.server.swapped_versions import publish, variant
