@@ -7,17 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.files import labels
-from clickforest.pipeline.values import cells
+from clickforest.pipeline.values import cells, labels
 from clickforest.pipeline.values.arrays import distinct
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.settings import Settings
-
-_WHOLE = (r"^([+-]?\d+)[.,]0+$", r"\1")
-
-
-def _folded(words: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.utf8_trim_whitespace(words))
 
 
 class Label(Settings):
@@ -27,28 +20,26 @@ class Label(Settings):
     negative: list[str] = []
 
     def clean(self, raw: pa.Array) -> pa.Array:
-        """Numbers for regression, and otherwise words in one spelling."""
+        """Numbers for regression, and otherwise canonical words."""
         if self.task == "regression":
             numbers = cells.numbers(self.column, raw)
             cells.refuse(self.column, raw, ~(np.abs(numbers) < 1e30), "is not a usable target")
             return pa.array(numbers)
         values, index = distinct(cells.texts(self.column, raw))
-        values = cells.ids(self.column, pc.replace_substring_regex(_folded(values), *_WHOLE))
+        values = cells.ids(self.column, labels.fold(values))
         cells.refuse(self.column, raw, np.array(pc.equal(values, ""))[index], "is no label")
         values = values.dictionary_encode()
         return values if isinstance(index, slice) else values.take(index)
 
     def fit(self, counts: Mapping[str, int], place: Callable[[str], str]) -> Self:
-        """`place` tells where a word is first seen."""
+        """With `positive` and `negative` filled in. `place` tells where a word is first seen."""
         if self.task == "regression":
             return self
-        positive, negative = (
-            self.clean(pa.array(words, pa.string())).to_pylist()
-            for words in (self.positive, self.negative)
-        )
-        common = sorted(counts, key=lambda word: (-counts[word], word))
+        positive = self.clean(pa.array(self.positive, pa.string())).to_pylist()
+        negative = self.clean(pa.array(self.negative, pa.string())).to_pylist()
         if not positive and not negative:
-            positive, negative = labels.sides(common[:2])
+            positive, negative = labels.infer(counts)
+        common = labels.by_frequency(counts)
         rest = [word for word in common if word not in positive + negative]
         positive, negative = positive or rest[:1], negative or rest[:1]
         for word in common:

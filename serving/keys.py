@@ -1,4 +1,4 @@
-"""Which keys a row may have, in Python and over HTTP alike.
+"""Checks a row's keys for misspelled inputs, in Python and over HTTP alike.
 
 A row may carry more than the model reads, and an absent input is a missing value. Together these
 would turn a misspelling into a wrong score that nobody sees. So two things are refused: a key that
@@ -10,6 +10,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from clickforest.pipeline.files.names import fold
 from clickforest.runtime.errors import BadValue, UserError, nearest, quoted
 
 # One wrong, lost or swapped letter in a name of four.
@@ -52,21 +53,21 @@ class Keys:
                 if mistake := self._mistake(row, context, lookalikes):
                     key, reason = mistake
                     raise BadValue(key, [index], [reason])
-        self._check_part("context", context, rows)
+        self._check_side("context", context, rows)
         return keys
 
     def check_columns(self, names: Collection[str], context: Collection[str] = ()) -> None:
-        self._check_part("columns", names, [context])
-        self._check_part("context", context, [names])
+        self._check_side("columns", names, [context])
+        self._check_side("context", context, [names])
 
-    def _check_part(
-        self, place: str, keys: Collection[str], other_parts: Sequence[Collection[str]]
+    def _check_side(
+        self, place: str, keys: Collection[str], other_sides: Sequence[Collection[str]]
     ) -> None:
-        """For keys that make a whole row with each of `other_parts`."""
+        """For a context or columns, which make a whole row with each of `other_sides`."""
         if self._inputs.issuperset(keys):
             return
         lookalikes = self._lookalikes(keys)
-        for other in other_parts if lookalikes else [()]:
+        for other in other_sides if lookalikes else [()]:
             if mistake := self._mistake(keys, other, lookalikes):
                 key, reason = mistake
                 raise UserError(f"{place}, field {quoted(key)}: {reason}")
@@ -78,7 +79,7 @@ class Keys:
         for key in keys if lookalikes else ():
             for name in lookalikes.get(key, ()):
                 # `Item` beside a context's `item` is still meant to replace it.
-                is_given = name in elsewhere and _bare(name) != _bare(str(key))
+                is_given = name in elsewhere and _unpunctuated(name) != _unpunctuated(str(key))
                 if name not in keys and not is_given:
                     return key, (
                         f"not an input; did you mean {quoted(name)}? "
@@ -101,10 +102,12 @@ class Keys:
         return found
 
     def _compare(self, key: str) -> list[str]:
-        """The inputs that `key` looks like, if it does not just count on: C27 is no slip for C2."""
+        """The inputs that `key` resembles. Their numbers must be equal: C27 is no typo for C2."""
         numbers = re.findall(r"\d+", key)
-        peers = {_bare(name): name for name in self._ordered if re.findall(r"\d+", name) == numbers}
-        return [peers[n] for n in difflib.get_close_matches(_bare(key), peers, cutoff=_LIKENESS)]
+        peers = [name for name in self._ordered if re.findall(r"\d+", name) == numbers]
+        names = {_unpunctuated(name): name for name in peers}
+        close = difflib.get_close_matches(_unpunctuated(key), names, cutoff=_LIKENESS)
+        return [names[match] for match in close]
 
 
 def require_mapping(row: object) -> None:
@@ -112,5 +115,5 @@ def require_mapping(row: object) -> None:
         raise UserError(f"a row is a dict of fields, not a {type(row).__name__}")
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name.casefold())
+def _unpunctuated(name: str) -> str:
+    return re.sub("[ _.-]", "", fold(name))

@@ -1,35 +1,37 @@
-"""Rows in the forms that callers have them, as dicts or as Arrow columns."""
+"""Converts a caller's rows (DataFrame, Arrow table, dicts) to dicts or to Arrow columns."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.values.arrays import one_array
-from clickforest.runtime.errors import UserError, nearest, quoted
-from clickforest.serving.fields import Inputs
+from clickforest.runtime.errors import UserError, quoted
+from clickforest.serving.fields import Inputs, Row
+
+if TYPE_CHECKING:
+    import pandas
 
 Rows = Any
 """A DataFrame, an Arrow table, a list of dicts, or a dict of equally long columns."""
 
 
-def is_frame(rows: Rows) -> bool:
+def is_frame(rows: object) -> bool:
     """Without importing pandas, which another thread may be halfway through."""
     return isinstance(rows, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
-def is_table(rows: Rows) -> bool:
+def is_table(rows: object) -> bool:
     return isinstance(rows, pa.Table | pa.RecordBatch) or is_frame(rows)
 
 
 def names_of(table: Rows) -> list[str]:
-    return [
-        str(name) for name in (table.columns.tolist() if is_frame(table) else table.schema.names)
-    ]
+    names = table.columns.tolist() if is_frame(table) else table.schema.names
+    return list(map(str, names))
 
 
 def as_row(row: Any) -> Any:
@@ -37,7 +39,7 @@ def as_row(row: Any) -> Any:
     return row.to_dict() if getattr(row, "ndim", 0) == 1 and hasattr(row, "to_dict") else row
 
 
-def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Mapping[str, Any]]:
+def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Row]:
     if isinstance(rows, Mapping):
         columns = {name: _listed(name, column, inputs.get(name)) for name, column in rows.items()}
         sizes = {len(column): name for name, column in columns.items()}
@@ -52,11 +54,11 @@ def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Mapping[str, Any
     return rows if isinstance(rows, list) else list(rows)
 
 
-def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[Any]:
+def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[object]:
     if isinstance(column, str | bytes) or not hasattr(column, "__len__"):
         raise UserError(f"{quoted(name)} is not a column of values; `score` takes a single row")
     if isinstance(column, np.ndarray):
-        # Python's own types would lose a float32's spelling and a datetime's unit.
+        # Python's own types would lose a float32's shortest digits and a datetime's unit.
         narrow = column.dtype.kind == "f" and column.itemsize < 8
         exact = column.dtype.kind != "M" and not (narrow and feature and feature.holds_ids)
         return column.tolist() if exact else list(column)
@@ -65,25 +67,19 @@ def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[Any]:
 
 def columns_of(table: Rows, wanted: Mapping[str, Feature]) -> dict[str, pa.Array]:
     """Raw columns. Unlike an absent key in one row, an absent column is taken for a mistake."""
-    names, columns = names_of(table), {}
-    labels, alike = table.columns.tolist() if is_frame(table) else [], defaultdict(list)
-    for i, name in enumerate(names):
-        alike[name.strip().casefold()].append(i)
-    for name, feature in wanted.items():
-        found = alike[name.strip().casefold()]
-        found = [i for i in found if names[i] == name] or found
-        if not found:
-            raise UserError(f"the rows have no column {quoted(name)}; {nearest(name, names)}")
-        if len(found) > 1:
-            raise UserError(f"the rows have {len(found)} columns named {quoted(name)}")
-        if labels:
-            columns[name] = _from_series(table[labels[found[0]]], feature)
-        else:
-            columns[name] = one_array(table.column(found[0]))
-    return columns
+    positions = locate("the table", names_of(table), wanted)
+    if not is_frame(table):
+        return {name: one_array(table.column(at)) for name, at in positions.items()}
+    labels = table.columns.tolist()
+    return {name: _from_series(table[labels[at]], wanted[name]) for name, at in positions.items()}
 
 
-def _from_series(series: Any, feature: Feature) -> pa.Array:
+def present(table: Rows, names: Collection[str]) -> list[str]:
+    """Those of the names that match a column."""
+    return list(locate("the table", names_of(table), (), names))
+
+
+def _from_series(series: "pandas.Series", feature: Feature) -> pa.Array:
     categories = getattr(series.dtype, "categories", series)
     if categories.dtype == object or hasattr(series.array, "sp_values"):
         return feature.from_python(Inputs({"": feature}).blanked(series.tolist()))

@@ -1,10 +1,8 @@
 """DataFrames given in place of files. They are written as Parquet, which Beam can read."""
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -18,18 +16,21 @@ from clickforest.runtime.errors import UserError
 from clickforest.serving import tables
 
 
-def split_off(source: JobSource, changes: Changes, out: Path) -> tuple[Job, dict[str, Any]]:
+def split_off(source: JobSource, changes: Changes, out: Path) -> tuple[Job, dict[str, tables.Rows]]:
     """A job that names files in the run's folder, and the tables that belong in those files."""
-    entries, frames = read_entries(source, changes), {}
+    entries = read_entries(source, changes)
+    frames = {}
     data = entries.get("data")
-    for split in SPLITS if isinstance(data, dict) else ():
-        if tables.is_table(frame := data.get(split)):  # type: ignore[union-attr]
-            frames[path := str(out.resolve() / "inputs" / f"{split}.parquet")] = frame
-            entries["data"] = {"images": os.getcwd(), **entries["data"], split: path}
+    if isinstance(data, dict):
+        for split in SPLITS:
+            if tables.is_table(data.get(split)):
+                path = str(out.resolve() / "inputs" / f"{split}.parquet")
+                frames[path] = data[split]
+                entries["data"] = {"images": os.getcwd(), **entries["data"], split: path}
     return validate(entries, source), frames
 
 
-def store(job: Job, frames: dict[str, Any]) -> None:
+def store(job: Job, frames: dict[str, tables.Rows]) -> None:
     """An unchanged table leaves its file alone, so that later stages stay up to date."""
     wanted = {name: job.features.get(name) or Feature(kind="", name=name) for name in job.columns()}
     if not frames:
@@ -49,9 +50,7 @@ def store(job: Job, frames: dict[str, Any]) -> None:
         sink = pa.BufferOutputStream()
         parquet.write_table(pa.table(columns), sink, row_group_size=65_536)
         data = sink.getvalue()
-        if os.path.exists(path):
-            with open(path, "rb") as file:
-                if hashlib.file_digest(file, "sha256").digest() == hashlib.sha256(data).digest():
-                    continue
+        if os.path.exists(path) and data.equals(pa.py_buffer(Path(path).read_bytes())):
+            continue
         with storage.create(path) as out:
             out.write(data)

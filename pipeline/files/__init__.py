@@ -3,7 +3,7 @@
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.paths import expand
 from clickforest.pipeline.files.reader import cut, parts, read, scan
-from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Rejected, coded
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, coded
 from clickforest.pipeline.files.skipping import for_another_file, skipped_digest
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "LazyRows",
     "ParsedRows",
     "Piece",
-    "Rejected",
     "coded",
     "cut",
     "expand",

@@ -1,4 +1,4 @@
-"""A file's content as a stream of bytes: unpacked, and as UTF-8 where it is text."""
+"""Opens a file as a stream of bytes: gunzipped, and as UTF-8 where it is text."""
 
 import codecs
 import io

@@ -1,4 +1,4 @@
-"""Dates written as digits alone, such as 20240102, which would pass for seconds since 1970."""
+"""Detects dates of digits alone, such as 20240102, which would pass for seconds since 1970."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, parsed by Arrow with every column as text or, if asked, as numbers."""
+"""Parses CSV, TSV and the like with Arrow, each column as text or, if asked, as numbers."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as csv
 
+from clickforest.pipeline.files.decimal_marks import as_numbers
 from clickforest.pipeline.files.options import Quotes
 from clickforest.pipeline.files.quoting import Dialect
-from clickforest.pipeline.files.rows import ParsedRows, Rejected, Request
+from clickforest.pipeline.files.rows import ParsedRows, Request
 from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
-from clickforest.pipeline.files.values import as_numbers
 from clickforest.runtime.errors import UserError
 
 _TEXT = pa.large_string()
@@ -37,45 +37,42 @@ class Delimited(TextFormat):
         return int(self.dialect.row_spans(data[: opening + 1])[0][-1])
 
     def parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
-        plain = self.dialect.plain(data)
+        standard = self.dialect.standardized(data)
         numbers = [name for name in request.positions if name in request.numbers]
         try:
             direct = [] if request.options.decimal == "," else numbers
             # Arrow loses the LF of a quoted CRLF that lies across two blocks.
-            block = len(plain) if b'"' in plain and b"\r" in plain else BLOCK_BYTES
-            table, misfits = self._arrow(plain, request, direct, block)
+            block = len(standard) if b'"' in standard and b"\r" in standard else BLOCK_BYTES
+            table, invalid = self._arrow(standard, request, direct, block)
         except pa.ArrowInvalid:  # a cell that is no plain number, or a row longer than a block
-            table, misfits = self._arrow(plain, request, [], len(plain))
+            table, invalid = self._arrow(standard, request, [], len(standard))
         if b'"' in data:
             lines = self.count_lines(data) + (not data.endswith(self.newline))
-            multiline = lines != len(table) + len(misfits)
+            multiline = lines != len(table) + len(invalid)
             self._check_quotes(data, first_line, multiline)
             if multiline and self.dialect.separator == "\t" and not request.options.quotes:
                 self._check_swallowed_rows(data, first_line)
 
-        skipped = [row.number - 1 for row in misfits]
+        skipped = [row.number - 1 for row in invalid]
         rejected = []
-        if misfits:
-            places = self._lines(plain, first_line, [])[skipped].tolist()
-            rejected = [
-                Rejected(line, f"{row.actual_columns} cells instead of {len(self.names)}", row.text)
-                for line, row in zip(places, misfits, strict=True)
-                if not self._is_blank(row.text.encode())
-            ]
+        starts = self._lines(standard, first_line, [])[skipped].tolist() if invalid else []
+        for line, row in zip(starts, invalid, strict=True):
+            if not self._is_blank(row.text.encode()):
+                reason = f"{row.actual_columns} cells instead of {len(self.names)}"
+                rejected.append(self.reject(line, reason, row.text))
         if all(column.null_count for column in table.columns):
-            table, skipped = self._without_blank_rows(table, plain, skipped)
-        rows = ParsedRows(
-            self.path, table, rejected, partial(self._lines, plain, first_line, skipped)
-        )
+            table, skipped = self._without_blank_rows(table, standard, skipped)
+        find_lines = partial(self._lines, standard, first_line, skipped)
+        rows = ParsedRows(self.path, table, rejected, find_lines)
         return as_numbers(rows, numbers, request.options.decimal, self.dialect.separator)
 
     def _arrow(
         self, data: bytes, request: Request, numbers: list[str], block: int
     ) -> tuple[pa.Table, list[csv.InvalidRow]]:
-        misfits: list[csv.InvalidRow] = []
+        invalid: list[csv.InvalidRow] = []
 
         def skip(row: csv.InvalidRow) -> str:
-            misfits.append(row)
+            invalid.append(row)
             return "skip"
 
         # With no column wanted, one is read all the same, so that the rows are counted.
@@ -83,13 +80,10 @@ class Delimited(TextFormat):
         types |= {str(request.positions[name]): pa.float64() for name in numbers}
         # Arrow would take the first cell's U+FEFF for a byte-order mark, and refuses no bytes.
         data = b"\n" + data if data[:3] in (b"", b"\xef\xbb\xbf") else data
+        names = [str(at) for at in range(len(self.names))]
         table = csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(
-                use_threads=False,
-                block_size=block + 2,
-                column_names=[str(at) for at in range(len(self.names))],
-            ),
+            csv.ReadOptions(use_threads=False, block_size=block + 2, column_names=names),
             csv.ParseOptions(
                 delimiter=self.dialect.separator,
                 quote_char=self.dialect.quotes != "none" and '"',
@@ -104,12 +98,10 @@ class Delimited(TextFormat):
                 strings_can_be_null=True,
             ),
         )
-        table = table.select([str(at) for at in request.positions.values()])
-        table = table.rename_columns(list(request.positions)) if request.positions else table
-        return table.combine_chunks(), misfits
+        return request.select(table, names).combine_chunks(), invalid
 
     def _check_quotes(self, data: bytes, first_line: int, multiline: bool) -> None:
-        """Stops at quotes that Arrow would misread without a word."""
+        """Stops at quotes that Arrow would silently misread."""
         for offset in self.dialect.escapes_by_backslash(data):
             advice = "a backslash escapes a quote; set `data.quotes: backslash`"
             raise self._error(data, first_line, offset, advice)
@@ -136,12 +128,12 @@ class Delimited(TextFormat):
     def _is_blank(self, row: bytes) -> bool:
         return not row.strip(b" \t\x1a" + self.dialect.separator.encode())
 
-    def _row_spans(self, plain: bytes) -> tuple[np.ndarray, np.ndarray]:
+    def _row_spans(self, standard: bytes) -> tuple[np.ndarray, np.ndarray]:
         quotes: Quotes = "none" if self.dialect.quotes == "none" else "doubled"
-        return Dialect(self.dialect.separator, quotes).row_spans(plain)
+        return Dialect(self.dialect.separator, quotes).row_spans(standard)
 
     def _without_blank_rows(
-        self, table: pa.Table, plain: bytes, skipped: list[int]
+        self, table: pa.Table, standard: bytes, skipped: list[int]
     ) -> tuple[pa.Table, list[int]]:
         """Drops rows of only separators, but not those that have cells in unwanted columns."""
         empty = np.ones(len(table), bool)
@@ -149,12 +141,12 @@ class Delimited(TextFormat):
             empty &= column.is_null().to_numpy()
         if not empty.any():
             return table, skipped
-        starts, stops = self._row_spans(plain)
+        starts, stops = self._row_spans(standard)
         source = np.delete(np.arange(len(starts)), skipped)
-        empty[empty] = [self._is_blank(plain[starts[at] : stops[at]]) for at in source[empty]]
+        empty[empty] = [self._is_blank(standard[starts[at] : stops[at]]) for at in source[empty]]
         return table.filter(~empty), skipped + source[empty].tolist()
 
-    def _lines(self, plain: bytes, first_line: int, skipped: list[int]) -> np.ndarray:
-        newlines = np.flatnonzero(np.frombuffer(plain, np.uint8) == self.newline[0])
-        starts = np.delete(self._row_spans(plain)[0], skipped)
+    def _lines(self, standard: bytes, first_line: int, skipped: list[int]) -> np.ndarray:
+        newlines = np.flatnonzero(np.frombuffer(standard, np.uint8) == self.newline[0])
+        starts = np.delete(self._row_spans(standard)[0], skipped)
         return first_line + np.searchsorted(newlines, starts)

@@ -1,4 +1,4 @@
-"""Tells a file's format and layout from its first bytes."""
+"""Detects a file's format and layout from its first bytes."""
 
 import codecs
 import re

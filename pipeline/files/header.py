@@ -1,4 +1,8 @@
-"""Finds the separator, the title and the header from the first lines of a delimited file."""
+"""Finds the separator, the title and the header from the first lines of a delimited file.
+
+DuckDB's and CleverCSV's sniffers pick a wrong separator among blank, short or title rows, and take
+an unclosed quote for a file without quoting, so that damaged rows would pass without an error.
+"""
 
 import re
 from collections import Counter
@@ -36,15 +40,16 @@ class Header:
 class _Row:
     raw: list[str]
     cells: list[str]
+    """Without the quotes and the spaces that `raw` has."""
     start: int
     end: int
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """One way to read the first lines; the one with the greatest `merit` is taken."""
+class _Layout:
+    """One way to read the first lines; the one with the greatest `score` is taken."""
 
-    merit: tuple[float, ...]
+    score: tuple[float, ...]
     separator: str
     header: _Row | None
     rows: list[_Row]
@@ -54,11 +59,12 @@ def find_header(
     path: str, text: str, options: FileOptions, wanted: Sequence[str], optional: Sequence[str]
 ) -> Header:
     separators = options.separator or [one for one in _SEPARATORS if one == "," or one in text]
-    readings = [_reading(text, separator, options, wanted, optional) for separator in separators]
-    best = max(readings, key=lambda reading: reading.merit)
+    layouts = [_layout(text, separator, options, wanted, optional) for separator in separators]
+    best = max(layouts, key=lambda layout: layout.score)
     if best.header:
         numbers = [cell for cell in best.header.cells if _NUMBER.fullmatch(cell)]
-        if wanted and numbers and not best.merit[0]:
+        names_found = best.score[0]
+        if wanted and numbers and not names_found:
             raise NoHeader(
                 f"{path} has no column {quoted(wanted[0])} and seems to have no header, as "
                 f"{quoted(numbers[0])} stands in its place; name the columns in `data.columns`"
@@ -78,12 +84,12 @@ def find_header(
     return Header(tuple(names), _dialect(best, text[end:], options), end)
 
 
-def _reading(
+def _layout(
     text: str, separator: str, options: FileOptions, wanted: Sequence[str], optional: Sequence[str]
-) -> _Reading:
+) -> _Layout:
     rows = _split(text, separator, options.quotes != "none")
     if not rows:
-        return _Reading((), separator, None, [])
+        return _Layout((), separator, None, [])
     width = _usual_width(rows)
     sought = {fold(name) for name in [*wanted, *optional] or options.columns or ()}
     # Whatever lies above the header is dropped, so the search ends where rows seem to begin.
@@ -105,8 +111,10 @@ def _reading(
         fits = len(header.cells) == width
     regular = sum(len(row.cells) == width for row in rows) / max(1, len(rows))
     skipped = at if header else 0
-    merit = (found, fits, width > 1, round(regular, 1), -skipped, separator == "\t" and width > 1)
-    return _Reading((*merit, width), separator, header, rows)
+    is_split = width > 1
+    is_tabbed = is_split and separator == "\t"
+    score = (found, fits, is_split, round(regular, 1), -skipped, is_tabbed, width)
+    return _Layout(score, separator, header, rows)
 
 
 def _usual_width(rows: list[_Row]) -> int:
@@ -118,9 +126,8 @@ def _likeliest_header(rows: list[_Row], width: int) -> int:
     """With no name to go by: the fullest row above the first one that has a number."""
     full = [at for at, row in enumerate(rows) if _is_full(row, width)]
     worded = takewhile(lambda at: not any(map(_NUMBER.fullmatch, rows[at].cells)), full)
-    return max(
-        worded, key=lambda at: sum(map(bool, rows[at].cells[1:width])), default=(*full, 0)[0]
-    )
+    first = full[0] if full else 0
+    return max(worded, key=lambda at: sum(map(bool, rows[at].cells[1:width])), default=first)
 
 
 def _is_named(row: _Row, columns: Sequence[str]) -> bool:
@@ -169,11 +176,11 @@ def _split(text: str, separator: str, quotes: bool) -> list[_Row]:
     return rows
 
 
-def _dialect(reading: _Reading, body: str, options: FileOptions) -> Dialect:
-    separator, data = reading.separator, body.encode()
-    later = [cell for row in reading.rows for cell in row.raw[1:] if cell]
+def _dialect(layout: _Layout, body: str, options: FileOptions) -> Dialect:
+    separator, data = layout.separator, body.encode()
+    later = [cell for row in layout.rows for cell in row.raw[1:] if cell]
     padded = 2 * sum(cell != cell.strip(" ") for cell in later) > len(later) > 0
-    padded |= bool(later) and all(row.raw[-1].endswith(" ") for row in reading.rows)
+    padded |= bool(later) and all(row.raw[-1].endswith(" ") for row in layout.rows)
     dialect = Dialect(separator, options.quotes or "doubled", padded and separator != " ")
     if options.quotes or b'"' not in data:
         return dialect

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from clickforest.pipeline.files.names import fold
-from clickforest.pipeline.files.rows import ParsedRows, Rejected, Request
+from clickforest.pipeline.files.rows import ParsedRows, Reject, Request
 from clickforest.pipeline.files.text import BLOCK_BYTES, TextFormat
-from clickforest.pipeline.files.values import without_missing
+from clickforest.pipeline.values.missing import table_with_nulls
 from clickforest.runtime import limits
 from clickforest.runtime.errors import UserError
 
@@ -45,8 +46,8 @@ class JsonLines(TextFormat):
         late = {name for name in wanted if fold(name) not in known}
         for block, _ in self.blocks(limits.LINE_BYTES) if late else ():
             for name in sorted(late):
-                spellings = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
-                if any(re.search(re.escape(key.encode()) + rb"\s*:", block) for key in spellings):
+                literals = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
+                if any(re.search(re.escape(key.encode()) + rb"\s*:", block) for key in literals):
                     names[name] = None
                     late.remove(name)
             if not late:
@@ -55,19 +56,20 @@ class JsonLines(TextFormat):
 
     def parse(self, data: bytes, first_line: int, request: Request) -> ParsedRows:
         keys = {name: self.names[at] for name, at in request.positions.items()}
-        rejected: list[Rejected] = []
+        rejected: list[Reject] = []
         lines: Sequence[int]
-        if (table := self._through_arrow(data, keys, request.numbers)) is not None:
+        table = self._through_arrow(data, keys, request.numbers)
+        if table is not None:
             lines = range(first_line, first_line + len(table))
         else:
-            lines, cells = [], {name: list[Any]() for name in keys}
+            lines, cells = [], {name: list[object]() for name in keys}
             for line, record in self._records(data, first_line, rejected):
                 lines.append(line)
                 for name, key in keys.items():
                     cells[name].append(record.get(key))
             columns = [_column(values) for values in cells.values()] or [pa.nulls(len(lines))]
             table = pa.Table.from_arrays(columns, list(keys) or [""]).select(range(len(keys)))
-        table = without_missing(table, request.options.missing)
+        table = table_with_nulls(table, request.options.missing)
         return ParsedRows(self.path, table, rejected, partial(list, lines))
 
     def _through_arrow(
@@ -80,7 +82,7 @@ class JsonLines(TextFormat):
         stops = np.append(starts[1:], len(codes))
         if not keys or starts[-1] == len(codes) or (codes[starts] != ord("{")).any():
             return None
-        if _has_half_a_character(data):
+        if _has_lone_surrogate(data):
             return None
         openers = sum(np.searchsorted(_where(codes, byte), stops) for byte in b"{[")
         deep = np.flatnonzero(np.diff(openers, prepend=0) > limits.NESTING)
@@ -109,15 +111,16 @@ class JsonLines(TextFormat):
         return table.select(list(keys.values())).rename_columns(list(keys)).combine_chunks()
 
     def _records(
-        self, data: bytes, first_line: int, rejected: list[Rejected]
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        self, data: bytes, first_line: int, rejected: list[Reject]
+    ) -> Iterator[tuple[int, dict[str, object]]]:
         for line, text in enumerate(data.split(self.newline), first_line):
             if not text.strip():
                 continue
             try:
                 yield line, _record(text)
             except ValueError as error:
-                rejected.append(Rejected(line, str(error), text.decode(errors="replace").rstrip()))
+                row = text.decode(errors="replace").rstrip()
+                rejected.append(self.reject(line, str(error), row))
 
 
 def _where(codes: np.ndarray, byte: int) -> np.ndarray:
@@ -125,7 +128,7 @@ def _where(codes: np.ndarray, byte: int) -> np.ndarray:
     return np.concatenate([np.flatnonzero(codes[i : i + BLOCK_BYTES] == byte) + i for i in starts])
 
 
-def _record(text: bytes) -> dict[str, Any]:
+def _record(text: bytes) -> dict[str, object]:
     if _too_deep(text):
         raise ValueError(f"JSON nested more than {limits.NESTING} deep")
     try:
@@ -134,12 +137,12 @@ def _record(text: bytes) -> dict[str, Any]:
         raise ValueError(f"broken JSON at character {error.pos + 1}: {error.msg}") from None
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
-    if _has_half_a_character(text):
+    if _has_lone_surrogate(text):
         raise ValueError("half of a surrogate pair, which is not a character")
     return record
 
 
-def _has_half_a_character(text: bytes) -> bool:
+def _has_lone_surrogate(text: bytes) -> bool:
     return b"\\" in text and bool(_SURROGATE.search(_WHOLE_ESCAPES.sub(b"", text)))
 
 
@@ -167,19 +170,20 @@ def _is_exact(column: pa.ChunkedArray | pa.Array) -> bool:
     return column.type != pa.float64() or not (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
-def _column(values: list[Any]) -> pa.Array:
-    if (kind := _type(values)) is not None:
-        try:
+def _column(values: list[object]) -> pa.Array:
+    kind = _type(values)
+    if kind is not None:
+        with suppress(OverflowError, pa.ArrowInvalid):  # an integer that it cannot hold exactly
             return pa.array(values, kind)
-        except (OverflowError, pa.ArrowInvalid):
-            pass  # An integer that the type cannot hold exactly.
     if not any(isinstance(value, list) for value in values):
-        return pa.array(list(map(_text, values)), pa.string())
+        return pa.array(list(map(_as_text, values)), pa.string())
     lists = (value if isinstance(value, list | None) else [value] for value in values)
-    return pa.array([items and list(map(_text, items)) for items in lists], pa.list_(pa.string()))
+    return pa.array(
+        [items and list(map(_as_text, items)) for items in lists], pa.list_(pa.string())
+    )
 
 
-def _text(value: Any) -> str | None:
+def _as_text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float):

@@ -1,33 +1,38 @@
-"""Finds wanted columns among a file's, whatever their letter case."""
+"""Matches column names whatever their letter case and spaces, in files and tables alike."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from clickforest.runtime.errors import UserError, nearest, quoted
 
 
 def fold(name: str) -> str:
+    """Two names match if this makes them equal."""
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 def locate(
-    path: str, names: Sequence[str], wanted: Sequence[str], optional: Sequence[str] = ()
+    source: str, names: Sequence[str], wanted: Collection[str], optional: Collection[str] = ()
 ) -> dict[str, int]:
-    """The position of each wanted name, and of each optional one that is there."""
-    by_fold: dict[str, list[int]] = {}
+    """The position of each wanted name, and of each optional one that is there.
+
+    An exact match wins. `source` names the file or the table in an error.
+    """
+    exact: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
     for position, name in enumerate(names):
-        by_fold.setdefault(fold(name), []).append(position)
+        exact.setdefault(name, []).append(position)
+        folded.setdefault(fold(name), []).append(position)
     positions = {}
     for name in (*wanted, *optional):
-        alike = by_fold.get(fold(name), [])
-        found = [position for position in alike if names[position] == name] or alike
+        found = exact.get(name) or folded.get(fold(name), [])
         if len(found) > 1:
             raise UserError(
-                f"{path}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"{source}: columns {found[0] + 1} and {found[1] + 1} are both named "
                 f"{quoted(name)}; rename one"
             )
         if found:
             positions[name] = found[0]
         elif name in wanted:
-            raise UserError(f"{path} has no column {quoted(name)}; {nearest(name, names)}")
+            raise UserError(f"{source} has no column {quoted(name)}; {nearest(name, names)}")
     return positions

@@ -4,15 +4,15 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
-from clickforest.pipeline.files.values import without_missing
+from clickforest.pipeline.files.rows import Format, LazyRows, ParsedRows, Piece, Request
+from clickforest.pipeline.values.missing import table_with_nulls
 from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError
 
@@ -20,11 +20,16 @@ _LARGEST_GROUP = 4
 """In pieces. A larger row group is decoded once and stored as several."""
 
 
-@dataclass(frozen=True)
-class Parquet:
-    path: str
-    names: tuple[str, ...]
+class _Run(NamedTuple):
+    """Consecutive row groups, with the number of their first row, their rows and their bytes."""
 
+    groups: range
+    first: int
+    rows: int
+    size: int
+
+
+class Parquet(Format):
     @classmethod
     def at(cls, path: str) -> "Parquet":
         with _opened(path) as file:
@@ -33,22 +38,15 @@ class Parquet:
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
         packed = content.is_gzip(self.path)
         with _opened(self.path) as file:
-            line = 1
-            for groups, rows, weight in self._runs(file, request, size):
-                if packed or weight > _LARGEST_GROUP * size:
-                    for first, table in self._tables(
-                        file, groups, request, min(rows, rows * size // weight), line
-                    ):
-                        stored = f"{stem}-{first:013}.arrow"
-                        with (
-                            storage.create(stored) as out,
-                            pa.ipc.new_stream(out, table.schema) as to,
-                        ):
-                            to.write(table)
-                        yield Piece(self, first, stored, 0, 0)
-                else:
-                    yield Piece(self, line, self.path, groups.start, groups.stop)
-                line += rows
+            for run in self._runs(file, request, size):
+                if not packed and run.size <= _LARGEST_GROUP * size:
+                    yield Piece(self, run.first, self.path, run.groups.start, run.groups.stop)
+                    continue
+                for first, table in self._tables(file, run, request, size):
+                    stored = f"{stem}-{first:013}.arrow"
+                    with storage.create(stored) as out, pa.ipc.new_stream(out, table.schema) as to:
+                        to.write(table)
+                    yield Piece(self, first, stored, 0, 0)
 
     def read(self, piece: Piece, request: Request) -> ParsedRows:
         if piece.stored != self.path:
@@ -62,55 +60,49 @@ class Parquet:
 
     def parts(self, request: Request, size: int) -> Iterator[LazyRows]:
         with _opened(self.path) as file:
-            line = 1
-            for groups, rows, weight in self._runs(file, request, size):
-                for first, table in self._tables(
-                    file, groups, request, min(rows, rows * size // weight), line
-                ):
+            for run in self._runs(file, request, size):
+                for first, table in self._tables(file, run, request, size):
                     yield partial(self._rows, table, first, request)
-                line += rows
 
     def _stored(self, request: Request) -> list[str]:
         return list(dict.fromkeys(self.names[at] for at in request.positions.values()))
 
     def _rows(self, table: pa.Table, first: int, request: Request) -> ParsedRows:
-        table = table.select([self.names[at] for at in request.positions.values()])
-        table = table.rename_columns(list(request.positions)) if request.positions else table
-        table = without_missing(table, request.options.missing)
+        table = table_with_nulls(request.select(table, self.names), request.options.missing)
         return ParsedRows(self.path, table, [], partial(range, first, first + len(table)), "row")
 
-    def _runs(
-        self, file: pq.ParquetFile, request: Request, size: int
-    ) -> Iterator[tuple[range, int, int]]:
-        """Consecutive row groups of `size` bytes at most, or one larger, with rows and bytes."""
+    def _runs(self, file: pq.ParquetFile, request: Request, size: int) -> Iterator[_Run]:
+        """Runs of `size` bytes at most, or of one larger row group."""
         # Stored sizes understate values that repeat, so some rows are decoded and measured. The
         # columns' own metadata is left alone: where it is damaged, Arrow aborts the process.
-        first = next(file.iter_batches(256, columns=self._stored(request), use_threads=False), None)
-        if first is None:
+        batches = file.iter_batches(256, columns=self._stored(request), use_threads=False)
+        sample = next(batches, None)
+        if sample is None:
             return
-        row_bytes = sum(getattr(cells, "indices", cells).nbytes for cells in first.columns) / len(
-            first
-        )
-        share = first.num_columns / len(self.names)
-        start = rows = total = 0
-        for at, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
-            weight = int(max(row_bytes * group.num_rows, share * group.total_byte_size, 1))
-            if rows and total + weight > size:
-                yield range(start, at), rows, total
-                start, rows, total = at, 0, 0
-            rows += group.num_rows
-            total += weight
-        if rows:
-            yield range(start, file.num_row_groups), rows, total
+        row_bytes = sum(getattr(cells, "indices", cells).nbytes for cells in sample.columns)
+        row_bytes /= len(sample)
+        share = sample.num_columns / len(self.names)
+        run = _Run(range(0), 1, 0, 0)
+        for at in range(file.num_row_groups):
+            group = file.metadata.row_group(at)
+            added = int(max(row_bytes * group.num_rows, share * group.total_byte_size, 1))
+            if run.rows and run.size + added > size:
+                yield run
+                run = _Run(range(at, at), run.first + run.rows, 0, 0)
+            groups = range(run.groups.start, at + 1)
+            run = _Run(groups, run.first, run.rows + group.num_rows, run.size + added)
+        if run.rows:
+            yield run
 
     def _tables(
-        self, file: pq.ParquetFile, groups: range, request: Request, rows: int, line: int
+        self, file: pq.ParquetFile, run: _Run, request: Request, size: int
     ) -> Iterator[tuple[int, pa.Table]]:
-        """The groups in tables of `rows` rows, each with the number of its first."""
-        stored = self._stored(request)
-        for batch in file.iter_batches(max(1, rows), groups, stored, use_threads=False):
-            yield line, pa.Table.from_batches([batch])
-            line += len(batch)
+        """The run in tables of about `size` bytes, each with the number of its first row."""
+        rows = max(1, min(run.rows, run.rows * size // run.size))
+        first = run.first
+        for batch in file.iter_batches(rows, run.groups, self._stored(request), use_threads=False):
+            yield first, pa.Table.from_batches([batch])
+            first += len(batch)
 
 
 @contextmanager

@@ -1,4 +1,6 @@
-"""Where the quoted cells of delimited text lie, found without a loop over its bytes.
+"""Finds the quoted cells of delimited text, without a loop over its bytes.
+
+Cutting a file into pieces, and naming a bad row's line, need offsets that Arrow does not give.
 
 Arrow opens a quoted cell only at the start of a cell, and reads a doubled quote inside one as a
 quote. So a run of an even number of quotes changes nothing; an odd run where a cell could start
@@ -12,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clickforest.pipeline.files.options import Quotes
+from clickforest.pipeline.values.arrays import gather_spans
 
 _QUOTE, _SPACE, _BACKSLASH, _LF, _CR = b'" \\\n\r'
 _TAIL_BYTES = 1 << 14
@@ -24,25 +27,21 @@ class Dialect:
     padded: bool = False
     """Spaces around a cell are not part of it."""
 
-    def edges(self, data: bytes) -> np.ndarray:
-        """The offsets at which quoted cells open and close, in turn; `data` starts with a row."""
-        return self._edges(data)[0]
-
     def open_quote(self, data: bytes, end: int) -> int | None:
         """The offset of the quote that is still open at `end`, if there is one."""
         if self.quotes == "none":
             return None
         end = data.rfind(b'"', 0, end) + 1
-        # A closing quote settles the state whatever came before, so the tail is mostly enough.
+        # A closing quote decides the state whatever came before, so the tail is mostly enough.
         start = data.rfind(b"\n", 0, max(0, end - _TAIL_BYTES)) + 1
-        edges, resolved = self._edges(data[start:end])
+        edges, resolved = self._find_edges(data[start:end])
         if start and not resolved:
-            start, edges = 0, self.edges(data[:end])
+            start, edges = 0, self._edges(data[:end])
         return start + int(edges[-1]) if len(edges) % 2 else None
 
     def spans(self, data: bytes) -> np.ndarray:
         """The (opening, closing) offsets of the quoted cells that are closed."""
-        edges = self.edges(data)
+        edges = self._edges(data)
         return edges[: len(edges) // 2 * 2].reshape(-1, 2)
 
     def ill_closed(self, data: bytes) -> np.ndarray:
@@ -52,9 +51,9 @@ class Dialect:
 
     def has_stray_quotes(self, data: bytes) -> bool:
         """Whether some quote stands where no program that quotes its cells would put one."""
-        codes, edges = _codes(data), self.edges(data)
+        codes, edges = _codes(data), self._edges(data)
         starts = _runs(codes, _QUOTE)[0]
-        within_a_cell = outside(edges, starts) & ~self._at_border(codes, starts - 1, -1)
+        within_a_cell = _outside(edges, starts) & ~self._at_border(codes, starts - 1, -1)
         return bool(len(edges) == 1 or within_a_cell.any() or len(self.ill_closed(data)))
 
     def escapes_by_backslash(self, data: bytes) -> np.ndarray:
@@ -66,27 +65,27 @@ class Dialect:
         # In `\""` at the end of a cell, the cell's own closing quote seems to be doubled.
         starts, stops = _runs(codes, _QUOTE)
         last = (stops - starts == 2) & self._at_border(codes, stops, 1)
-        edges = self.edges(data)
+        edges = self._edges(data)
         after = np.searchsorted(edges, starts[last])
         badly = np.append(np.isin(edges, closing), True)[after] & (after % 2 == 1)
         suspects = np.union1d(closing, starts[last][badly])
         return suspects[codes[suspects - 1] == _BACKSLASH]
 
-    def plain(self, data: bytes) -> bytes:
+    def standardized(self, data: bytes) -> bytes:
         """The same rows on the same lines, with quotes doubled and no padding."""
         if self.quotes != "backslash" and not self.padded:
             return data
-        edges, codes = self.edges(data), _codes(self._doubled(data))
+        edges, codes = self._edges(data), _codes(self._doubled(data))
         keep = np.ones(len(codes), bool)
         if self.quotes == "backslash":
             starts, stops = _runs(codes, _BACKSLASH)
-            inside = ~outside(edges, starts)
-            keep[_spread(starts[inside], (stops - starts)[inside] // 2)] = False
+            inside = ~_outside(edges, starts)
+            keep[gather_spans(starts[inside], (stops - starts)[inside] // 2)] = False
         if self.padded:
             starts, stops = _runs(codes, _SPACE)
             around = self._is_border(codes, starts - 1) | self._is_border(codes, stops)
-            around &= outside(edges, starts)
-            keep[_spread(starts[around], (stops - starts)[around])] = False
+            around &= _outside(edges, starts)
+            keep[gather_spans(starts[around], (stops - starts)[around])] = False
         return codes[keep].tobytes()
 
     def _doubled(self, data: bytes) -> bytes:
@@ -94,8 +93,12 @@ class Dialect:
             return data
         return re.sub(rb'\\[\\"]', lambda pair: b'""' if pair[0] == b'\\"' else pair[0], data)
 
-    def _edges(self, data: bytes) -> tuple[np.ndarray, bool]:
-        """Also whether some quote leaves the text outside for certain."""
+    def _edges(self, data: bytes) -> np.ndarray:
+        """The offsets at which quoted cells open and close, in turn; `data` starts with a row."""
+        return self._find_edges(data)[0]
+
+    def _find_edges(self, data: bytes) -> tuple[np.ndarray, bool]:
+        """`_edges`, and whether some quote leaves the text outside for certain."""
         if self.quotes == "none" or b'"' not in data:
             return np.empty(0, int), False
         codes = _codes(self._doubled(data))
@@ -127,12 +130,12 @@ class Dialect:
         """Where each row starts and stops. As for Arrow, a line of no bytes is not a row."""
         codes = _codes(data)
         breaks = np.flatnonzero((codes == _LF) | (codes == _CR))
-        breaks = breaks[outside(self.edges(data), breaks)]
+        breaks = breaks[_outside(self._edges(data), breaks)]
         starts, stops = np.append(0, breaks + 1), np.append(breaks, len(data))
         return starts[starts < stops], stops[starts < stops]
 
 
-def outside(edges: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _outside(edges: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, offsets) % 2 == 0
 
 
@@ -144,8 +147,3 @@ def _runs(codes: np.ndarray, byte: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each run of the byte starts and stops."""
     changes = np.flatnonzero(np.diff(codes == byte, prepend=False, append=False))
     return changes[::2], changes[1::2]
-
-
-def _spread(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Every offset of the ranges."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -2,14 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 from clickforest.pipeline.files.formats import recognise
 from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
 
-PIECE_BYTES, PART_BYTES = 16 << 20, 4 << 20
+PIECE_BYTES, BATCH_BYTES = 16 << 20, 4 << 20
 
 
 def cut(
@@ -40,13 +39,21 @@ def parts(
     numbers: Collection[str] = (),
     optional: Sequence[str] = (),
     *,
-    size: int = PART_BYTES,
+    size: int = BATCH_BYTES,
 ) -> Iterator[LazyRows]:
-    """The file from start to end, with those of the `optional` columns that it has."""
+    """The whole file in batches, with those of the `optional` columns that it has."""
     file = recognise(path, options, wanted, optional)
     return file.parts(Request(locate(path, file.names, wanted, optional), numbers, options), size)
 
 
-def scan(*arguments: Any, **options: Any) -> Iterator[ParsedRows]:
-    """The rows of `parts`."""
-    return (part() for part in parts(*arguments, **options))
+def scan(
+    path: str,
+    options: FileOptions,
+    wanted: Sequence[str],
+    numbers: Collection[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    size: int = BATCH_BYTES,
+) -> Iterator[ParsedRows]:
+    """The same batches, parsed."""
+    return (parse() for parse in parts(path, options, wanted, numbers, optional, size=size))

@@ -2,23 +2,16 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.files import ParsedRows
+from clickforest.pipeline.files.rows import ParsedRows, Reject
 from clickforest.runtime import storage
 from clickforest.runtime.errors import BadValue, UserError, quoted
 
 Result = TypeVar("Result")
-
-
-class Reject(NamedTuple):
-    line: int
-    place: str
-    reason: str
-    row: Any
 
 
 def check(rejects: Sequence[Reject], allowed: int) -> None:
@@ -35,10 +28,7 @@ def sift(
     rows: ParsedRows, function: Callable[[pa.Table], Result], allowed: int
 ) -> tuple[Result, np.ndarray, list[Reject]]:
     """`function` of the rows that it accepts, their positions in the table, and the rest."""
-    rejects = [
-        Reject(bad.line, f"{rows.path}, {rows.unit} {bad.line}", bad.reason, bad.text)
-        for bad in rows.rejected
-    ]
+    rejects = list(rows.rejected)
     table, kept = rows.table, np.arange(rows.table.num_rows)
     while True:
         rejects.sort(key=lambda reject: reject.line)
@@ -47,9 +37,8 @@ def sift(
             return function(table), kept, rejects
         except BadValue as error:
             some = list(error.rows[: allowed + 1])
-            for row, why, cells in zip(
-                kept[some], error.reasons, table.take(some).to_pylist(), strict=False
-            ):
+            bad_cells = table.take(some).to_pylist()
+            for row, why, cells in zip(kept[some], error.reasons, bad_cells, strict=False):
                 reason = f"column {quoted(error.column)}: {why}"
                 rejects.append(Reject(rows.line(row), rows.place(row), reason, cells))
             kept = np.delete(kept, error.rows)

@@ -1,25 +1,27 @@
-"""What the reader hands out, and what each file format provides for it."""
+"""The reader's types: parsed rows, rejected rows, a piece of a file, and a file format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.files.options import FileOptions
+from clickforest.pipeline.values.arrays import one_array
 
 _FIRST_ROWS = 3000
 
 
-@dataclass(frozen=True)
-class Rejected:
-    """A row that could not be split into the file's columns."""
+class Reject(NamedTuple):
+    """A bad row: its text if it could not be split into the file's columns, else its cells."""
 
     line: int
+    place: str
     reason: str
-    text: str
+    row: str | dict[str, object]
 
 
 @dataclass
@@ -28,7 +30,7 @@ class ParsedRows:
 
     path: str
     table: pa.Table
-    rejected: list[Rejected]
+    rejected: list[Reject]
     find_lines: Callable[[], Sequence[int] | np.ndarray] = field(repr=False)
     """Called only when a message needs a line, as it may go over the text again."""
     unit: str = "line"
@@ -49,12 +51,11 @@ def coded(table: pa.Table, names: Sequence[str]) -> pa.Table:
     """With dictionaries for those of the named text columns whose values repeat, so that each
     value is worked on once."""
     for name in names:
-        if (column := table[name]).type in (pa.string(), pa.large_string()):
-            first = column[:_FIRST_ROWS]
-            if len(first.unique()) < 0.97 * len(first):
-                column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-                place = table.schema.get_field_index(name)
-                table = table.set_column(place, name, column.dictionary_encode())
+        first = table[name][:_FIRST_ROWS]
+        is_text = first.type in (pa.string(), pa.large_string())
+        if is_text and len(first.unique()) < 0.97 * len(first):
+            column = one_array(table[name]).dictionary_encode()
+            table = table.set_column(table.schema.get_field_index(name), name, column)
     return table
 
 
@@ -70,6 +71,12 @@ class Request:
     """Where each wanted name stands among the file's names."""
     numbers: Collection[str]
     options: FileOptions
+
+    def select(self, table: pa.Table, names: Sequence[str]) -> pa.Table:
+        """The wanted columns under their wanted names. `names` are the file's, as in `table`."""
+        table = table.select([names[at] for at in self.positions.values()])
+        # Renaming no columns would lose the number of rows.
+        return table.rename_columns(list(self.positions)) if self.positions else table
 
 
 @dataclass(frozen=True)
@@ -89,18 +96,19 @@ class Piece:
         return self.format.path
 
 
-class Format(Protocol):
+@dataclass(frozen=True)
+class Format(ABC):
     """One file whose layout is known."""
 
-    @property
-    def path(self) -> str: ...
+    path: str
+    names: tuple[str, ...]
 
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
+    @abstractmethod
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
         """Pieces of about `size` bytes; files that it writes have paths that begin with `stem`."""
 
+    @abstractmethod
     def read(self, piece: Piece, request: Request) -> ParsedRows: ...
 
+    @abstractmethod
     def parts(self, request: Request, size: int) -> Iterator[LazyRows]: ...

@@ -1,7 +1,7 @@
-"""What the two text formats share: cutting a file into blocks of whole rows."""
+"""The base of the two text formats, which cuts a file into blocks of whole rows."""
 
 import itertools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from clickforest.pipeline.files import content
-from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, Request
+from clickforest.pipeline.files.rows import Format, LazyRows, ParsedRows, Piece, Reject, Request
 from clickforest.runtime import limits, storage
 from clickforest.runtime.errors import UserError, quoted
 
@@ -23,9 +23,7 @@ def too_long(path: str, line: int) -> UserError:
 
 
 @dataclass(frozen=True)
-class TextFormat(ABC):
-    path: str
-    names: tuple[str, ...]
+class TextFormat(Format):
     encoding: str
     newline: bytes
     """The byte that ends a line: CR in old Mac files, else LF."""
@@ -40,6 +38,9 @@ class TextFormat(ABC):
     def whole_rows(self, data: bytes, first_line: int, last: bool) -> int:
         """The length of the finished rows in `data`, which is `last` if no row may go on."""
         return data.rfind(self.newline) + 1
+
+    def reject(self, line: int, reason: str, text: str) -> Reject:
+        return Reject(line, f"{self.path}, line {line}", reason, text)
 
     def count_lines(self, data: bytes | memoryview) -> int:
         # Several times as fast as bytes.count, and free of the GIL.
@@ -56,15 +57,15 @@ class TextFormat(ABC):
         size = min(size, limits.LINE_BYTES)
         for chunk in content.chunks(self.path, self.encoding, size, self.start):
             data = rest + chunk
-            beyond = len(data) > limits.LINE_BYTES
-            if beyond and data.find(self.newline, 0, limits.LINE_BYTES + 1) < 0:
+            over_limit = len(data) > limits.LINE_BYTES
+            if over_limit and data.find(self.newline, 0, limits.LINE_BYTES + 1) < 0:
                 raise too_long(self.path, line)
             end = self.whole_rows(data, line, last=False)
             if end:
                 block = memoryview(data)[:end]
                 yield block, line
                 line += self.count_lines(block)
-            elif beyond:
+            elif over_limit:
                 self.whole_rows(data, line, last=True)
                 raise too_long(self.path, line)
             rest = data[end:]

@@ -1,1 +1,1 @@
-"""Raw cells into clean ids, numbers, words, lists and pictures."""
+"""Turns raw cells into clean ids, numbers, labels, words, lists and images."""

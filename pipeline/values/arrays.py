@@ -1,9 +1,7 @@
-"""Arrow columns as NumPy arrays, for compiled code."""
+"""Arrow arrays as NumPy buffers and as distinct values, and back."""
 
 import numpy as np
 import pyarrow as pa
-
-from clickforest.runtime.jit import frozen
 
 
 def as_type(array: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
@@ -11,15 +9,23 @@ def as_type(array: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
     return array if array.type == kind else array.cast(kind, safe)
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
 def buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes and offsets of a string array; a null reads as the empty string."""
+    """The bytes and offsets of a string array; a null reads as the empty string.
+
+    Both are read-only, since Numba compiles once per mutability.
+    """
     if not len(strings):
-        return frozen(np.zeros(0, np.uint8)), frozen(np.zeros(1, np.int64))
-    _, offsets, data = (strings := as_type(strings, pa.large_string())).buffers()
+        return np.frombuffer(b"", np.uint8), np.frombuffer(bytes(8), np.int64)
+    strings = as_type(strings, pa.large_string())
+    offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in strings.buffers()[1:])
     bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
     if strings.null_count and np.diff(bounds)[np.array(strings.is_null())].any():
         return buffers(strings.fill_null(""))  # Arrow lets a null keep its bytes
-    return frozen(np.frombuffer(data or b"", np.uint8)), frozen(bounds)
+    return np.frombuffer(data, np.uint8), bounds
 
 
 def from_buffers(data: np.ndarray, offsets: np.ndarray) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Raw columns of any type into clean ids, numbers, texts and lists, or a `BadValue`."""
+"""Converts raw columns of any type to ids, numbers, texts and lists, or raises `BadValue`."""
 
 import contextlib
 import itertools
@@ -10,43 +10,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.values import printed
+from clickforest.pipeline.values import missing, printed
 from clickforest.pipeline.values.arrays import (
     as_type,
     buffers,
     distinct,
     from_buffers,
     gather_spans,
+    is_list,
 )
-from clickforest.pipeline.values.spelling import (
+from clickforest.pipeline.values.canonical import (
     NUMBER,
     canonicalize,
     canonicalize_all,
+    canonicalize_decimals,
     canonicalize_float,
-    spell_decimals,
 )
 from clickforest.pipeline.values.tokens import canonicalize_ids
 from clickforest.runtime import limits
 from clickforest.runtime.errors import BadValue, quoted
 
 _INEXACT = "is a float too large to be an exact id; write ids as integers or text"
-_BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _LISTS = (list, tuple, np.ndarray)
 _NUMERIC_ARRAYS = {(char, 1) for char in np.typecodes["AllInteger"] + "fd"}
 
 
-def refuse(name: str, raw: pa.Array, bad: Any, reason: str) -> None:
+def refuse(name: str, raw: pa.Array, bad: np.ndarray | pa.Array, reason: str) -> None:
     """Raises for the rows of `raw` that the mask `bad` marks, if any."""
-    if len(rows := np.flatnonzero(bad)):
+    rows = np.flatnonzero(bad)
+    if len(rows):
         values = raw.take(rows).to_pylist()
         raise BadValue(name, rows.tolist(), [f"{quoted(value)} {reason}" for value in values])
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _respread(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
+def _by_row(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
+    """The inverse of `distinct`."""
     if isinstance(index, slice):
         return values
     return pa.DictionaryArray.from_arrays(index.astype(np.int32, copy=False), values, safe=False)
@@ -55,40 +53,38 @@ def _respread(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
 def repeated(one: pa.Array, rows: int) -> pa.Array:
     """A column of one value, which is worked on once unless it is a list."""
     index = np.zeros(rows, np.int32)
-    return one.take(index) if is_list(one.type) else _respread(one, index)
+    return one.take(index) if is_list(one.type) else _by_row(one, index)
 
 
 def texts(name: str, raw: pa.Array) -> pa.Array:
-    """Strings, dictionary-encoded if `raw` is. A float is spelled as Python does, NaN as null."""
+    """Strings, dictionary-encoded if `raw` is. A float is written as Python does, NaN as null."""
     values, index = distinct(raw)
     if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
         refuse(name, raw, raw.is_valid(), "is not a single value")
         return pa.nulls(len(raw), pa.large_string())
     if pa.types.is_floating(values.type):
         floats, where = np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)
-        values = pa.array([canonicalize_float(value) for value in floats], pa.large_string()).take(
-            where
-        )
+        values = pa.array(map(canonicalize_float, floats), pa.large_string()).take(where)
     elif pa.types.is_decimal(values.type):
-        values = spell_decimals(values)
-    elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder spells a datetime
+        values = canonicalize_decimals(values)
+    elif pa.types.is_timestamp(values.type):  # as MessagePack's encoder writes a datetime
         moments = values.dictionary_encode()
-        spelled = pa.array(map(canonicalize, moments.dictionary.to_pylist()), pa.large_string())
-        values = spelled.take(moments.indices)
+        canonical = pa.array(map(canonicalize, moments.dictionary.to_pylist()), pa.large_string())
+        values = canonical.take(moments.indices)
     try:
-        return _respread(as_type(values, pa.large_string()), index)
+        return _by_row(as_type(values, pa.large_string()), index)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return canonicalize_all(name, raw.to_pylist())
 
 
 def ids(name: str, raw: pa.Array) -> pa.Array:
-    """Ids in their one spelling, with the empty string for a missing one."""
-    spelled = texts(name, raw)
-    values, index = distinct(spelled)
+    """Canonical ids, with the empty string for a missing one."""
+    canonical = texts(name, raw)
+    values, index = distinct(canonical)
     data, offsets, refused = canonicalize_ids(*buffers(values))
     if refused.any():
         refuse(name, raw, refused[index], _INEXACT)
-    return _respread(from_buffers(data, offsets), index)
+    return _by_row(from_buffers(data, offsets), index)
 
 
 def numbers(name: str, raw: pa.Array) -> np.ndarray:
@@ -98,7 +94,7 @@ def numbers(name: str, raw: pa.Array) -> np.ndarray:
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         values, index = distinct(texts(name, raw))
         values = pc.utf8_lower(pc.utf8_trim_whitespace(values))
-        values = pc.if_else(pc.is_in(values, pa.array(_BLANKS)), None, values)
+        values = missing.with_nulls(values, missing.AMONG_NUMBERS)
         for word, digit in (("true", "1"), ("false", "0")):
             values = pc.if_else(pc.equal(values, word), digit, values)
         valid = pc.match_substring_regex(values, NUMBER).fill_null(True)
@@ -111,7 +107,8 @@ def items(name: str, raw: pa.Array, separator: str) -> tuple[np.ndarray, pa.Arra
     """Each row's length and all the items, from a list column or from delimited text."""
     lists, index = (raw, slice(None)) if is_list(raw.type) else _split(name, raw, separator)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
-    if len(long := np.flatnonzero(lengths[index] > limits.LIST_ITEMS)):
+    long = np.flatnonzero(lengths[index] > limits.LIST_ITEMS)
+    if len(long):
         reason = f"a list is over the limit of {limits.LIST_ITEMS:,} items"
         raise BadValue(name, long.tolist(), [reason] * len(long))
     if isinstance(index, slice):
@@ -142,25 +139,19 @@ def _split(name: str, raw: pa.Array, separator: str) -> tuple[pa.Array, np.ndarr
     return lists, index
 
 
-def numbers_among(words: Sequence[str]) -> list[float]:
-    return [float(word) for word in words if re.match(NUMBER, word)]
-
-
-def blanked(raw: pa.Array, missing: Sequence[str]) -> pa.Array:
-    """With nulls for the texts that mean a missing value, and for the numbers among them."""
-    if not missing:
+def blanked(raw: pa.Array, markers: Sequence[str]) -> pa.Array:
+    """With nulls for the markers of a missing value, and for the numbers among them."""
+    if not markers:
         return raw
     values, index = distinct(raw)
-    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-        marks = np.isin(values.to_numpy(zero_copy_only=False), numbers_among(missing))
-    elif pa.types.is_decimal(values.type):
-        values = spell_decimals(values)
-        marks = np.isin(numbers("", values), numbers_among(missing))
-    elif values.type in (pa.string(), pa.large_string()):
-        marks = np.array(pc.is_in(values, pa.array(missing, values.type)))
-    else:
+    if values.type in (pa.string(), pa.large_string()):
+        return _by_row(missing.with_nulls(values, markers), index)
+    if pa.types.is_decimal(values.type):
+        values = canonicalize_decimals(values)
+    elif not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         return raw
-    return _respread(pc.if_else(marks, None, values), index)
+    is_marker = np.isin(numbers("", values), missing.numbers_among(markers))
+    return _by_row(pc.if_else(is_marker, None, values), index)
 
 
 def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
@@ -169,10 +160,10 @@ def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:
     return BadValue(error.column, rows.tolist(), [error.reasons[i] for i in first])
 
 
-def as_float(value: Any) -> Any:
+def as_float(value: object) -> object:
     """What `numbers` would make of a value, or the value itself where that takes `numbers`."""
     text = canonicalize(value) or ""
-    if text.lower() in _BLANKS:
+    if text.lower() in missing.AMONG_NUMBERS:
         return None
     try:
         return float(text) if is_plain(text) else value
@@ -185,7 +176,7 @@ def is_plain(text: str) -> bool:
     return text.isascii() and "_" not in text
 
 
-def from_python(name: str, values: Sequence[Any], separator: str | None = None) -> pa.Array:
+def from_python(name: str, values: Sequence[object], separator: str | None = None) -> pa.Array:
     """Python values as one column. Mixed types become text, so that no digit is lost.
 
     With a `separator`, lists are allowed, and text among them is split.
@@ -199,22 +190,17 @@ def from_python(name: str, values: Sequence[Any], separator: str | None = None) 
     return canonicalize_all(name, values)
 
 
-def is_listed(value: Any) -> bool:
+def is_listed(value: object) -> bool:
     return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
 
 
 def _from_lists(name: str, values: Sequence[Any], separator: str) -> pa.Array:
-    marks = list(map(is_listed, values))
     lists = values
-    if not all(marks):
-        others = canonicalize_all(
-            name, [None if yes else v for v, yes in zip(values, marks, strict=True)]
-        )
-        split = _split(name, others, separator)[0]
-        lists = [
-            value if yes else pieces or ()
-            for value, yes, pieces in zip(values, marks, split.to_pylist(), strict=True)
-        ]
+    if not all(map(is_listed, values)):
+        others = [None if is_listed(value) else value for value in values]
+        split = _split(name, canonicalize_all(name, others), separator)[0].to_pylist()
+        pairs = zip(values, split, strict=True)
+        lists = [value if is_listed(value) else pieces or () for value, pieces in pairs]
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     forms = {(v.dtype.char, v.ndim) if type(v) is np.ndarray else None for v in lists if len(v)}
     try:

@@ -7,10 +7,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from clickforest.pipeline.values.arrays import distinct
 from clickforest.runtime import limits, storage
 from clickforest.runtime.errors import BadValue, quoted
 
@@ -52,7 +50,7 @@ def read(path: str) -> bytes:
 
 
 @functools.lru_cache(maxsize=1 << 18)
-def _fault(path: str, run: str) -> str:
+def _problem(path: str, run: str) -> str:
     try:
         check(read(path))
     except ValueError as error:
@@ -62,14 +60,13 @@ def _fault(path: str, run: str) -> str:
 
 def check_column(name: str, column: pa.Array, folder: str, run: str) -> dict[str, str]:
     """Each name's path. A file is checked once per worker for each value of `run`."""
-    values, index = distinct(column.dictionary_encode())
-    places = np.flatnonzero(np.bincount(index := np.asarray(index)))
-    names = dict(zip(places.tolist(), values.take(places).to_pylist(), strict=True))
-    paths = {entry: os.path.join(folder, entry) for entry in names.values() if entry}
-    faults = {i: _fault(paths[entry], run) for i, entry in names.items() if entry}
-    if bad := [i for i, fault in faults.items() if fault]:
-        rows = np.flatnonzero(np.isin(index, bad))
-        raise BadValue(name, rows.tolist(), [faults[i] for i in index[rows]])
+    entries = column.unique().to_pylist()
+    paths = {entry: os.path.join(folder, entry) for entry in entries if entry}
+    problems = {entry: _problem(path, run) for entry, path in paths.items()}
+    if any(problems.values()):
+        reasons = [problems.get(entry) for entry in column.to_pylist()]
+        rows = [row for row, reason in enumerate(reasons) if reason]
+        raise BadValue(name, rows, list(filter(None, reasons)))
     return paths
 
 
@@ -84,7 +81,7 @@ def store(target: Path, paths: Iterable[str]) -> None:
 
 
 def stored(source: Path) -> Iterator[bytes]:
-    """The pictures, in the order of their table rows."""
+    """The images, in the order of their table rows."""
     with pa.ipc.open_file(str(source)) as reader:
         for number in range(reader.num_record_batches):
             yield reader.get_batch(number)[0][0].as_py()

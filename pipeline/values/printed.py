@@ -1,17 +1,17 @@
-"""Lists as Python prints them into a CSV file: ['a', 'b'], (1, 2), JSON, or NumPy's [1 2]."""
+"""Parses lists that were printed into a cell: ['a', 'b'], (1, 2), JSON, or NumPy's [1 2]."""
 
 import ast
 import itertools
 import json
 import re
 
+from clickforest.pipeline.values import missing
 from clickforest.runtime import limits
 
 OPENERS = "[({"
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('(?:[^'\\]|\\.)*'|[^()]*)\)")
 _SHAPE = re.compile(r"""\[.*\]|\(\)|[({](['"]|np\.|-?\d.*,).*[)}]""", re.DOTALL)
-_NULLS = ("None", "nan", "null")
 
 
 def looks_printed(cell: str, separator: str) -> bool:
@@ -23,7 +23,7 @@ def _item(text: str) -> str | None:
     if text == "..." or text[0] in OPENERS:
         raise ValueError("a nested or shortened list")
     if text[0] not in "'\"":
-        return None if text in _NULLS else text
+        return None if text in missing.IN_PRINTED_LISTS else text
     try:
         item = json.loads(text)  # joins the two halves of an escaped emoji
     except ValueError:

@@ -1,7 +1,7 @@
-"""The one spelling of an id, and its hash.
+"""Compiled code for the canonical form of an id, and for its hash.
 
-`123`, `"123"` and `123.0` are one id, and so are the spellings of a boolean. Any other text stays
-as it is. The empty string is a missing value.
+`123`, `"123"` and `123.0` are one id, and so are `True`, `TRUE` and `true`. Any other text
+stays as it is. The empty string is a missing value.
 """
 
 import numpy as np
@@ -38,7 +38,7 @@ def _is_rounded(data: np.ndarray, start: int, end: int) -> bool:
 
 @inlined
 def canonicalize_id(data: np.ndarray, start: int, end: int) -> int:
-    """Respells data[start:end] in place. Gives its new end, or -1 for a float that is not exact."""
+    """Rewrites data[start:end] in place. Gives its new end, or -1 for a float that is not exact."""
     size = end - start
     if size >= 3 and data[end - 2] == _DOT and data[end - 1] == _ZERO:
         first = start + 1 if data[start] == _MINUS else start

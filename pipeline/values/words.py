@@ -1,4 +1,4 @@
-"""Text into words and letter trigrams, in any script.
+"""Compiled code that splits text in any script into words and letter trigrams.
 
 Folding is a table look-up, and the table is stored with a model: ICU, Arrow and Python disagree on
 letter case, and each changes with its Unicode version.
@@ -29,7 +29,8 @@ def fold_table() -> np.ndarray:
     """Each code point in lower case and plain width, or a space unless it is part of a word."""
     table = np.full(TABLE_SIZE, SPACE, np.int32)
     for point in range(TABLE_SIZE):
-        category = unicodedata.category(letter := chr(point))
+        letter = chr(point)
+        category = unicodedata.category(letter)
         if category[0] in "LNM" or (category == "So" and point >= 0x1F000):
             folded = unicodedata.normalize("NFKC", letter).casefold()
             table[point] = ord(folded if len(folded) == 1 else letter.lower()[0])
@@ -37,7 +38,7 @@ def fold_table() -> np.ndarray:
 
 
 class TextBuffers(NamedTuple):
-    """Where compiled code works on a text or two."""
+    """Scratch buffers for one text, or for two that are compared."""
 
     folded: np.ndarray
     keys: np.ndarray
@@ -98,12 +99,12 @@ def _is_ideograph(folded: np.ndarray, at: int) -> bool:
 
 
 @routine
-def split(folded: np.ndarray, start: int, end: int, trigrams: bool, room: TextBuffers) -> int:
-    """Finds the `room.starts` and `room.ends` of the tokens in folded[start:end], and counts them.
+def split(folded: np.ndarray, start: int, end: int, trigrams: bool, scratch: TextBuffers) -> int:
+    """Counts the tokens in folded[start:end], and writes their `scratch.starts` and `.ends`.
 
     It writes each candidate and then counts it or not, as a branch would miss at every word's end.
     """
-    letters, starts, ends = room.letters, room.starts, room.ends
+    letters, starts, ends = scratch.letters, scratch.starts, scratch.ends
     size, count, parted = 0, 0, True
     for at in range(start, end):
         letters[np.uint64(size)] = at
@@ -140,27 +141,28 @@ def _split_all(
     bounds: np.ndarray,
     table: np.ndarray,
     trigrams: bool,
-    room: TextBuffers,
+    scratch: TextBuffers,
     lengths: np.ndarray,
     data: np.ndarray,
     offsets: np.ndarray,
 ) -> int:
-    offsets[0], count, folded = 0, 0, room.folded[0]
+    offsets[0], count, folded = 0, 0, scratch.folded[0]
     for row in range(len(lengths)):
         size = fold(text, bounds[row], bounds[row + 1], table, folded)
-        lengths[row] = split(folded, as_int(0), size, trigrams, room)
+        lengths[row] = split(folded, as_int(0), size, trigrams, scratch)
         for i in range(lengths[row]):
-            offsets[count + 1] = copy(folded, room.starts[i], room.ends[i], data, offsets[count])
+            start, end = scratch.starts[i], scratch.ends[i]
+            offsets[count + 1] = copy(folded, start, end, data, offsets[count])
             count += 1
     return count
 
 
 @inlined
-def _keys(room: TextBuffers, side: int, size: int, trigrams: bool) -> int:
-    folded, keys = room.folded[side], room.keys[side]
-    count = split(folded, as_int(0), size, trigrams, room)
+def _keys(scratch: TextBuffers, side: int, size: int, trigrams: bool) -> int:
+    folded, keys = scratch.folded[side], scratch.keys[side]
+    count = split(folded, as_int(0), size, trigrams, scratch)
     for i in range(count):
-        keys[i] = fingerprint(folded, room.starts[i], room.ends[i])
+        keys[i] = fingerprint(folded, scratch.starts[i], scratch.ends[i])
     return count
 
 
@@ -176,11 +178,11 @@ def _found(keys: np.ndarray, among: np.ndarray) -> float:
 
 
 @routine
-def overlap(room: TextBuffers, size: int, other: int, out: np.ndarray) -> None:
-    """Writes the OVERLAPS of the texts room.folded[0, :size] and room.folded[1, :other]."""
+def overlap(scratch: TextBuffers, size: int, other: int, out: np.ndarray) -> None:
+    """Writes the OVERLAPS of scratch.folded[0, :size] and scratch.folded[1, :other]."""
     for unit in range(2):
-        a = room.keys[0][: _keys(room, as_int(0), size, unit == 1)]
-        b = room.keys[1][: _keys(room, as_int(1), other, unit == 1)]
+        a = scratch.keys[0][: _keys(scratch, as_int(0), size, unit == 1)]
+        b = scratch.keys[1][: _keys(scratch, as_int(1), other, unit == 1)]
         out[2 * unit], out[2 * unit + 1] = _found(a, b), _found(b, a)
         if unit == 0:
             out[4], out[5] = _found(a[:1], b), _found(a[max(len(a) - 1, 0) :], b)
@@ -196,10 +198,10 @@ def overlap_all(
     b: np.ndarray,
     b_bounds: np.ndarray,
     table: np.ndarray,
-    room: TextBuffers,
+    scratch: TextBuffers,
     out: np.ndarray,
 ) -> None:
     for row in range(len(out)):
-        size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, room.folded[0])
-        other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, room.folded[1])
-        overlap(room, size, other, out[row])
+        size = fold(a, a_bounds[row, 0], a_bounds[row, 1], table, scratch.folded[0])
+        other = fold(b, b_bounds[row, 0], b_bounds[row, 1], table, scratch.folded[1])
+        overlap(scratch, size, other, out[row])

@@ -1,4 +1,4 @@
-"""Python values of any type as text, with no digit lost."""
+"""The canonical text of a Python value of any type, with no digit lost."""
 
 import datetime
 import decimal
@@ -39,18 +39,18 @@ def canonicalize_decimal(value: decimal.Decimal) -> str | None:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
-def spell_decimals(values: pa.Array) -> pa.Array:
+def canonicalize_decimals(values: pa.Array) -> pa.Array:
     """`canonicalize_decimal` for a column."""
     texts = values.cast(pa.string())
     # Arrow gives very small values an exponent, and zero too where the scale is large.
     unusual = pc.match_substring(texts, "E").fill_null(False)
-    respelled = [canonicalize_decimal(value) for value in values.filter(unusual).to_pylist()]
+    rewritten = [canonicalize_decimal(value) for value in values.filter(unusual).to_pylist()]
     if values.type.scale > 0:
         texts = pc.utf8_rtrim(pc.utf8_rtrim(texts, "0"), ".")
-    return pc.replace_with_mask(texts, unusual, pa.array(respelled, pa.string()))
+    return pc.replace_with_mask(texts, unusual, pa.array(rewritten, pa.string()))
 
 
-def canonicalize(value: Any) -> str | None:
+def canonicalize(value: object) -> str | None:
     """A Python value as text; raises ValueError if it has no such form."""
     if isinstance(value, str):
         return value
@@ -71,14 +71,14 @@ def canonicalize(value: Any) -> str | None:
     raise ValueError("is not a single value")
 
 
-def canonicalize_all(name: str, values: Sequence[Any]) -> pa.Array:
-    spelled = []
+def canonicalize_all(name: str, values: Sequence[object]) -> pa.Array:
+    texts = []
     for row, value in enumerate(values):
         try:
-            spelled.append(text.encode() if (text := canonicalize(value)) else None)
+            text = canonicalize(value)
+            texts.append(text.encode() if text else None)
         except (ValueError, TypeError) as error:
-            reason = (
-                "is not UTF-8 text" if isinstance(error, UnicodeError) else "cannot be used here"
-            )
+            undecodable = isinstance(error, UnicodeError)
+            reason = "is not UTF-8 text" if undecodable else "cannot be used here"
             raise BadValue(name, [row], [f"{quoted(value)} {reason}"]) from None
-    return pa.array(spelled, pa.large_string())
+    return pa.array(texts, pa.large_string())
