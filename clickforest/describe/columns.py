@@ -1,20 +1,30 @@
-"""A column of the sample, as text and by distinct value, whatever type it was stored with."""
+"""A column of the sample, held as distinct texts, and the guess at its feature kind."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.pipeline.values.spelling import NUMBER, spell_decimals
+from clickforest.pipeline.values.arrays import is_list
+from clickforest.pipeline.values.canonical import NUMBER, canonicalize_decimals
+from clickforest.pipeline.values.missing import with_nulls
 
 LIST_MARK = "\x1f"
 """Joins the items of a column that was stored as lists."""
 _EXAMPLES = 2000
 _CODED = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass(frozen=True)
+class Guess:
+    kind: str | None
+    """None if the column is left out."""
+    note: str
+    options: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -25,33 +35,28 @@ class Column:
     """The distinct texts."""
     codes: np.ndarray
     """Each row's place in `values`, or -1 if it is blank."""
-
     usable: bool = True
     """False if the cells have no form as text, as structs and raw bytes have none."""
 
     @classmethod
-    def of(cls, name: str, parts: list[pa.Array]) -> "Column":
-        stored = next((part.type for part in parts if part.null_count < len(part)), pa.null())
+    def of(cls, name: str, chunks: list[pa.Array]) -> "Column":
+        stored = next((c.type for c in chunks if c.null_count < len(c)), pa.null())
         try:
-            coded = [
-                part if part.type == _CODED else _text(part).dictionary_encode() for part in parts
-            ]
+            coded = [c if c.type == _CODED else _text(c).dictionary_encode() for c in chunks]
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return cls(
-                name, stored, pa.array([], pa.string()), np.full(sum(map(len, parts)), -1), False
-            )
+            blank = np.full(sum(map(len, chunks)), -1)
+            return cls(name, stored, pa.array([], pa.string()), blank, usable=False)
         whole = pa.chunked_array(coded, _CODED).combine_chunks()
         column = cls(name, stored, whole.dictionary, whole.indices.fill_null(-1).to_numpy())
         return column.without([""])
 
     def without(self, texts: Collection[str]) -> "Column":
         """With the texts taken for blanks."""
-        gone = pc.is_in(self.values, pa.array(list(texts), pa.string()))
-        keep = ~gone.to_numpy(zero_copy_only=False) & (self.counts > 0)
+        keep = np.array(with_nulls(self.values, list(texts)).is_valid()) & (self.counts > 0)
         if keep.all():
             return self
         places = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
-        return Column(self.name, self.stored, self.values.filter(keep), places[self.codes])
+        return replace(self, values=self.values.filter(keep), codes=places[self.codes])
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -92,7 +97,7 @@ class Column:
         return bool(re.search(pattern, first) and self.like(pattern).all())
 
     def by_row(self, of_values: np.ndarray) -> np.ndarray:
-        """What is given for each value, for each row that is not blank."""
+        """From one entry per distinct value to one per row that is not blank."""
         return of_values[self.codes[self.codes >= 0]]
 
 
@@ -104,19 +109,15 @@ def pairs_within(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[:-1][same], rows[1:][same]
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _text(cells: pa.Array) -> pa.Array:
     if is_list(cells.type):
         if pa.types.is_decimal(cells.type.value_type):
             lists = cells.cast(pa.list_(cells.type.value_type))
-            spelled = pa.ListArray.from_arrays(lists.offsets, spell_decimals(lists.values))
-            cells = pc.if_else(lists.is_valid(), spelled, None)
+            texts = pa.ListArray.from_arrays(lists.offsets, canonicalize_decimals(lists.values))
+            cells = pc.if_else(lists.is_valid(), texts, None)
         return pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
     if pa.types.is_decimal(cells.type):
-        return spell_decimals(cells)
+        return canonicalize_decimals(cells)
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())
         cells = pc.if_else(pc.is_nan(cells), None, cells)

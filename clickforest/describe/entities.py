@@ -1,4 +1,4 @@
-"""What an id column's name says that it identifies: a user, an item, a session or a request."""
+"""Tells from an id column's name whether it identifies a user, an item or a session."""
 
 from clickforest.describe.columns import Column
 

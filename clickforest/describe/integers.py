@@ -1,4 +1,4 @@
-"""Tells whole numbers that name things from those that count or measure them."""
+"""Tells whole numbers that are ids from those that are counts or amounts."""
 
 import numpy as np
 
@@ -40,7 +40,8 @@ def named_as_id(column: Column) -> bool | None:
 def are_ids(column: Column, numbers: np.ndarray) -> bool:
     if column.like(r"^0\d").any() or np.abs(numbers).max() >= 1e14:
         return True
-    if (named := named_as_id(column)) is not None:
+    named = named_as_id(column)
+    if named is not None:
         return named
     order = np.argsort(numbers)
     numbers, counts = numbers[order], column.counts[order]

@@ -1,4 +1,4 @@
-"""From a sample to the text of a job file."""
+"""`init`: writes the text of a job file from a sample of the log."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from clickforest.describe.columns import Column
+from clickforest.describe.columns import Column, Guess
 from clickforest.describe.entities import is_user
-from clickforest.describe.guess import Guess
 from clickforest.describe.kinds import guess_kind
-from clickforest.describe.label import LabelGuess, read_label
+from clickforest.describe.label import LabelGuess, guess_label
 from clickforest.describe.leaks import LeakCheck, is_logged_score
 from clickforest.describe.lists import with_candidate
+from clickforest.describe.notation import missing_texts, with_plain_numbers
 from clickforest.describe.outcomes import OutcomeCheck
 from clickforest.describe.sample import Sample, from_files, from_table
 from clickforest.describe.sessions import Session, find_sessions
-from clickforest.describe.spelling import missing_texts, with_plain_numbers
 from clickforest.describe.times import split_column
-from clickforest.describe.writing import comment, entry, flow
+from clickforest.describe.yaml_lines import comment, entry, flow
+from clickforest.pipeline.files.names import fold
 from clickforest.runtime.errors import UserError, quoted
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def describe(
         sample = from_files(os.fspath(source), str(label), columns, encoding)
     else:
         sample = from_table(source, str(label), columns)
-    _learn_spelling(sample)
-    target = read_label(sample.label, sample.whole)
+    _guess_notation(sample)
+    target = guess_label(sample.label, sample.whole)
     guesses = {column.name: guess_kind(column, sample) for column in sample.columns}
     leaks = _leaks(sample, target, guesses)
     guesses |= leaks
@@ -59,8 +59,9 @@ def describe(
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-def _learn_spelling(sample: Sample) -> None:
-    if missing := missing_texts(sample.columns, sample.label):
+def _guess_notation(sample: Sample) -> None:
+    missing = missing_texts(sample.columns, sample.label)
+    if missing:
         sample.data["missing"] = missing
     columns = [column.without(missing) for column in (sample.label, *sample.columns)]
     (sample.label, *sample.columns), decimal = with_plain_numbers(columns, sample.separator)
@@ -93,15 +94,17 @@ def _linked(sample: Sample, guesses: dict[str, Guess]) -> dict[str, Guess]:
     for column in _of_kind(sample, guesses, "set", "sequence"):
         items = [other for other in ids if not is_user(other)]
         guesses[column.name] = with_candidate(column, guesses[column.name], items)
-    if len(texts := _of_kind(sample, guesses, "text")) > 1:
+    texts = _of_kind(sample, guesses, "text")
+    if len(texts) > 1:
         # The shortest text is most likely the query, and the next what it was matched with.
         texts.sort(key=lambda text: sum(map(len, text.examples)) / len(text.examples))
         name = "overlap"
-        while name in {known.casefold() for known in (*guesses, *sample.twins, sample.label.name)}:
+        while name in map(fold, [*guesses, *sample.duplicate_names, sample.label.name]):
             name += "_"
         pair = [text.name for text in texts[:2]]
         guesses[name] = Guess("overlap", "what the two texts share", {"of": pair})
-    return guesses | dict.fromkeys(sample.twins, Guess(None, "several columns have this name"))
+    duplicate = Guess(None, "several columns have this name")
+    return guesses | dict.fromkeys(sample.duplicate_names, duplicate)
 
 
 def _of_kind(sample: Sample, guesses: dict[str, Guess], *kinds: str) -> list[Column]:
@@ -158,7 +161,8 @@ def _features(guesses: dict[str, Guess]) -> Iterator[str]:
         if guess.kind:
             spec = {"kind": guess.kind, **guess.options} if guess.options else guess.kind
             yield entry(name, spec, guess.note, _INDENT)
-    if left_out := {name: guess for name, guess in guesses.items() if not guess.kind}:
+    left_out = {name: guess for name, guess in guesses.items() if not guess.kind}
+    if left_out:
         yield _INDENT + comment("Left out:")
         for name, guess in left_out.items():
             yield _INDENT + comment(f"{flow(name)}: {guess.note}")

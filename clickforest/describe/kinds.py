@@ -1,4 +1,4 @@
-"""The feature kind of one column, from its values and, where they leave doubt, its name."""
+"""Guesses a column's feature kind from its values and, where they leave doubt, its name."""
 
 import os
 import re
@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clickforest.describe.columns import Column, is_list
-from clickforest.describe.guess import Guess
+from clickforest.describe.columns import Column, Guess
 from clickforest.describe.integers import are_ids, named_as_id
 from clickforest.describe.lists import as_list
 from clickforest.describe.sample import Sample
 from clickforest.describe.times import as_time
-from clickforest.pipeline.values.spelling import NUMBER
+from clickforest.pipeline.values.arrays import is_list
+from clickforest.pipeline.values.canonical import NUMBER
 from clickforest.runtime import storage
 from clickforest.runtime.errors import quoted
 
@@ -72,9 +72,8 @@ def _as_number(column: Column) -> Guess | None:
             return _numeric(finite)
         steps = np.diff(column.by_row(finite))
         counter = (steps > 0).all() or (steps < 0).all() or np.ptp(finite) < len(finite)
-        if are_ids(column, finite) or (
-            _is_unique(column) and counter and named_as_id(column) is None
-        ):
+        is_row_number = _is_unique(column) and counter and named_as_id(column) is None
+        if is_row_number or are_ids(column, finite):
             return _as_id(column)
     return _numeric(finite)
 

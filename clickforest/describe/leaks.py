@@ -1,6 +1,7 @@
-"""Columns that give the label away, such as the time of the click or what was paid after it."""
+"""Finds columns that give the label away, such as the click's time or what was paid after it."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from clickforest.describe.columns import Column
 from clickforest.describe.label import LabelGuess
@@ -11,14 +12,14 @@ _FEWEST_ROWS = 10
 _MOST_ROWS = 50_000
 _BINS = 128
 _CHANCE = 1e-9
-_ANSWERS = {"probability", "prediction", "predicted", "pctr"}
+_SCORE_WORDS = {"probability", "prediction", "predicted", "pctr"}
 
 
 class LeakCheck:
-    def __init__(self, label: LabelGuess, labelled: np.ndarray) -> None:
-        """`labelled` tells which rows of the sample have a label."""
+    def __init__(self, label: LabelGuess, has_label: np.ndarray) -> None:
+        """`has_label` tells which rows of the sample have a label."""
         order = np.random.default_rng(0).permutation(len(label.targets))[:_MOST_ROWS]
-        self._rows, self._binary = np.flatnonzero(labelled)[order], label.binary
+        self._rows, self._binary = np.flatnonzero(has_label)[order], label.binary
         self._targets = label.targets[order] if label.binary else _ranks(label.targets[order])
 
     def reason(self, column: Column) -> str | None:
@@ -34,10 +35,11 @@ class LeakCheck:
             bins = min(_BINS, len(targets) // _FEWEST_ROWS)
             ranks = _ranks(np.append(-np.inf, np.nan_to_num(column.numbers))[codes])
             groupings.append((ranks * bins).astype(int))
-        if (score := max(map(self._held_out_score, groupings))) >= _NEARLY_ALL:
+        score = max(map(self._held_out_score, groupings))
+        if score >= _NEARLY_ALL:
             return f"it alone predicts the label ({'AUC' if self._binary else 'R²'} {score:.3f})"
-        if self._binary and np.ptp(negatives := codes[~targets]) == 0:
-            others = np.count_nonzero(codes != negatives[0])
+        if self._binary and np.ptp(codes[~targets]) == 0:
+            others = np.count_nonzero(codes != codes[~targets][0])
             if targets.mean() ** others < _CHANCE:
                 return "it varies only in rows whose label is positive"
         return None
@@ -58,11 +60,11 @@ class LeakCheck:
 
 def is_logged_score(column: Column) -> bool:
     """Logs often keep the score that was served. `rain_probability` is an input like any other."""
-    named = not _ANSWERS.isdisjoint(column.words[:1]) and {*column.words} <= _ANSWERS | {"ctr"}
+    words = column.words
+    named = not _SCORE_WORDS.isdisjoint(words[:1]) and {*words} <= _SCORE_WORDS | {"ctr"}
     return named and column.numbers is not None and not (abs(column.numbers - 0.5) > 0.5).any()
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:
     """Between 0 and 1, and equal for equal numbers."""
-    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return ((np.cumsum(counts) - counts / 2) / counts.sum())[places]
+    return pc.rank_quantile(numbers).to_numpy()

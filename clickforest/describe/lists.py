@@ -1,4 +1,4 @@
-"""Columns with several items in a cell: sets, histories and vectors."""
+"""Detects columns with several items in a cell: sets, histories and vectors."""
 
 import re
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.describe.columns import LIST_MARK, Column, is_list
-from clickforest.describe.guess import Guess
-from clickforest.pipeline.values.spelling import NUMBER
+from clickforest.describe.columns import LIST_MARK, Column, Guess
+from clickforest.pipeline.values.arrays import is_list
+from clickforest.pipeline.values.canonical import NUMBER
 
 _SEPARATORS = "|;^,\x01\x02 "
 _HISTORY = {"history", "hist", "sequence", "seq", "recent", "previous", "prev", "past", "last"}
@@ -43,7 +43,7 @@ def as_list(column: Column) -> Guess | None:
 
 def with_candidate(column: Column, guess: Guess, ids: Sequence[Column]) -> Guess:
     """Makes a history of a list whose items are the values of an id column."""
-    items = set(_items(column, guess.options.get("separator", LIST_MARK)))
+    items = set(_items(column, str(guess.options.get("separator", LIST_MARK))))
     listed = pa.array(sorted(items), pa.string())
     numeric = all(item.isdigit() for item in items)
     scores = {}
@@ -51,10 +51,11 @@ def with_candidate(column: Column, guess: Guess, ids: Sequence[Column]) -> Guess
         shared = pc.is_in(other.values, listed).to_numpy(zero_copy_only=False)
         # Both ways, since the ids 1 to 50 lie within any wider range of ids.
         found, covered = shared.sum() / len(items), other.counts[shared].sum() / other.filled
-        akin = bool(_stems(column) & _stems(other))
-        plausible = akin or guess.kind == "sequence" or not numeric or len(items) > 200
-        if plausible and found > (0.2 if akin else 0.5) and covered > (0.05 if akin else 0.3):
-            scores[other.name] = found * covered + akin
+        named_alike = bool(_stems(column) & _stems(other))
+        plausible = named_alike or guess.kind == "sequence" or not numeric or len(items) > 200
+        least_found, least_covered = (0.2, 0.05) if named_alike else (0.5, 0.3)
+        if plausible and found > least_found and covered > least_covered:
+            scores[other.name] = found * covered + named_alike
     if not scores:
         return guess
     options = {"of": max(scores, key=scores.__getitem__), **guess.options}
@@ -67,7 +68,8 @@ def _stems(column: Column) -> set[str]:
 
 def _items(column: Column, separator: str) -> list[str]:
     cells = (cell[:2000].split(separator, 50)[:50] for cell in column.examples)
-    return [bare for cell in cells for item in cell if (bare := item.strip(" []'\""))]
+    items = (item.strip(" []'\"") for cell in cells for item in cell)
+    return list(filter(None, items))
 
 
 def _separator(column: Column) -> str | None:
@@ -84,9 +86,8 @@ def _separator(column: Column) -> str | None:
         spaced = np.mean([" " in item for item in items]) > 0.3
         repeating = len(set(items)) < 0.5 * len(items)
         # Prose has spaces and commas too, but its parts are neither codes nor single words.
-        if separator == " ":
-            if coded or named:
-                return separator
-        elif coded or named or (repeating and (separator == "|" or not spaced)):
+        if coded or named:
+            return separator
+        if repeating and separator != " " and (separator == "|" or not spaced):
             return separator
     return None

@@ -1,4 +1,4 @@
-"""Other outcomes of the same impression, such as a like beside a click, or a click beside a sale.
+"""Finds other outcomes of the same impression, such as a like beside a click.
 
 They predict the label well, but are not known when a row is scored. Outcomes form a funnel: one
 hardly ever comes without the other. An honest feature only shifts the odds.
@@ -29,12 +29,12 @@ _CERTAIN, _LIKELY = 30.0, 11.0
 """G statistics with a chance of about 1 in 20 million, and 1 in 1,000."""
 _FEWEST_IDS = 20
 _MOST_ROWS = 100_000
-"""For what needs sorting."""
+"""For the checks that sort."""
 
 
 @dataclass(frozen=True)
-class Table:
-    """Rows counted by a flag and an event."""
+class Contingency:
+    """A 2 x 2 table of rows, counted by a flag and an event."""
 
     both: int
     only_flag: int
@@ -42,7 +42,7 @@ class Table:
     neither: int
 
     @classmethod
-    def of(cls, flag: np.ndarray, event: np.ndarray) -> "Table":
+    def of(cls, flag: np.ndarray, event: np.ndarray) -> "Contingency":
         both, flags, events = (int(np.count_nonzero(x)) for x in (flag & event, flag, event))
         return cls(both, flags - both, events - both, len(flag) - flags - events + both)
 
@@ -91,12 +91,12 @@ class Table:
         return self.recall >= 0.75 and self.odds_ratio >= 4 and self.evidence >= _CERTAIN
 
 
-class Signal:
-    """A column on the rows that have a label, as a flag and as a measure."""
+class Suspect:
+    """A column that may be an outcome, on the rows with a label, as a flag and as a measure."""
 
-    def __init__(self, column: Column, labelled: np.ndarray) -> None:
-        self.column, self.name, self._labelled = column, column.name, labelled
-        self._codes = column.codes[labelled]
+    def __init__(self, column: Column, has_label: np.ndarray) -> None:
+        self.column, self.name, self._has_label = column, column.name, has_label
+        self._codes = column.codes[has_label]
         self.two_valued = len(column.values) + bool(column.blanks) == 2
 
     @cached_property
@@ -114,9 +114,9 @@ class Signal:
 
     def flag_for(self, event: np.ndarray) -> np.ndarray | None:
         """Of two values, the one that goes with the event."""
-        if self.flag is not None and self.two_valued and Table.of(self.flag, event).odds_ratio < 1:
-            return ~self.flag
-        return self.flag
+        if self.flag is None or not self.two_valued:
+            return self.flag
+        return ~self.flag if Contingency.of(self.flag, event).odds_ratio < 1 else self.flag
 
     @cached_property
     def measure(self) -> np.ndarray | None:
@@ -135,15 +135,14 @@ class Signal:
         """`is_like` and `play_ms` are. `likes`, `last_click` and `avg_play_ms` are history."""
         words = set(self.column.words)
         dated = any(char.isdigit() for char in self.name)  # as in click_7d
-        return (
-            not dated and bool(words & _OUTCOME_WORDS) and words <= _OUTCOME_WORDS | _FILLER_WORDS
-        )
+        only_known = words <= _OUTCOME_WORDS | _FILLER_WORDS
+        return not dated and only_known and bool(words & _OUTCOME_WORDS)
 
 
 class OutcomeCheck:
     def __init__(self, label: Column, target: LabelGuess, ids: Sequence[Column]) -> None:
         """`ids` are the columns of users, items and the like, but not of sessions."""
-        self._name, self._target, self._labelled = label.name, target, label.codes >= 0
+        self._name, self._target, self._has_label = label.name, target, label.codes >= 0
         self._ids = [column for column in ids if len(column.values) >= _FEWEST_IDS]
         self._event = target.targets if target.binary else _above_floor(target.targets)
         self._high = target.targets if target.binary else _upper_half(target.targets)
@@ -151,75 +150,73 @@ class OutcomeCheck:
 
     def reasons(self, columns: Sequence[Column], leaks: Sequence[Column]) -> dict[str, str]:
         """Why columns are taken for outcomes. `leaks` are known to be, and give others away."""
-        signals = [Signal(column, self._labelled) for column in columns]
-        known = [Signal(column, self._labelled) for column in leaks]
-        reasons = {}
-        for signal in signals:
-            if (reason := self._by_label(signal)) and not self._is_attribute(signal.column):
-                reasons[signal.name] = reason
-                known.append(signal)
-        for signal, reason in self._side_funnel(signals).items():
-            if signal.name not in reasons:
-                reasons[signal.name] = reason
-                known.append(signal)
-        for signal in signals:
-            reason = None if signal.name in reasons else self._by_outcomes(signal, known)
-            if reason and not self._is_attribute(signal.column):
-                reasons[signal.name] = reason
-        return reasons
+        suspects = [Suspect(column, self._has_label) for column in columns]
+        found = {}
+        for suspect in suspects:
+            reason = self._by_label(suspect)
+            if reason and not self._is_attribute(suspect.column):
+                found[suspect] = reason
+        for suspect, reason in self._side_funnel(suspects).items():
+            found.setdefault(suspect, reason)
+        known = [*(Suspect(column, self._has_label) for column in leaks), *found]
+        for suspect in suspects:
+            reason = None if suspect in found else self._by_outcomes(suspect, known)
+            if reason and not self._is_attribute(suspect.column):
+                found[suspect] = reason
+        return {suspect.name: reason for suspect, reason in found.items()}
 
-    def _by_label(self, signal: Signal) -> str | None:
+    def _by_label(self, suspect: Suspect) -> str | None:
         if self._event is not None:
             event = self._name if self._target.binary else f"{self._name} above its floor"
-            if reason := _in_funnel(signal, self._event, event):
+            if reason := _in_funnel(suspect, self._event, event):
                 return reason
-        if not self._target.binary and _is_cut_from(signal, self._target.targets):
+        if not self._target.binary and _is_threshold_on_target(suspect, self._target.targets):
             return f"it tells high {self._name} from low almost without error"
-        if signal.is_named_as_outcome and self._goes_with_label(signal):
+        if suspect.is_named_as_outcome and self._goes_with_label(suspect):
             return f"by its name, and it goes with {self._name} row by row"
         return None
 
-    def _side_funnel(self, signals: Sequence[Signal]) -> dict[Signal, str]:
+    def _side_funnel(self, suspects: Sequence[Suspect]) -> dict[Suspect, str]:
         """A funnel that the label only mostly follows, as a like does click, long view, play time.
 
         It takes all three: a flag that most positives have, a second that needs the first, and a
         measure that gives the second away. Features made from one another have no exceptions.
         """
-        flags = {s: s.flag_for(self._high) for s in signals if s.two_valued}
+        flags = {s: s.flag_for(self._high) for s in suspects if s.two_valued}
         for first, entered in flags.items():
-            if entered is None or not Table.of(entered, self._high).event_mostly_has_flag:
+            if entered is None or not Contingency.of(entered, self._high).event_mostly_has_flag:
                 continue
             for second, deeper in flags.items():
                 if deeper is None:
                     continue
-                step = Table.of(deeper, entered)
+                step = Contingency.of(deeper, entered)
                 if not (step.only_flag and step.flag_needs_event):
                     continue
-                funnel = [first, second, *(s for s in signals if _has_threshold(s, deeper))]
+                funnel = [first, second, *(s for s in suspects if _has_threshold(s, deeper))]
                 if len(funnel) > 2 and not any(self._is_attribute(s.column) for s in funnel):
-                    names = ", ".join(signal.name for signal in funnel)
+                    names = ", ".join(suspect.name for suspect in funnel)
                     return dict.fromkeys(funnel, f"{names} form a funnel that {self._name} follows")
         return {}
 
-    def _goes_with_label(self, signal: Signal) -> bool:
-        flags = [signal.flag, None if signal.measure is None else _upper_half(signal.measure)]
-        tables = [Table.of(flag, self._high) for flag in flags if flag is not None]
+    def _goes_with_label(self, suspect: Suspect) -> bool:
+        flags = [suspect.flag, None if suspect.measure is None else _upper_half(suspect.measure)]
+        tables = [Contingency.of(flag, self._high) for flag in flags if flag is not None]
         return any(t.evidence >= _LIKELY and not 2 / 3 < t.odds_ratio < 1.5 for t in tables)
 
-    def _by_outcomes(self, signal: Signal, known: Sequence[Signal]) -> str | None:
+    def _by_outcomes(self, suspect: Suspect, known: Sequence[Suspect]) -> str | None:
         """Whether it lies further down the funnel than an outcome that is already known."""
         flags = {outcome.name: outcome.flag_for(self._high) for outcome in known}
         events = {name: f for name, f in flags.items() if f is not None and f.mean() < 0.7}
         for name, event in events.items():
-            if signal.flag is not None and Table.of(signal.flag, event).flag_needs_event:
+            if suspect.flag is not None and Contingency.of(suspect.flag, event).flag_needs_event:
                 return f"it hardly ever comes without {name}"
-            if _has_threshold(signal, event):
+            if _has_threshold(suspect, event):
                 return f"a threshold on it gives {name} away"
         if self._target.binary:
             events = {self._name: self._target.targets, **events}
         for name, event in events.items():
             for other in known:
-                if other.name != name and _goes_with_depth(signal, event, other):
+                if other.name != name and _goes_with_depth(suspect, event, other):
                     return f"it is rare, mostly comes with {name}, and then goes with {other.name}"
         return None
 
@@ -250,23 +247,24 @@ def _upper_half(numbers: np.ndarray) -> np.ndarray:
     return upper if upper.any() else numbers == numbers.max()
 
 
-def _in_funnel(signal: Signal, event: np.ndarray, name: str) -> str | None:
-    if (flag := signal.flag_for(event)) is not None:
-        table = Table.of(flag, event)
+def _in_funnel(suspect: Suspect, event: np.ndarray, name: str) -> str | None:
+    flag = suspect.flag_for(event)
+    if flag is not None:
+        table = Contingency.of(flag, event)
         if table.flag_needs_event:
             return f"{table.precision:.1%} of the rows that have it also have {name}"
         if table.event_needs_flag:
             return f"{table.recall:.1%} of the rows with {name} also have it"
-    if _has_threshold(signal, event):
+    if _has_threshold(suspect, event):
         return f"a threshold on it gives {name} away"
     return None
 
 
-def _has_threshold(signal: Signal, event: np.ndarray) -> bool:
+def _has_threshold(suspect: Suspect, event: np.ndarray) -> bool:
     """Whether most events lie above a value that other rows hardly reach, or the reverse."""
-    if signal.measure is None:
+    if suspect.measure is None:
         return False
-    measure, event = signal.measure[:: signal.step], event[:: signal.step]
+    measure, event = suspect.measure[:: suspect.step], event[:: suspect.step]
     hits, others = np.sort(measure[event]), np.sort(measure[~event])
     if not len(hits) or not len(others):
         return False
@@ -274,18 +272,18 @@ def _has_threshold(signal: Signal, event: np.ndarray) -> bool:
         missed, below = (int(np.searchsorted(side, cut, "right")) for side in (hits, others))
         above = len(others) - below
         # One exception is added each way, since few rows may well have none.
-        table = Table(len(hits) - missed, above + 1, missed + 1, below)
+        table = Contingency(len(hits) - missed, above + 1, missed + 1, below)
         if table.odds_ratio >= 500 and table.evidence >= _CERTAIN:
             return True
     return False
 
 
-def _is_cut_from(signal: Signal, targets: np.ndarray) -> bool:
+def _is_threshold_on_target(suspect: Suspect, targets: np.ndarray) -> bool:
     """Whether a flag is about a threshold on the target, as a long view is on the watch time."""
-    if signal.flag is None:
+    if suspect.flag is None:
         return False
-    rows = np.flatnonzero(np.isfinite(targets))[:: signal.step]
-    flag, targets = signal.flag[rows], targets[rows]
+    rows = np.flatnonzero(np.isfinite(targets))[:: suspect.step]
+    flag, targets = suspect.flag[rows], targets[rows]
     if min(flag.sum(), (~flag).sum()) < _FEWEST_IDS:
         return False
     auc = metrics.auc(flag, targets) or 0.5
@@ -300,11 +298,11 @@ def _is_cut_from(signal: Signal, targets: np.ndarray) -> bool:
     return max(auc, 1 - auc) >= (0.97 if skewed else 0.999)
 
 
-def _goes_with_depth(signal: Signal, event: np.ndarray, other: Signal) -> bool:
-    """Whether a rare flag behaves like a like: mostly after a click, and with the longer views."""
-    if signal.flag is None or signal.flag.mean() > 0.1:
+def _goes_with_depth(suspect: Suspect, event: np.ndarray, other: Suspect) -> bool:
+    """Whether a rare flag comes mostly after a click, and with the longer views, as a like does."""
+    if suspect.flag is None or suspect.flag.mean() > 0.1:
         return False
-    if not Table.of(event, signal.flag).event_mostly_has_flag:
+    if not Contingency.of(event, suspect.flag).event_mostly_has_flag:
         return False
     if other.measure is not None:
         deep = _upper_half(other.measure[event])
@@ -312,4 +310,4 @@ def _goes_with_depth(signal: Signal, event: np.ndarray, other: Signal) -> bool:
         deep = other.flag[event]
     else:
         return False
-    return Table.of(signal.flag[event], deep).evidence >= _LIKELY
+    return Contingency.of(suspect.flag[event], deep).evidence >= _LIKELY

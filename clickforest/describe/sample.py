@@ -5,21 +5,25 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from clickforest.describe import thinning
 from clickforest.describe.columns import Column
-from clickforest.pipeline.files import FileOptions, ParsedRows, Rejected, expand, scan
+from clickforest.pipeline.files import FileOptions, ParsedRows, expand, scan
 from clickforest.pipeline.files.delimited import Delimited
 from clickforest.pipeline.files.formats import recognise
 from clickforest.pipeline.files.header import NoHeader
 from clickforest.pipeline.files.names import locate
-from clickforest.pipeline.values.spelling import NUMBER
+from clickforest.pipeline.files.rows import Reject
+from clickforest.pipeline.values.canonical import NUMBER
 from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError, quoted
+
+if TYPE_CHECKING:
+    import pandas
 
 _ROWS = 300_000
 _CELLS = 4_000_000
@@ -34,14 +38,14 @@ class Sample:
     columns: list[Column]
     whole: bool
     """Whether these are all the rows of the log."""
-    data: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, object] = field(default_factory=dict)
     """The job's `data` section."""
     folder: str = "."
     """Where the paths of images start."""
     separator: str | None = None
-    twins: list[str] = field(default_factory=list)
+    duplicate_names: list[str] = field(default_factory=list)
     """Names that several columns share."""
-    rejected: list[Rejected] = field(default_factory=list)
+    rejected: list[Reject] = field(default_factory=list)
     sorted_by_label: bool = False
 
 
@@ -77,13 +81,14 @@ def from_files(source: str, label: str, columns: Sequence[str] | None, encoding:
     sample.data = {"train": source, **options.model_dump(exclude_defaults=True)}
     sample.folder = os.path.dirname(paths[0])
     sample.separator = file.dialect.separator if isinstance(file, Delimited) else None
-    sample.twins = [name for name, count in repeats.items() if count > 1]
+    sample.duplicate_names = [name for name, count in repeats.items() if count > 1]
     sample.rejected = [bad for batch in batches for bad in batch.rejected]
     return sample
 
 
-def from_table(table: Any, label: str, columns: Sequence[str] | None) -> Sample:
-    """From an Arrow table or a pandas DataFrame."""
+def from_table(
+    table: "pa.Table | pandas.DataFrame", label: str, columns: Sequence[str] | None
+) -> Sample:
     most = _most_rows(table.shape[1])
     whole = len(table) <= most
     if columns and len(columns) != table.shape[1]:
@@ -93,14 +98,15 @@ def from_table(table: Any, label: str, columns: Sequence[str] | None) -> Sample:
     label = names[locate("the table", names, [label, *names])[label]]
 
     def sampled(rows: np.ndarray) -> Sample:
-        part = table.take(rows)
-        if not isinstance(part, pa.Table):
-            part = pa.Table.from_arrays([_arrow(series) for _, series in part.items()], names)
-        return _sample("the table", [part.rename_columns(names)], label, whole)
+        taken = table.take(rows)
+        if not isinstance(taken, pa.Table):
+            taken = pa.Table.from_arrays([_arrow(series) for _, series in taken.items()], names)
+        return _sample("the table", [taken.rename_columns(names)], label, whole)
 
     sample = sampled(np.arange(min(most, len(table))))
     if sample.sorted_by_label and not whole:
-        return replace(sampled(thinning.spread_rows(len(table), most)), sorted_by_label=True)
+        kept = thinning.thinned([pa.table({"row": np.arange(len(table))})], most, _BYTES)
+        return replace(sampled(pa.concat_tables(kept)["row"].to_numpy()), sorted_by_label=True)
     return sample
 
 
@@ -113,7 +119,7 @@ def _batches(paths: list[str], options: FileOptions, names: list[str]) -> Iterat
         yield from scan(path, options, names, size=_PIECE_BYTES)
 
 
-def _arrow(series: Any) -> pa.Array:
+def _arrow(series: "pandas.Series") -> pa.Array:
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Objects of several types.
@@ -124,7 +130,7 @@ def _sample(source: str, tables: list[pa.Table], label: str, whole: bool) -> Sam
     if not any(map(len, tables)):
         raise UserError(f"{source} has no rows")
     columns = {
-        name: Column.of(name, [part for table in tables for part in table[name].chunks])
+        name: Column.of(name, [chunk for table in tables for chunk in table[name].chunks])
         for name in tables[0].column_names
     }
     target = columns.pop(label)
@@ -150,9 +156,8 @@ def _label_by_position(path: str, label: str, options: FileOptions) -> tuple[str
     names, position = list(file.names), int(label)
     named = bool(options.columns) or not isinstance(file, Delimited)
     # pandas heads the columns of an array with 0, 1, 2 and so on.
-    counted = len(names) > 2 and [name for name in names if name] == list(
-        map(str, range(len(names) - (not names[0])))
-    )
+    filled = [name for name in names if name]
+    counted = len(names) > 2 and filled == [str(n) for n in range(len(names) - (not names[0]))]
     if (named or counted) and label in names:
         return label, options
     if not 1 <= abs(position) <= len(names):

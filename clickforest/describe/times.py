@@ -1,4 +1,4 @@
-"""Columns of times, and the one by which the log is split."""
+"""Detects columns of times and their formats, and picks the one by which the log is split."""
 
 from datetime import datetime
 
@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickforest.describe.columns import Column
-from clickforest.describe.guess import Guess
+from clickforest.describe.columns import Column, Guess
 from clickforest.pipeline.files import dates
 
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?$"

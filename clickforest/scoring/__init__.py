@@ -1,4 +1,4 @@
-"""A finished run on the user's own files and tables: `predict` and `bench`."""
+"""Scores and times the user's files and tables with a finished run: `predict` and `bench`."""
 
 from clickforest.scoring.sources import first_rows
 

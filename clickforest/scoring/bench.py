@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,11 @@ from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Source, first_rows
 from clickforest.serving import latency, loading, locations, tables, versions
+from clickforest.serving.fields import Row
 from clickforest.serving.manifest import VersionManifest
+
+Timing = dict[str, Any]
+"""The engine, the batch size, and what `latency.measure` gives."""
 
 
 def bench(
@@ -22,7 +26,7 @@ def bench(
     out: Folder | None = None,
     *,
     skip_lines: int | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Timing]:
     """Each engine's latency at each batch size. `out` gets bench.json and bench.png.
 
     The forest-only install leaves out the SavedModel and the picture.
@@ -33,22 +37,20 @@ def bench(
         progress.say("Note: the SavedModel is left out, since TensorFlow is not installed")
         engines = ["forest"]
     for engine in engines or [_engine_of(Path(directory))]:
-        scorer, count = loading.load(Path(directory), engine), max(*batches, 1000)
-        sizes = [
-            b for b in batches if b <= 100 or engine == "forest" or not scorer.schema.has_images
-        ]
-        rows: Sequence[Mapping[str, Any]]
+        scorer = loading.load(Path(directory), engine)
+        decodes_images = engine != "forest" and scorer.schema.has_images
+        sizes = [size for size in batches if size <= 100 or not decodes_images]
+        rows: Sequence[Row]
         if tables.is_table(source):
-            columns = tables.columns_of(source[:count], scorer.schema.inputs)
+            columns = tables.columns_of(source[: max(*batches, 1000)], scorer.schema.inputs)
             rows = tables.as_dicts(columns, scorer.schema.inputs)
         else:
             rows = first_rows(scorer, source, max(*sizes, 200), skip_lines=skip_lines)
         if not rows:
             raise UserError("there are no rows to time")
         for batch in sizes:
-            results.append(
-                {"engine": engine, "batch": batch, **latency.measure(scorer, rows, batch, 0.5)}
-            )
+            timing = latency.measure(scorer, rows, batch, 0.5)
+            results.append({"engine": engine, "batch": batch, **timing})
     if out is not None:
         with storage.create(os.path.join(out, "bench.json")) as file:
             file.write(json.dumps(results, indent=1).encode())
@@ -66,13 +68,11 @@ def _engine_of(folder: Path) -> str:
     return folder.name if folder.name in versions.ENGINES else "forest"
 
 
-def _plot(results: list[dict[str, Any]], path: str) -> None:
+def _plot(results: list[Timing], path: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots(
-        subplot_kw={"xlabel": "rows per call", "ylabel": "µs per call, p50 to p99"}
-    )
+    axes = figure.add_subplot(xlabel="rows per call", ylabel="µs per call, p50 to p99")
     for engine in dict.fromkeys(result["engine"] for result in results):
         own = [result for result in results if result["engine"] == engine]
         batch, p50, p99 = ([result[key] for result in own] for key in ("batch", "p50_us", "p99_us"))

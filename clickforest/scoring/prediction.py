@@ -38,11 +38,11 @@ def predict(
 
 
 def _scores(reading: Reading, beam: BeamSettings) -> Iterator[np.ndarray]:
-    """In order, piece by piece. A bad row gets NaN, where the job allows those."""
+    """In order, batch by batch. A bad row gets NaN, where the job allows those."""
     score = partial(scores_of, reading.scorer)
-    for piece in remote.scored(reading, beam) if beam.options else reading.every("Scoring", score):
-        scores = np.full(len(piece.good), np.nan)
-        scores[piece.good] = piece.result
+    for batch in remote.scored(reading, beam) if beam.options else reading.every("Scoring", score):
+        scores = np.full(len(batch.good), np.nan)
+        scores[batch.good] = batch.result
         yield scores
 
 
@@ -60,7 +60,8 @@ def write_scores(reading: Reading, beam: BeamSettings, out: str) -> int:
             count += len(scores)
     if not storage.is_remote(out):
         Path(f"{out}.rejects.jsonl").unlink(missing_ok=True)
-    if bad := reading.bad:
+    bad = reading.bad
+    if bad:
         rejects.write(f"{out}.rejects.jsonl", bad)
         progress.say(f"Note: {len(bad):,} bad rows have the score nan; see {out}.rejects.jsonl")
     return count

@@ -1,4 +1,4 @@
-"""Scoring files as a Beam job, for workers on other machines."""
+"""Scores files as a Beam job, for workers on other machines."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ import numpy as np
 from clickforest.pipeline import files
 from clickforest.pipeline.runner import BeamSettings, Runner, load, store
 from clickforest.runtime import storage
-from clickforest.scoring.sources import Reading, Sifted, paths_of, scores_of
+from clickforest.scoring.sources import BatchResult, Reading, paths_of, scores_of
 from clickforest.serving import loading
 
 
@@ -40,13 +40,14 @@ def _score(job: _Job, piece: files.Piece) -> str:
     """The result goes into a file, since the caller holds those of all tasks at once."""
     reading = _reading(job)
     options = reading.scorer.manifest.file_options
-    part = functools.partial(files.read, piece, options, reading.wanted, reading.numbers)
-    sifted = reading.sift(functools.partial(scores_of, reading.scorer), part)
-    store(path := f"{job.scratch}/{uuid.uuid4().hex}", sifted)
+    batch = functools.partial(files.read, piece, options, reading.wanted, reading.numbers)
+    result = reading.apply(functools.partial(scores_of, reading.scorer), batch)
+    path = f"{job.scratch}/{uuid.uuid4().hex}"
+    store(path, result)
     return path
 
 
-def scored(reading: Reading, beam: BeamSettings) -> Iterator[Sifted[np.ndarray]]:
+def scored(reading: Reading, beam: BeamSettings) -> Iterator[BatchResult[np.ndarray]]:
     paths = [p if storage.is_remote(p) else os.path.abspath(p) for p in paths_of(reading.source)]
     scratch = f"{beam.scratch or tempfile.gettempdir()}/clickforest-{uuid.uuid4().hex}"
     if not storage.is_remote(scratch):
@@ -57,6 +58,6 @@ def scored(reading: Reading, beam: BeamSettings) -> Iterator[Sifted[np.ndarray]]
     try:
         pieces = [piece for some in runner.map("Opening files", _cut, job, paths) for piece in some]
         for path in runner.map("Scoring", _score, job, pieces):
-            yield reading.counted(load(path))
+            yield reading.record_rejects(load(path))
     finally:
         storage.remove_tree(scratch)

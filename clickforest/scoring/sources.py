@@ -1,4 +1,4 @@
-"""The rows to score, from files or a table, read as the training files were."""
+"""Reads the rows to score, from files or a table, as the training files were read."""
 
 import itertools
 import os
@@ -22,6 +22,8 @@ from clickforest.serving.scorer import Scorer
 Source = Any
 """A DataFrame, an Arrow table, a path, a glob, or a list of paths and globs."""
 Result = TypeVar("Result")
+BatchFunction = Callable[[pa.Table, str], Result]
+"""Of good rows, and the folder in which their images' paths start."""
 _TABLE_ROWS = 20_000
 
 
@@ -51,8 +53,8 @@ def scores_of(scorer: Scorer, table: pa.Table, folder: str) -> np.ndarray:
     return scorer.score_many(with_image_paths(scorer, table, folder))
 
 
-class Sifted(NamedTuple, Generic[Result]):
-    """Consecutive rows of a source."""
+class BatchResult(NamedTuple, Generic[Result]):
+    """What a function made of consecutive rows of a source."""
 
     result: Result | None
     """Of the good rows, if there are any."""
@@ -89,28 +91,24 @@ class Reading:
         with files.FileOptions.within(""):
             return files.FileOptions(**stored.model_dump() | {"skip_lines": self.skip_lines})
 
-    def _parts(self) -> Iterator[files.LazyRows]:
+    def _batches(self) -> Iterator[files.LazyRows]:
         if not tables.is_table(self.source):
             for path in paths_of(self.source):
                 options = self.options(path)
                 yield from files.parts(path, options, self.wanted, self.numbers, self.optional)
             return
-        present = {name.strip().casefold() for name in tables.names_of(self.source)}
-        more = [*self.extra, *(name for name in self.optional if name.casefold() in present)]
+        more = [*self.extra, *tables.present(self.source, self.optional)]
         wanted = {name: Feature(kind="", name=name) for name in more} | self.scorer.schema.inputs
         whole = pa.table(tables.columns_of(self.source, wanted))
         for start in range(0, whole.num_rows, _TABLE_ROWS):
             some, places = whole.slice(start, _TABLE_ROWS), partial(range, start, whole.num_rows)
             yield partial(files.ParsedRows, "the table", some, [], places, "row")
 
-    def sift(
-        self,
-        function: Callable[[pa.Table, str], Result],
-        part: files.LazyRows,
-        limit: int | None = None,
-    ) -> Sifted[Result]:
-        """`function` of a part's good rows and their images' folder, among its first `limit`."""
-        rows = part()
+    def apply(
+        self, function: BatchFunction[Result], batch: files.LazyRows, limit: int | None = None
+    ) -> BatchResult[Result]:
+        """`function` of the good rows among the batch's first `limit`."""
+        rows = batch()
         places = np.arange(rows.table.num_rows)
         if rows.rejected:
             lines = [reject.line for reject in rows.rejected]
@@ -130,30 +128,30 @@ class Reading:
         )
         good = np.zeros(rows.table.num_rows + len(rows.rejected), bool)
         good[places[kept]] = True
-        return Sifted(result, good, bad)
+        return BatchResult(result, good, bad)
 
-    def counted(self, piece: Sifted[Result]) -> Sifted[Result]:
-        self.bad += piece.bad
+    def record_rejects(self, done: BatchResult[Result]) -> BatchResult[Result]:
+        self.bad += done.bad
         rejects.check(self.bad, self.scorer.manifest.max_bad_rows)
-        return piece
+        return done
 
-    def every(
-        self, title: str, function: Callable[[pa.Table, str], Result]
-    ) -> Iterator[Sifted[Result]]:
-        """In order. Each core works on a part of its own, so the scorer needs no threads."""
-        self.scorer.threads, done = 1, 0
+    def every(self, title: str, function: BatchFunction[Result]) -> Iterator[BatchResult[Result]]:
+        """In order. Each core works on a batch of its own, so the scorer needs no threads."""
+        self.scorer.threads = 1
+        count = 0
         with progress.stage(title) as advance:
-            for piece in in_threads(partial(self.sift, function), self._parts(), cores()):
-                yield self.counted(piece)
-                advance(0, f"{(done := done + len(piece.good)):,} rows")
+            for done in in_threads(partial(self.apply, function), self._batches(), cores()):
+                yield self.record_rejects(done)
+                count += len(done.good)
+                advance(0, f"{count:,} rows")
 
-    def first(
-        self, function: Callable[[pa.Table, str], Result], limit: int
-    ) -> Iterator[Sifted[Result]]:
+    def first(self, function: BatchFunction[Result], limit: int) -> Iterator[BatchResult[Result]]:
         """Only so many rows are looked at."""
-        for part in self._parts():
-            yield (piece := self.counted(self.sift(function, part, limit)))
-            if not (limit := limit - len(piece.good)):
+        for batch in self._batches():
+            done = self.record_rejects(self.apply(function, batch, limit))
+            yield done
+            limit -= len(done.good)
+            if not limit:
                 return
 
     def notes(self) -> list[str]:
@@ -173,10 +171,11 @@ def first_rows(
     """Up to `count` good rows, as a caller would have them."""
 
     def checked(table: pa.Table, folder: str) -> pa.Table:
-        scorer.score_many(table := with_image_paths(scorer, table, folder))
+        table = with_image_paths(scorer, table, folder)
+        scorer.score_many(table)
         return table
 
     limit = count + min(scorer.manifest.max_bad_rows, 100 * count)
-    pieces = Reading(scorer, source, images, skip_lines).first(checked, limit)
-    found = (row for piece in pieces if piece.result for row in piece.result[:count].to_pylist())
+    batches = Reading(scorer, source, images, skip_lines).first(checked, limit)
+    found = (row for done in batches if done.result for row in done.result[:count].to_pylist())
     return list(itertools.islice(found, count))

@@ -1,7 +1,6 @@
-"""Lines of YAML with comments, in which any name or value of the user's stays text."""
+"""Writes lines of YAML with comments, in which any name or value of the user's stays text."""
 
 import re
-from typing import Any
 
 import yaml
 
@@ -9,7 +8,7 @@ _COMMENT_COLUMN = 44
 _LONGEST_PLAIN_KEY = 1000
 
 
-def flow(value: Any) -> str:
+def flow(value: object) -> str:
     """A value on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items()) + "}"
@@ -23,7 +22,7 @@ def flow(value: Any) -> str:
     return yaml.safe_dump(value, default_style='"', allow_unicode=plain, width=1 << 30).rstrip()
 
 
-def entry(key: str, value: Any, note: str = "", indent: str = "") -> str:
+def entry(key: str, value: object, note: str = "", indent: str = "") -> str:
     name = flow(key)
     name = name if len(name) < _LONGEST_PLAIN_KEY else f"? {name}\n{indent}"
     line = f"{indent}{name}: {flow(value)}"
