@@ -14,6 +14,7 @@ from pydantic import (
 
 from clickforest.pipeline.features import Feature, parse_feature
 from clickforest.pipeline.files import FileOptions, expand
+from clickforest.pipeline.files.names import fold
 from clickforest.runtime import storage
 from clickforest.runtime.errors import quoted
 from clickforest.runtime.settings import Settings
@@ -95,7 +96,7 @@ class Log(Settings):
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
         taken = [*self.features, self.group, self.time, self.session, self.weight]
-        if self.label.casefold() in [name.casefold() for name in taken if name]:
+        if fold(self.label) in [fold(name) for name in taken if name]:
             raise ValueError(f"the label {quoted(self.label)} cannot be an input too")
         if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
             raise ValueError("`negative_rate`, `positive` and `negative` are only for clicks")

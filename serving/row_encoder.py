@@ -11,7 +11,7 @@ from clickforest.pipeline.encoding import row_kernel
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Step
-from clickforest.pipeline.values.spelling import canonicalize_decimal
+from clickforest.pipeline.values.canonical import canonicalize_decimal
 from clickforest.runtime.jit import bound, frozen
 from clickforest.serving.fields import Inputs, Row
 from clickforest.serving.keys import Keys

@@ -12,7 +12,7 @@ import pyarrow as pa
 from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.values import cells, images
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.canonical import canonicalize
 from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.runtime.imports import tensorflow
 from clickforest.serving import pickling

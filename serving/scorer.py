@@ -105,8 +105,8 @@ class Scorer:
                 self.keys.check_columns(rows, context or ())
             return dicts, len(dicts)
         if context:
-            given = {name.strip().casefold() for name in tables.names_of(rows)}
-            inputs = {n: f for n, f in inputs.items() if n not in context or n.casefold() in given}
+            given = tables.present(rows, inputs.keys() & context.keys())
+            inputs = {n: f for n, f in inputs.items() if n not in context or n in given}
             self.keys.check_columns(inputs or tables.names_of(rows), context)
         return tables.columns_of(rows, inputs) or [{}] * len(rows), len(rows)
 

@@ -15,6 +15,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.arrays import distinct
+from clickforest.pipeline.values.missing import numbers_among
 from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.runtime.settings import Settings
 
@@ -181,7 +182,7 @@ class Feature(Settings):
             for word in self.missing:
                 given = tf.where((given == word) & (tf.rank(given) == 1), "", given)
         else:
-            for number in cells.numbers_among(self.missing):
+            for number in numbers_among(self.missing):
                 given = tf.where(given == number, tf.constant(np.nan, given.dtype), given)
         return given
 

@@ -16,7 +16,7 @@ from clickforest.pipeline.features.base import (
     Step,
 )
 from clickforest.pipeline.values import cells
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.canonical import canonicalize
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph

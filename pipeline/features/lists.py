@@ -20,8 +20,8 @@ from clickforest.pipeline.features.base import (
     Vocabulary,
 )
 from clickforest.pipeline.values import cells
-from clickforest.pipeline.values.arrays import buffers, distinct
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.arrays import buffers, distinct, is_list
+from clickforest.pipeline.values.canonical import canonicalize
 from clickforest.runtime import limits
 from clickforest.runtime.errors import BadValue
 
@@ -56,7 +56,7 @@ class IdList(IdFeature):
     def as_requested(self, raw: pa.Array, schema: "Schema") -> pa.Array:
         """Clients give one text a row the shape [rows, 1]. So a list's only item is delimited
         text, unless it is an id that the model knows."""
-        if not cells.is_list(raw.type) or raw.type.value_type not in _TEXT_TYPES:
+        if not is_list(raw.type) or raw.type.value_type not in _TEXT_TYPES:
             return raw
         lone = np.flatnonzero(pc.list_value_length(raw).fill_null(0).to_numpy() == 1)
         texts = raw.take(lone).flatten().cast(pa.large_string())

@@ -10,7 +10,7 @@ from pydantic import Field
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Vocabulary
 from clickforest.pipeline.values import cells, words
 from clickforest.pipeline.values.arrays import buffers, distinct, from_buffers
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.canonical import canonicalize
 
 if TYPE_CHECKING:
     from clickforest.pipeline.encoding.graph import Graph

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from clickforest.pipeline.encoding.vocabulary import MISSING, RESERVED
 from clickforest.pipeline.features.base import Columns, Feature, Op, Output, Step, Tensor
-from clickforest.pipeline.values import cells
+from clickforest.pipeline.values import cells, missing
 from clickforest.pipeline.values.arrays import distinct
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.canonical import canonicalize
 from clickforest.runtime.errors import BadValue
 
 if TYPE_CHECKING:
@@ -59,7 +59,8 @@ class Time(Feature):
         return _since_1970(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
 
     def _seconds(self, text: str | None) -> float:
-        if not (text := (text or "").strip().removesuffix(".0")) or text in ("NaT", "NA", "null"):
+        text = (text or "").strip().removesuffix(".0")
+        if text.lower() in missing.AMONG_NUMBERS:
             return np.nan
         if not self.format and ":" not in text:
             with contextlib.suppress(ValueError):

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clickforest.pipeline.values import cells, tokens
-from clickforest.pipeline.values.arrays import buffers, distinct
+from clickforest.pipeline.values.arrays import buffers, distinct, is_list
 from clickforest.runtime.jit import compiled
 
 FILE = "learned.npz"
@@ -38,7 +38,7 @@ def scrambled(numbers: np.ndarray) -> np.ndarray:
 
 def _cell_hashes(name: str, column: pa.Array) -> np.ndarray:
     """A number has the same hash as an integer and as a float."""
-    if cells.is_list(column.type):
+    if is_list(column.type):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         sums = np.zeros(lengths.sum() + 1, np.uint64)
         np.cumsum(scrambled(_cell_hashes(name, column.flatten())), out=sums[1:])
