@@ -14,7 +14,7 @@ from clickforest.pipeline.prepare.write import examples_of
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.storage import Folder
-from clickforest.scoring.sources import Reading, Source, scores_of
+from clickforest.scoring.sources import Source, SourceReader, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
 
@@ -87,7 +87,7 @@ def evaluate(
     manifest = scorer.manifest
     label, roles = manifest.label, {"weight": manifest.weight, "group": manifest.group}
     optional = list(filter(None, roles.values()))
-    reading = Reading(scorer, source, images, skip_lines, [label.column], optional)
+    reading = SourceReader(scorer, source, images, skip_lines, [label.column], optional)
     absent: set[str] = set()
 
     def judge(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:

@@ -15,7 +15,7 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
-from clickforest.scoring.sources import Reading, Source
+from clickforest.scoring.sources import Source, SourceReader
 from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
@@ -74,7 +74,7 @@ def explain(
     if rows < 1:
         raise UserError("the number of rows to explain must be at least 1")
     scorer = loading.load(Path(directory), engine)
-    reading = Reading(scorer, source, images, skip_lines)
+    reading = SourceReader(scorer, source, images, skip_lines)
     given, records = read(reading, rows), own_records(scorer)
     own, notes = scorer.encoder.from_dicts(given.cells), reading.notes()
     if isinstance(records, str):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.runtime.errors import UserError
-from clickforest.scoring.sources import Reading, image_paths, scores_of
+from clickforest.scoring.sources import SourceReader, image_paths, scores_of
 
 
 class Given(NamedTuple):
@@ -17,7 +17,7 @@ class Given(NamedTuple):
     """Of each image field's pictures."""
 
 
-def read(reading: Reading, limit: int) -> Given:
+def read(reading: SourceReader, limit: int) -> Given:
     scorer = reading.scorer
 
     def score(table: pa.Table, folder: str) -> tuple[pa.Table, np.ndarray, str]:

@@ -25,9 +25,9 @@ def predict(
     """Score the rows of files."""
     from clickforest.pipeline.runner import BeamSettings
     from clickforest.scoring.prediction import write_scores
-    from clickforest.scoring.sources import Reading
+    from clickforest.scoring.sources import SourceReader
 
-    reading = Reading(clickforest.load(directory, engine), files, images, skip_lines)
+    reading = SourceReader(clickforest.load(directory, engine), files, images, skip_lines)
     count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
     print(f"Wrote {count:,} scores to {out}", file=sys.stderr)
 

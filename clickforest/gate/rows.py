@@ -59,7 +59,7 @@ class _Chosen(NamedTuple):
 def _chosen(log: Log, path: str, probe: np.ndarray, incumbent: Incumbent) -> Iterator[_Chosen]:
     learned = incumbent.learned
     others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
-    parts = files.parts(path, log.data, log.columns(), log.number_columns(), sorted(others))
+    parts = files.lazy_scan(path, log.data, log.columns(), log.number_columns(), sorted(others))
 
     def read(part: files.LazyRows) -> tuple[files.ParsedRows, np.ndarray]:
         rows = part()

@@ -14,7 +14,7 @@ from clickforest.runtime import progress, storage
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
 from clickforest.scoring import remote
-from clickforest.scoring.sources import Reading, Source, paths_of, scores_of
+from clickforest.scoring.sources import Source, SourceReader, paths_of, scores_of
 from clickforest.serving import loading, tables
 
 
@@ -33,34 +33,34 @@ def predict(
         return scores_of(scorer, pa.table(tables.columns_of(source, scorer.schema.inputs)), images)
     if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
         return scorer.score_many(source)
-    reading = Reading(scorer, source, images, skip_lines)
-    return np.concatenate([np.zeros(0), *_scores(reading, beam or BeamSettings())])
+    reader = SourceReader(scorer, source, images, skip_lines)
+    return np.concatenate([np.zeros(0), *_scores(reader, beam or BeamSettings())])
 
 
-def _scores(reading: Reading, beam: BeamSettings) -> Iterator[np.ndarray]:
+def _scores(reader: SourceReader, beam: BeamSettings) -> Iterator[np.ndarray]:
     """In order, batch by batch. A bad row gets NaN, where the job allows those."""
-    score = partial(scores_of, reading.scorer)
-    for batch in remote.scored(reading, beam) if beam.options else reading.every("Scoring", score):
+    score = partial(scores_of, reader.scorer)
+    for batch in remote.scored(reader, beam) if beam.options else reader.every("Scoring", score):
         scores = np.full(len(batch.good), np.nan)
         scores[batch.good] = batch.result
         yield scores
 
 
-def write_scores(reading: Reading, beam: BeamSettings, out: str) -> int:
+def write_scores(reader: SourceReader, beam: BeamSettings, out: str) -> int:
     """A CSV file with one `score` column. Gives the number of rows."""
-    if Path(out).resolve() in [Path(path).resolve() for path in paths_of(reading.source)]:
+    if Path(out).resolve() in [Path(path).resolve() for path in paths_of(reader.source)]:
         raise UserError(f"--out names the input file {out}, which would be lost")
     count = 0
     with storage.create(out) as file:
         file.write(b"score\n")
-        for scores in _scores(reading, beam):
+        for scores in _scores(reader, beam):
             text = pa.BufferOutputStream()
             csv.write_csv(pa.table({"score": scores}), text, csv.WriteOptions(include_header=False))
             file.write(text.getvalue())
             count += len(scores)
     if not storage.is_remote(out):
         Path(f"{out}.rejects.jsonl").unlink(missing_ok=True)
-    bad = reading.bad
+    bad = reader.bad
     if bad:
         rejects.write(f"{out}.rejects.jsonl", bad)
         progress.say(f"Note: {len(bad):,} bad rows have the score nan; see {out}.rejects.jsonl")

@@ -12,7 +12,7 @@ import numpy as np
 from clickforest.pipeline import files
 from clickforest.pipeline.runner import BeamSettings, Runner, load, store
 from clickforest.runtime import storage
-from clickforest.scoring.sources import BatchResult, Reading, paths_of, scores_of
+from clickforest.scoring.sources import BatchResult, SourceReader, paths_of, scores_of
 from clickforest.serving import loading
 
 
@@ -25,39 +25,39 @@ class _Job(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1)
-def _reading(job: _Job) -> Reading:
+def _reader(job: _Job) -> SourceReader:
     scorer = loading.load(job.folder, job.engine)
     scorer.threads = 1
-    return Reading(scorer, None, job.images, job.skip_lines)
+    return SourceReader(scorer, None, job.images, job.skip_lines)
 
 
 def _cut(job: _Job, path: str) -> list[files.Piece]:
-    reading, scratch = _reading(job), f"{job.scratch}/{uuid.uuid4().hex}"
-    return files.cut(path, reading.options(path), reading.wanted, scratch)
+    reader, scratch = _reader(job), f"{job.scratch}/{uuid.uuid4().hex}"
+    return files.cut(path, reader.options(path), reader.wanted, scratch)
 
 
 def _score(job: _Job, piece: files.Piece) -> str:
     """The result goes into a file, since the caller holds those of all tasks at once."""
-    reading = _reading(job)
-    options = reading.scorer.manifest.file_options
-    batch = functools.partial(files.read, piece, options, reading.wanted, reading.numbers)
-    result = reading.apply(functools.partial(scores_of, reading.scorer), batch)
+    reader = _reader(job)
+    options = reader.scorer.manifest.file_options
+    batch = functools.partial(files.read, piece, options, reader.wanted, reader.numbers)
+    result = reader.apply(functools.partial(scores_of, reader.scorer), batch)
     path = f"{job.scratch}/{uuid.uuid4().hex}"
     store(path, result)
     return path
 
 
-def scored(reading: Reading, beam: BeamSettings) -> Iterator[BatchResult[np.ndarray]]:
-    paths = [p if storage.is_remote(p) else os.path.abspath(p) for p in paths_of(reading.source)]
+def scored(reader: SourceReader, beam: BeamSettings) -> Iterator[BatchResult[np.ndarray]]:
+    paths = [p if storage.is_remote(p) else os.path.abspath(p) for p in paths_of(reader.source)]
     scratch = f"{beam.scratch or tempfile.gettempdir()}/clickforest-{uuid.uuid4().hex}"
     if not storage.is_remote(scratch):
         os.makedirs(scratch, mode=0o700)
-    scorer, runner = reading.scorer, Runner(beam, scratch)
+    scorer, runner = reader.scorer, Runner(beam, scratch)
     folder = str(scorer.folder.resolve())
-    job = _Job(folder, scorer.engine, reading.images, reading.skip_lines, scratch)
+    job = _Job(folder, scorer.engine, reader.images, reader.skip_lines, scratch)
     try:
         pieces = [piece for some in runner.map("Opening files", _cut, job, paths) for piece in some]
         for path in runner.map("Scoring", _score, job, pieces):
-            yield reading.record_rejects(load(path))
+            yield reader.record_rejects(load(path))
     finally:
         storage.remove_tree(scratch)

@@ -64,7 +64,7 @@ class BatchResult(NamedTuple, Generic[Result]):
 
 
 @dataclass
-class Reading:
+class SourceReader:
     """One pass over a source, with bad rows treated as the job that trained the scorer says."""
 
     scorer: Scorer
@@ -95,7 +95,7 @@ class Reading:
         if not tables.is_table(self.source):
             for path in paths_of(self.source):
                 options = self.options(path)
-                yield from files.parts(path, options, self.wanted, self.numbers, self.optional)
+                yield from files.lazy_scan(path, options, self.wanted, self.numbers, self.optional)
             return
         more = [*self.extra, *tables.present(self.source, self.optional)]
         wanted = {name: Feature(kind="", name=name) for name in more} | self.scorer.schema.inputs
@@ -119,7 +119,7 @@ class Reading:
         # Looking an id up again costs less than finding out that it is a repeat.
         ids = {n for n, f in self.scorer.inputs.items() if f.holds_ids and not f.holds_lists}
         others = [name for name in rows.table.column_names if name not in ids]
-        rows.table = files.coded(rows.table, others)
+        rows.table = files.encode_repeats(rows.table, others)
         folder = self.images or os.path.dirname(rows.path)
         result, kept, bad = rejects.sift(
             rows,
@@ -176,6 +176,6 @@ def first_rows(
         return table
 
     limit = count + min(scorer.manifest.max_bad_rows, 100 * count)
-    batches = Reading(scorer, source, images, skip_lines).first(checked, limit)
+    batches = SourceReader(scorer, source, images, skip_lines).first(checked, limit)
     found = (row for done in batches if done.result for row in done.result[:count].to_pylist())
     return list(itertools.islice(found, count))

@@ -2,8 +2,8 @@
 
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.files.paths import expand
-from clickforest.pipeline.files.reader import cut, parts, read, scan
-from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, coded
+from clickforest.pipeline.files.reader import cut, lazy_scan, read, scan
+from clickforest.pipeline.files.rows import LazyRows, ParsedRows, Piece, encode_repeats
 from clickforest.pipeline.files.skipping import for_another_file, skipped_digest
 
 __all__ = [
@@ -11,11 +11,11 @@ __all__ = [
     "LazyRows",
     "ParsedRows",
     "Piece",
-    "coded",
     "cut",
+    "encode_repeats",
     "expand",
     "for_another_file",
-    "parts",
+    "lazy_scan",
     "read",
     "scan",
     "skipped_digest",

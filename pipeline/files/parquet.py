@@ -58,7 +58,7 @@ class Parquet(Format):
                 table = file.read_row_groups(groups, self._stored(request), use_threads=False)
         return self._rows(table, piece.first_line, request)
 
-    def parts(self, request: Request, size: int) -> Iterator[LazyRows]:
+    def batches(self, request: Request, size: int) -> Iterator[LazyRows]:
         with _opened(self.path) as file:
             for run in self._runs(file, request, size):
                 for first, table in self._tables(file, run, request, size):

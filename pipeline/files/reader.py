@@ -32,7 +32,7 @@ def read(
     return piece.format.read(piece, Request(positions, numbers, options))
 
 
-def parts(
+def lazy_scan(
     path: str,
     options: FileOptions,
     wanted: Sequence[str],
@@ -43,7 +43,7 @@ def parts(
 ) -> Iterator[LazyRows]:
     """The whole file in batches, with those of the `optional` columns that it has."""
     file = recognise(path, options, wanted, optional)
-    return file.parts(Request(locate(path, file.names, wanted, optional), numbers, options), size)
+    return file.batches(Request(locate(path, file.names, wanted, optional), numbers, options), size)
 
 
 def scan(
@@ -56,4 +56,4 @@ def scan(
     size: int = BATCH_BYTES,
 ) -> Iterator[ParsedRows]:
     """The same batches, parsed."""
-    return (parse() for parse in parts(path, options, wanted, numbers, optional, size=size))
+    return (parse() for parse in lazy_scan(path, options, wanted, numbers, optional, size=size))

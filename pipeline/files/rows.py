@@ -47,7 +47,7 @@ class ParsedRows:
         return f"{self.path}, {self.unit} {self.line(row)}"
 
 
-def coded(table: pa.Table, names: Sequence[str]) -> pa.Table:
+def encode_repeats(table: pa.Table, names: Sequence[str]) -> pa.Table:
     """With dictionaries for those of the named text columns whose values repeat, so that each
     value is worked on once."""
     for name in names:
@@ -111,4 +111,4 @@ class Format(ABC):
     def read(self, piece: Piece, request: Request) -> ParsedRows: ...
 
     @abstractmethod
-    def parts(self, request: Request, size: int) -> Iterator[LazyRows]: ...
+    def batches(self, request: Request, size: int) -> Iterator[LazyRows]: ...

@@ -99,7 +99,7 @@ class TextFormat(Format):
             raise UserError(f"{self.path} changed while it was being read")
         return self._checked_parse(data, piece.first_line, request)
 
-    def parts(self, request: Request, size: int) -> Iterator[LazyRows]:
+    def batches(self, request: Request, size: int) -> Iterator[LazyRows]:
         for block, line in self.blocks(size):
             yield partial(self._checked_parse, block.tobytes(), line, request)
 

@@ -65,7 +65,7 @@ def outcomes(
 
 def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
     log, label = plan.log, plan.label
-    raw = raw_columns(files.coded(table, table.column_names))
+    raw = raw_columns(files.encode_repeats(table, table.column_names))
     columns = schema.clean(log.features.values(), raw) | outcomes(
         raw, label, log.weight, log.group or log.session
     )
@@ -104,7 +104,7 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
         for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
             word = words.dictionary[found[i]].as_py()
             labels[word] = (int(counts[i]), int(kept[first[i]]))
-    columns = raw_columns(files.coded(pa.table(columns), list(columns)))
+    columns = raw_columns(files.encode_repeats(pa.table(columns), list(columns)))
     sizes = {name: _size(column) for name, column in columns.items()}
     bounds = plan.write(number, columns)
     return Parsed(len(kept), rows.table.num_rows, bad, labels, sizes, pictures, bounds)

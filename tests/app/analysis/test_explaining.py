@@ -15,7 +15,7 @@ from clickforest.analysis.mixing import Mixer
 from clickforest.cli import analysis as commands
 from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.stored.records import Records
-from clickforest.scoring.sources import Reading
+from clickforest.scoring.sources import SourceReader
 
 
 def wide(result):
@@ -142,7 +142,7 @@ def test_bad_rows_keep_their_places(trained, later, tmp_path):
     (tmp_path / "bad.csv").write_text("\n".join(lines))
     scorer = clickforest.load(trained)
     scorer.manifest.max_bad_rows = 2
-    reading = Reading(scorer, tmp_path / "bad.csv")
+    reading = SourceReader(scorer, tmp_path / "bad.csv")
     (piece,) = reading.first(lambda table, _: scorer.score_many(table), 5)
     assert np.flatnonzero(piece.good).tolist() == [0, 2, 4] and "2 bad rows" in reading.notes()[0]
     with pytest.raises(clickforest.UserError, match="line 3"):

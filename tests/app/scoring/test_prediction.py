@@ -81,7 +81,7 @@ def test_a_header_that_training_renamed_is_skipped_again(tmp_path):
     assert len(clickforest.predict(tmp_path / "run", log)) == 300
 
 
-def test_parts_that_threads_score_stay_in_order(trained, log_file, monkeypatch):
-    monkeypatch.setattr(files, "parts", functools.partial(files.parts, size=10_000))
+def test_batches_that_threads_score_stay_in_order(trained, log_file, monkeypatch):
+    monkeypatch.setattr(files, "lazy_scan", functools.partial(files.lazy_scan, size=10_000))
     expected = clickforest.predict(trained, pd.read_csv(log_file))
     np.testing.assert_array_equal(clickforest.predict(trained, [log_file] * 2), [*expected] * 2)
