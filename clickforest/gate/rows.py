@@ -97,7 +97,7 @@ def _read(
         return
     learned = incumbent.version.learned
     others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
-    parts = files.parts(path, log.data, log.columns(), log.number_columns(), sorted(others))
+    parts = files.lazy_scan(path, log.data, log.columns(), log.number_columns(), sorted(others))
 
     def parse(part: files.LazyRows) -> tuple[pa.Table, np.ndarray]:
         rows = part()

@@ -18,7 +18,7 @@ from clickforest.pipeline.features.base import (
 )
 from clickforest.pipeline.values import cells, words
 from clickforest.pipeline.values.arrays import buffers, distinct, from_buffers
-from clickforest.pipeline.values.spelling import canonicalize
+from clickforest.pipeline.values.canonical import canonicalize
 
 if TYPE_CHECKING:
     from clickforest.pipeline.layout.graph import Graph

@@ -18,7 +18,7 @@ from clickforest.pipeline.encoding.schema import Schema
 from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
-from clickforest.scoring.sources import Reading, Source
+from clickforest.scoring.sources import Source, SourceReader
 from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
@@ -45,7 +45,7 @@ def explain(
         raise UserError("the number of rows to explain must be at least 1")
     scorer = loading.load(Path(directory), engine)
     task = scorer.manifest.task
-    reading = Reading(scorer, source, images, skip_lines)
+    reading = SourceReader(scorer, source, images, skip_lines)
     given = inputs.read(reading, rows)
     notes = reading.notes()
     records = training_records(

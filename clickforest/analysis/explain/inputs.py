@@ -10,7 +10,7 @@ from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.stored.records import Records
 from clickforest.pipeline.values import images
 from clickforest.runtime.errors import UserError
-from clickforest.scoring.sources import Reading, image_paths, scores_of
+from clickforest.scoring.sources import SourceReader, image_paths, scores_of
 
 _BACKGROUND_ROWS = 128
 ImageFiles = dict[str, list[bytes]]
@@ -25,7 +25,7 @@ class InputRows(NamedTuple):
     image_paths: dict[str, list[str]]
 
 
-def read(reading: Reading, limit: int) -> InputRows:
+def read(reading: SourceReader, limit: int) -> InputRows:
     scorer = reading.scorer
 
     def score(table: pa.Table, folder: str) -> tuple[pa.Table, np.ndarray, str]:
