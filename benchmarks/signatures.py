@@ -55,7 +55,7 @@ def stock_keras(directory: Path, folder: str) -> None:
     stacked, split = ops.stack(found, 1), network.weight_columns
     given = {"weights": stacked[:, :, :split], "vectors": stacked[:, :, split:]}
     given |= {"values": ops.stack(values, 1)} if values else {}
-    logit = network.body({name: given[name] for name in network.takes})[:, 0] + network.shift
+    logit = network.body({name: given[name] for name in network.body_keys})[:, 0] + network.shift
     keras.Model(inputs, logit).export(folder, verbose=False)
 
 

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from clickforest.models import keras_hook
+
 if TYPE_CHECKING:
     from clickforest.analysis.embeddings import export_embeddings as export_embeddings
     from clickforest.analysis.evaluation import evaluate as evaluate
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from clickforest.job import Job as Job
     from clickforest.job import json_schema as json_schema
     from clickforest.job import load_job as load_job
+    from clickforest.models.dataset import dataset as dataset
     from clickforest.models.registry import register as register
     from clickforest.repository.commands import promote as promote
     from clickforest.repository.commands import prune as prune
@@ -41,6 +44,7 @@ _NAMES = {
     "stages.api": ("run", "prepare", "train", "forest", "networks"),
     "describe": ("init",),
     "job": ("Job", "load_job", "json_schema"),
+    "models.dataset": ("dataset",),
     "models.registry": ("register",),
     "runtime.errors": ("UserError",),
     "repository.commands": ("versions", "promote", "rollback", "prune"),
@@ -52,6 +56,8 @@ _NAMES = {
     "simulation": ("simulate",),
 }
 __all__ = [name for names in _NAMES.values() for name in names]
+
+keras_hook.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,35 +1,27 @@
 """The SavedModel: raw values in, a calibrated score out, in plain TensorFlow ops."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models import image_encoder
 from clickforest.models.fields import Tensor
+from clickforest.models.network import Batch
 from clickforest.models.trained import Trained
 from clickforest.pipeline.encoding import feeds, graph
 from clickforest.pipeline.stored import tfrecord
 
 
-def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+def raw_batch(trained: Trained, tables: Tensor, inputs: Mapping[str, Tensor]) -> Batch:
     """A network's batch, from raw columns. Each distinct picture is decoded once."""
     ids, values, lists = graph.Graph(trained.schema, tables, inputs).encode()
     pictures = []
-    for field, encoder in zip(
-        image_encoder.fields_of(trained.schema), trained.networks[0].image_encoders, strict=True
-    ):
-        data, shown = tf.unique(inputs[field.name])
-
-        def decode(one: Tensor, side: int = encoder.side) -> Tensor:
-            blank = tf.zeros([side, side, 3], tf.uint8)
-            return tf.cond(one == "", lambda: blank, lambda: image_encoder.decode(one, side))
-
-        prepared = encoder.prepare(tf.map_fn(decode, data, fn_output_signature=tf.uint8))
-        pictures.append((prepared, tf.where(inputs[field.name] == "", -1, shown)))
+    for field, encoder in trained.networks[0].image_fields():
+        files, shown = tf.unique(inputs[field.name])
+        pictures.append((encoder.from_files(files), tf.where(inputs[field.name] == "", -1, shown)))
     return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
 
 
@@ -53,8 +45,7 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
 
     def score(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         batch = raw_batch(trained, module.tables, inputs)
-        total = tf.add_n([network.call(batch) for network in trained.networks])
-        logit = trained.calibration(total / len(trained.networks))
+        logit = trained.calibrated_logit([network.call(batch) for network in trained.networks])
         return {"score": keras.activations.get(trained.networks[0].task.activation)(logit)}
 
     groups = feeds.packed_groups(schema)
@@ -68,26 +59,22 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
     def packed(*parts: Tensor) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
         for columns, part in zip(groups, parts, strict=True):
-            is_matrix = schema.inputs[columns[0]].packs
-            inputs |= dict(
-                zip(columns, tf.unstack(part, axis=1) if is_matrix else [part], strict=True)
-            )
+            tensors = tf.unstack(part, axis=1) if schema.inputs[columns[0]].packs else [part]
+            inputs.update(zip(columns, tensors, strict=True))
         return score(inputs)
 
-    functions = {
-        "serving_default": (
-            lambda *given: score(dict(zip(specs, given, strict=True))),
-            specs.values(),
-        ),
-        "examples": (
-            lambda serialized: score(_parse_examples(trained, serialized)),
-            [tf.TensorSpec([None], tf.string, "examples")],
-        ),
-        "packed": (packed, packed_specs),
-    }
+    def by_column(*given: Tensor) -> dict[str, Tensor]:
+        return score(dict(zip(specs, given, strict=True)))
+
+    def examples(serialized: Tensor) -> dict[str, Tensor]:
+        return score(_parse_examples(trained, serialized))
+
+    trace = partial(tf.function, autograph=False)
+    examples_spec = tf.TensorSpec([None], tf.string, "examples")
     signatures = {
-        name: tf.function(function, autograph=False).get_concrete_function(*arguments)
-        for name, (function, arguments) in functions.items()
+        "serving_default": trace(by_column).get_concrete_function(*specs.values()),
+        "examples": trace(examples).get_concrete_function(examples_spec),
+        "packed": trace(packed).get_concrete_function(*packed_specs),
     }
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures, options)

@@ -1,19 +1,17 @@
 """What a model is built from: the fields of a row, as Keras tensors."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from clickforest.models import layers
+from clickforest.pipeline.encoding.schema import Layout, timelines
 from clickforest.pipeline.measures.task import Task
-
-if TYPE_CHECKING:
-    from clickforest.pipeline.encoding.schema import Schema
 
 Tensor = Any
 
 
 class Timeline(NamedTuple):
-    """Parallel histories of a batch, as one run of events with no padding."""
+    """Parallel histories of a batch, as one sequence of events with no padding."""
 
     items: Tensor
     """[events, histories * width]"""
@@ -25,16 +23,17 @@ class Timeline(NamedTuple):
     """[events]: 0 for a row's newest event."""
 
 
-def attended(schema: "Schema") -> list[list[str]]:
+def attended(schema: Layout) -> list[list[str]]:
     """The parallel histories that have a candidate."""
-    groups = [[n for n in names if schema.fields[n].block != n] for names in schema.timelines]
+    parallel = timelines(schema.features.values())
+    groups = [[n for n in names if schema.fields[n].block != n] for names in parallel]
     return [names for names in groups if names]
 
 
 class Fields:
     """Only what a model asks for is looked up, so `lr` has no embeddings and `mf` no weights."""
 
-    def __init__(self, schema: "Schema", width: int, task: Task) -> None:
+    def __init__(self, schema: Layout, width: int, task: Task) -> None:
         self.schema, self.width, self.task = schema, width, task
         self.names = [field.name for field in (*schema.singles, *schema.lists)]
         self.inputs: dict[str, Tensor] = {}

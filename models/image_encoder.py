@@ -1,27 +1,27 @@
-"""From a picture's bytes to a vector."""
-
-from typing import Any
+"""Decodes pictures, and turns them into vectors with a CNN."""
 
 import keras
 import tensorflow as tf
-from keras import layers
+from keras import KerasTensor, layers
 
 from clickforest.models import resnet
 from clickforest.models.layers.dice import MOMENTUM
-from clickforest.pipeline.encoding.schema import Field, Schema
+from clickforest.pipeline.encoding.schema import Field, Layout
+from clickforest.pipeline.features import Feature
+from clickforest.pipeline.features.image import Image
 
 _SIDES = {"small": 32, "paper": 128}
 _PRETRAINED_SIDE = 128
-# A picture identifies its ad, so a tower that learns quickly learns each ad's luck. These slow it
-# down: Adam's steps have a fixed size, which is small beside large kernels or after a low gain.
-_SMALL_START, _GAIN, _HELD_BACK = 100.0, 0.4, 0.1
+# A picture identifies its ad, so a CNN that learns quickly overfits each ad's click rate. These
+# slow it down: Adam's steps have a fixed size, which is small beside large kernels or a low gain.
+_SMALL_START, _GAIN, _DAMPING = 100.0, 0.4, 0.1
 
 
-def fields_of(schema: Schema) -> list[Field]:
+def fields_of(schema: Layout) -> list[Field]:
     return [field for field in schema.singles if field.feature.holds_images]
 
 
-def decode(data: Any, side: int) -> Any:
+def decode(data: bytes | tf.Tensor, side: int) -> tf.Tensor:
     """uint8 [side, side, 3]. Training and the SavedModel both see pictures through this."""
     pixels = tf.io.decode_image(data, expand_animations=False)
     # Decoders differ in which conversions they offer, so grey and alpha are handled here.
@@ -30,19 +30,19 @@ def decode(data: Any, side: int) -> Any:
     return tf.saturate_cast(tf.round(resized), tf.uint8)
 
 
-def _convolve(x: Any, channels: int, size: int = 3, stride: int = 1) -> Any:
+def _convolve(x: KerasTensor, channels: int, size: int = 3, stride: int = 1) -> KerasTensor:
     x = layers.Conv2D(channels, size, stride, "same", use_bias=False)(x)
     return layers.ReLU()(layers.BatchNormalization(momentum=MOMENTUM, synchronized=True)(x))
 
 
-def _small(x: Any) -> Any:
+def _small(x: KerasTensor) -> KerasTensor:
     for channels in (16, 32, 32):
         start = keras.initializers.VarianceScaling(_SMALL_START)
         x = layers.Conv2D(channels, 3, 2, "same", activation="relu", kernel_initializer=start)(x)
     return x
 
 
-def _paper(x: Any) -> Any:
+def _paper(x: KerasTensor) -> KerasTensor:
     crop = x.shape[1] * 7 // 8
     x = layers.RandomFlip("horizontal")(layers.RandomCrop(crop, crop)(x))
     x = _convolve(x, 32, 5)
@@ -52,20 +52,23 @@ def _paper(x: Any) -> Any:
     return x
 
 
+def _cnn(source: str, side: int) -> keras.Model:
+    pixels = keras.Input((side, side, 3), dtype="uint8")
+    x = keras.ops.cast(pixels, "float32") / 255
+    own = {"small": _small, "paper": _paper}.get(source)
+    x = own(4 * x - 2) if own else resnet.build(x, source)
+    return keras.Model(pixels, layers.GlobalAveragePooling2D()(x))
+
+
 class ImageEncoder(keras.layers.Layer):
     """`prepare` is the part that training does not change, so it runs once per picture per run.
-    Calling the tower on its result, once per distinct picture of a batch, gives [n, width]."""
+    Calling the layer on its result, once per distinct picture of a batch, gives [n, width]."""
 
-    def __init__(self, feature: Any, width: int) -> None:
+    def __init__(self, feature: Feature, width: int, cnn: keras.Model | None = None) -> None:
         super().__init__(autocast=False)
+        assert isinstance(feature, Image)
         self.side = feature.size or _SIDES.get(feature.tower, _PRETRAINED_SIDE)
-        pixels = keras.Input((self.side, self.side, 3), dtype="uint8")
-        x = keras.ops.cast(pixels, "float32") / 255
-        if feature.tower in _SIDES:
-            x = (_small if feature.tower == "small" else _paper)(4 * x - 2)
-        else:
-            x = resnet.build(x, feature.tower)
-        self.cnn = keras.Model(pixels, layers.GlobalAveragePooling2D()(x))
+        self.cnn = cnn or _cnn(feature.tower, self.side)
         self.frozen = feature.tower not in _SIDES and not feature.fine_tune
         self.cnn.trainable = not self.frozen
         channels = self.cnn.output.shape[1]
@@ -77,19 +80,27 @@ class ImageEncoder(keras.layers.Layer):
         self.project = layers.Dense(width, use_bias=False, kernel_initializer="zeros")
         for layer in (self.standardise, self.project):
             layer.build((None, channels))
-        self.spec = tf.TensorSpec(
-            *(([None, channels],) if self.frozen else (pixels.shape, tf.uint8))
-        )
+        pixels = tf.TensorSpec(self.cnn.input.shape, tf.uint8)
+        self.spec = tf.TensorSpec([None, channels]) if self.frozen else pixels
         self.built = True
 
     def damp(self) -> None:
         """For logs in which pictures say little about pictures that were not trained on."""
-        self.gain.assign(self.gain * _HELD_BACK)
+        self.gain.assign(self.gain * _DAMPING)
 
-    def prepare(self, pixels: Any) -> Any:
+    def from_files(self, files: tf.Tensor) -> tf.Tensor:
+        """Decodes and prepares each file's bytes. An empty one gives a black picture."""
+
+        def pixels_of(data: tf.Tensor) -> tf.Tensor:
+            black = tf.zeros([self.side, self.side, 3], tf.uint8)
+            return tf.cond(data == "", lambda: black, lambda: decode(data, self.side))
+
+        return self.prepare(tf.map_fn(pixels_of, files, fn_output_signature=tf.uint8))
+
+    def prepare(self, pixels: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.cnn(pixels), tf.float32) if self.frozen else pixels
 
-    def call(self, prepared: Any, training: bool = False) -> Any:
+    def call(self, prepared: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Takes pictures, or what the CNN has made of them."""
         x = prepared if len(prepared.shape) == 2 else self.cnn(prepared, training=training)
         x = self.standardise(x, training=training)

@@ -1,4 +1,4 @@
-"""One list field of a batch, looked up in each part of a table."""
+"""Looks up the items of a list field in the embedding table, and pools them by row."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ class ListField:
         ended = tf.math.unsorted_segment_sum(tf.ones_like(lengths), self.ends, self.size + 1)
         self.owners = tf.cumsum(ended[:-1])
         """Each item's row, as tf.repeat would give in many more ops."""
-        self.found = [tf.gather(part, items) for part in table]
+        self.found = [tf.gather(half, items) for half in table]
         """[items, columns]"""
         rows, sizes = tf.size(lengths), tf.cast(tf.maximum(lengths, 1), tf.float32)[:, None]
         self.means = [

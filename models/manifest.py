@@ -36,9 +36,9 @@ class TrainingRecord(Stored):
     output: Annotated[OutputScale, BeforeValidator(lambda stored: stored[-2:])]
     """Format 1 has a flag before the two."""
     strength: float
-    """Of the decay."""
+    """Multiplies the table's decay."""
     memory: int
-    """How many rows the network stands for."""
+    """How many rows the network has learned from, over its warm starts."""
     history: list[Check]
     parameters: int
     seconds: float = 0.0

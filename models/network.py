@@ -1,4 +1,4 @@
-"""A model's layers, joined to the one embedding table and to the image towers."""
+"""The Keras model: a zoo model's layers, joined to the embedding table and the image encoders."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -10,122 +10,153 @@ import tensorflow as tf
 
 from clickforest.models import image_encoder
 from clickforest.models.fields import Fields, Tensor, attended
+from clickforest.models.image_encoder import ImageEncoder
 from clickforest.models.lists import ListField
 from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
-from clickforest.models.registry import models
+from clickforest.models.registry import models, parse_model
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.encoding.schema import Field, Layout
 from clickforest.pipeline.encoding.vocabulary import UNKNOWN
-from clickforest.pipeline.measures.task import CLICK, Task
+from clickforest.pipeline.features import parse_feature
+from clickforest.pipeline.measures.task import CLICK, TASKS, Task
 
-Batch = Mapping[str, Any]
+TASK_COUNT = 1
+MAIN_TASK = 0
+"""The column of the outputs that is validated, calibrated and served."""
+
+Batch = dict[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
 `pictures`, each image field's distinct pictures and the one that each row shows, or -1."""
 
 
-def batch_of(encoded: Encoded) -> dict[str, Any]:
-    return {"ids": encoded.ids, "values": encoded.values, "lists": encoded.lists(), "pictures": []}
+def batch_of(encoded: Encoded) -> Batch:
+    lists = tuple(encoded.lists())
+    return {"ids": encoded.ids, "values": encoded.values, "lists": lists, "pictures": ()}
 
 
+@keras.saving.register_keras_serializable("clickforest")
 class Network(keras.Model):
-    """Batch -> [rows] of logits, or of targets in regression.
+    """Batch -> [rows, tasks] of logits before calibration, or of targets in regression.
 
     A table row holds an id's linear weights, then its embedding. `body` holds all other layers,
-    and takes what was looked up, so that training can stand the touched rows in for the table.
+    and takes what was looked up, so that training can pass it only the rows that a batch touches.
     """
 
     def __init__(
         self,
-        schema: Schema,
+        schema: Layout,
         options: ModelOptions,
         task: Task = CLICK,
         output: OutputScale = OutputScale(),  # noqa: B008
-        strategy: Any = None,
+        strategy: tf.distribute.Strategy | None = None,
+        cnns: Mapping[str, keras.Model] | None = None,
     ) -> None:
-        """Each replica of `strategy` gets a copy of the layers, but not of the table."""
+        """Each replica of `strategy` gets a copy of the layers, but not of the table. `cnns` are
+        those of a saved model, by image field, so that it needs no pretrained files."""
         super().__init__(name=options.name, autocast=False)
+        self.supports_jit = False  # `fit` would compile anew for each number of list items
         self.schema, self.options, self.task = schema, options, task
         self.shift, self.scale = output
         fields = Fields(schema, options.width, task)
         with strategy.scope() if strategy else nullcontext():
             logit = models()[options.name].build(fields, options)
-            self.body = keras.Model(dict(fields.inputs), logit, name="head")
-            self.takes = frozenset(fields.inputs)
-            self.width = options.width if "vectors" in self.takes else 0
+            self.body = keras.Model(dict(fields.inputs), logit, name="body")
+            self.body_keys = frozenset(fields.inputs)
+            self.width = options.width if "vectors" in self.body_keys else 0
             self.image_encoders = [
-                image_encoder.ImageEncoder(field.feature, self.width)
+                ImageEncoder(field.feature, self.width, cnns[field.name] if cnns else None)
                 for field in image_encoder.fields_of(schema)
             ]
-        self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in self.takes else 0
+        self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in fields.inputs else 0
         self.weight_init = fields.weight_init
         shape = (schema.rows, self.weight_columns + self.width)
         self.table = self.add_weight(shape, "zeros", "float32", autocast=False, name="table")
         self.last_rows = np.full(len(schema.singles), 2**31 - 1, np.int32)
         """Caps each single field's ids. A picture is known by its pixels, so all share one row."""
-        for field in image_encoder.fields_of(schema):
-            self.last_rows[field.slot] = schema.block(field.name).first + UNKNOWN
+        for field, _ in self.image_fields():
+            self.last_rows[field.slot] = schema.blocks[field.block].first + UNKNOWN
         self.built = True
 
+    def get_config(self) -> dict[str, object]:
+        """It has the vocabularies' sizes but not their tokens, since a network takes ids."""
+        cnns = {field.name: encoder.cnn for field, encoder in self.image_fields()}
+        return {
+            "features": [f.model_dump(mode="json") for f in self.schema.features.values()],
+            "vocabulary_sizes": self.schema.vocabulary_sizes,
+            "model": self.options.model_dump(mode="json"),
+            "task": self.task.name,
+            "output": [self.shift, self.scale],
+            "cnns": keras.saving.serialize_keras_object(cnns),
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Network":
+        config = keras.saving.deserialize_keras_object(config)
+        layout = Layout(config["vocabulary_sizes"])
+        for entry in config["features"]:
+            layout.add(parse_feature(entry["name"], entry))
+        options, output = parse_model(config["model"]), OutputScale(*config["output"])
+        return cls(layout, options, TASKS[config["task"]], output, cnns=config["cnns"])
+
+    def image_fields(self) -> list[tuple[Field, ImageEncoder]]:
+        return list(zip(image_encoder.fields_of(self.schema), self.image_encoders, strict=True))
+
     @property
-    def layer_weights(self) -> list[Any]:
+    def layer_weights(self) -> list[keras.Variable]:
         """All weights but the table's."""
-        return [
-            *self.body.weights,
-            *(w for encoder in self.image_encoders for w in encoder.weights),
-        ]
+        return [weight for part in (self.body, *self.image_encoders) for weight in part.weights]
 
     def look_up(
         self, table: Sequence[Tensor], batch: Batch, training: bool = False
     ) -> dict[str, Tensor]:
-        """The head's inputs. The batch's ids lead into `table`: one tensor, or its two halves."""
+        """The body's inputs. The batch's ids index `table`: one tensor, or its two halves."""
 
         def halves(found: list[Tensor]) -> list[Tensor]:
             cut = self.weight_columns
             return found if len(found) == 2 else [found[0][..., :cut], found[0][..., cut:]]
 
         lists = [ListField(lengths, items, table, training) for lengths, items in batch["lists"]]
-        weights, vectors = halves(
-            [
-                tf.concat([tf.gather(part, batch["ids"]), *(f.means[i] for f in lists)], 1)
-                for i, part in enumerate(table)
-            ]
-        )
+        found = [
+            tf.concat([tf.gather(half, batch["ids"]), *(f.means[i] for f in lists)], 1)
+            for i, half in enumerate(table)
+        ]
+        weights, vectors = halves(found)
+        for (field, encoder), (pictures, shown) in zip(
+            self.image_fields(), batch["pictures"], strict=True
+        ):
+            by_picture = tf.cast(encoder(pictures, training=training), tf.float32)
+            by_row = tf.gather(tf.pad(by_picture, [[1, 0], [0, 0]]), shown + 1)
+            vectors += by_row[:, None] * tf.one_hot(field.slot, len(self.schema.fields))[:, None]
         values = tf.convert_to_tensor(batch["values"])
         inputs = {"weights": weights, "vectors": vectors, "values": values}
-        for field, encoder, (pictures, shown) in zip(
-            image_encoder.fields_of(self.schema),
-            self.image_encoders,
-            batch["pictures"],
-            strict=True,
-        ):
-            seen = tf.cast(encoder(pictures, training=training), tf.float32)
-            seen = tf.gather(tf.pad(seen, [[1, 0], [0, 0]]), shown + 1)
-            place = tf.one_hot(field.slot, len(self.schema.fields))
-            inputs["vectors"] += seen[:, None] * place[:, None]
-        for i, names in enumerate(attended(self.schema) if "items0" in self.takes else []):
+        for i, names in enumerate(attended(self.schema) if "items0" in self.body_keys else []):
             parallel = [lists[self.schema.fields[name].slot] for name in names]
             inputs[f"items{i}"] = tf.concat([halves(f.found)[1] for f in parallel], 1)
             inputs[f"rows{i}"], inputs[f"age{i}"] = parallel[0].owners, parallel[0].ages()
-        return {name: inputs[name] for name in sorted(self.takes)}
+        return {name: inputs[name] for name in sorted(self.body_keys)}
 
-    def body_inputs(self, batch: Batch) -> dict[str, Tensor]:
+    def body_inputs(self, batch: Batch, training: bool = False) -> dict[str, Tensor]:
         if self.image_encoders:
             batch = {**batch, "ids": tf.minimum(batch["ids"], self.last_rows)}
-        return self.look_up([self.table.value], batch)
+        return self.look_up([self.table.value], batch, training)
 
-    def finish(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        logit = tf.cast(self.body(dict(inputs), training=training), tf.float32)
-        return logit[:, 0] * self.scale + self.shift
+    def run_body(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        logits = tf.cast(self.body(dict(inputs), training=training), tf.float32)
+        return logits[:, :TASK_COUNT] * self.scale + self.shift
 
-    def call(self, batch: Batch) -> Tensor:
-        return self.finish(self.body_inputs(batch))
+    def call(self, batch: Batch, training: bool = False) -> Tensor:
+        return self.run_body(self.body_inputs(batch, training), training)
 
-    def batch_spec(self) -> dict[str, Any]:
-        run = tf.TensorSpec([None], tf.int32)
+    def batch_spec(self) -> Batch:
+        integers = tf.TensorSpec([None], tf.int32)
         return {
             "ids": tf.TensorSpec([None, len(self.schema.singles)], tf.int32),
             "values": tf.TensorSpec([None, len(self.schema.values)]),
-            "lists": [(run, run) for _ in self.schema.lists],
-            "pictures": [(encoder.spec, run) for encoder in self.image_encoders],
+            "lists": tuple((integers, integers) for _ in self.schema.lists),
+            "pictures": tuple((encoder.spec, integers) for encoder in self.image_encoders),
         }
+
+    def example_spec(self) -> tuple[Batch, tf.TensorSpec, tf.TensorSpec]:
+        """A batch, its labels and its rows' weights."""
+        return self.batch_spec(), tf.TensorSpec([None, TASK_COUNT]), tf.TensorSpec([None])

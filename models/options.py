@@ -1,6 +1,6 @@
 """Options of models and of training. This module does not import TensorFlow."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -43,7 +43,7 @@ class OptimizerOptions(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, given: Any) -> Any:
+    def _from_name(cls, given: object) -> object:
         return {"name": given} if isinstance(given, str) else given
 
 

@@ -16,8 +16,7 @@ class Predictor:
         self._forward = tf.function(network.call, [network.batch_spec()], autograph=False)
 
     def __call__(self, encoded: Encoded) -> np.ndarray:
-        """Logits, before calibration."""
-        parts = (encoded.take(slice(i, i + _ROWS)) for i in range(0, len(encoded.ids), _ROWS))
-        return np.concatenate(
-            [self._forward(self.image_cache.batch(part)).numpy() for part in parts]
-        )
+        """[rows, tasks] of logits, before calibration."""
+        chunks = (encoded.take(slice(i, i + _ROWS)) for i in range(0, len(encoded.ids), _ROWS))
+        batches = map(self.image_cache.batch, chunks)
+        return np.concatenate([self._forward(batch).numpy() for batch in batches])

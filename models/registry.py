@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from clickforest.models.fields import Tensor
 from clickforest.models.options import ModelOptions
 from clickforest.pipeline.features import Feature
 from clickforest.runtime.errors import UserError, nearest, quoted
 
-Build = TypeVar("Build", bound=Callable[..., Any])
-Logit = Any
-"""A Keras tensor of shape [rows, 1]."""
+Logit = Tensor
+"""A Keras tensor of shape [rows, tasks]."""
+Build = TypeVar("Build", bound=Callable[..., Logit])
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     build: Callable[..., Logit]
     options: type[ModelOptions]
-    train: Mapping[str, Any] = field(default_factory=dict)
+    train: Mapping[str, object] = field(default_factory=dict)
     """Training options that differ from the general defaults."""
     published: Mapping[str, Any] = field(default_factory=dict)
     """The paper's options, with those of training under `train`."""
@@ -31,11 +32,11 @@ class ModelSpec:
 _MODELS: dict[str, ModelSpec] = {}
 
 
-def register(options: type[ModelOptions] = ModelOptions, **facts: Any) -> Callable[[Build], Build]:
+def register(options: type[ModelOptions] = ModelOptions, **spec: Any) -> Callable[[Build], Build]:
     """Makes `function(fields, options) -> logit` a model, under the function's name."""
 
     def add(build: Build) -> Build:
-        models()[build.__name__] = ModelSpec(build, options, **facts)
+        models()[build.__name__] = ModelSpec(build, options, **spec)
         return build
 
     return add
@@ -46,12 +47,13 @@ def models() -> dict[str, ModelSpec]:
     return _MODELS
 
 
-def parse_model(given: Any) -> ModelOptions:
+def parse_model(given: object) -> ModelOptions:
     """From a job file's entry: a name, or a mapping with `name` and options."""
     if isinstance(given, ModelOptions):
         return given
     entry = dict(given) if isinstance(given, Mapping) else {"name": given}
-    if (name := str(entry.get("name"))) not in models():
+    name = str(entry.get("name"))
+    if name not in models():
         raise ValueError(f"unknown model {quoted(entry.get('name'))}; {nearest(name, models())}")
     model = models()[name]
     if entry.get("recipe") == "published":
@@ -69,7 +71,7 @@ def check_features(name: str, features: Iterable[Feature]) -> None:
 
 
 def no_images(features: list[Feature]) -> str | None:
-    """For models without embeddings, which have no place for a tower's output."""
+    """For models without embeddings, which have no place for a picture's vector."""
     for feature in features:
         if feature.holds_images:
             return f"has no embeddings, so it cannot take the image {quoted(feature.name)}"

@@ -1,10 +1,9 @@
 """A pretrained ResNet in Keras, built from weights that carry timm's and torchvision's names."""
 
 import os
-from typing import Any
 
 import numpy as np
-from keras import layers
+from keras import KerasTensor, layers
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -28,20 +27,22 @@ def _weights(source: str) -> dict[str, np.ndarray]:
         ) from None
 
 
-def build(x: Any, source: str) -> Any:
+def build(x: KerasTensor, source: str) -> KerasTensor:
     """RGB in [0, 1] -> the last feature map."""
     weights = _weights(source)
 
-    def convolve(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
+    def convolve(x: KerasTensor, conv: str, norm: str, stride: int = 1) -> KerasTensor:
         kernel = weights.pop(f"{conv}.weight").transpose(2, 3, 1, 0)
-        if size := kernel.shape[0] // 2:  # Keras's "same" pads one side less when striding
-            x = layers.ZeroPadding2D(size)(x)
-        x = (layer := layers.Conv2D(kernel.shape[3], kernel.shape[0], stride, use_bias=False))(x)
-        layer.set_weights([kernel])
+        size, _, _, channels = kernel.shape
+        if size > 1:  # Keras's "same" pads one side less when striding
+            x = layers.ZeroPadding2D(size // 2)(x)
+        convolution = layers.Conv2D(channels, size, stride, use_bias=False)
         # A few pictures per batch would spoil the pretrained statistics.
-        x = (layer := layers.BatchNormalization(epsilon=1e-5, trainable=False))(x)
-        parts = ("weight", "bias", "running_mean", "running_var")
-        layer.set_weights([weights.pop(f"{norm}.{part}") for part in parts])
+        normalization = layers.BatchNormalization(epsilon=1e-5, trainable=False)
+        x = normalization(convolution(x))
+        convolution.set_weights([kernel])
+        names = ("weight", "bias", "running_mean", "running_var")
+        normalization.set_weights([weights.pop(f"{norm}.{name}") for name in names])
         return x
 
     try:
@@ -49,14 +50,14 @@ def build(x: Any, source: str) -> Any:
         x = layers.ReLU()(convolve(x, "conv1", "bn1", 2))
         x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
         for stage, number in np.ndindex(4, 64):
-            if f"{(block := f'layer{stage + 1}.{number}')}.conv1.weight" not in weights:
+            block = f"layer{stage + 1}.{number}"
+            if f"{block}.conv1.weight" not in weights:
                 continue
             stride, y = 2 if stage and not number else 1, x
             depth = 3 if f"{block}.conv3.weight" in weights else 2
             for i in range(1, depth + 1):
-                y = convolve(
-                    y, f"{block}.conv{i}", f"{block}.bn{i}", stride if i == depth - 1 else 1
-                )
+                own_stride = stride if i == depth - 1 else 1
+                y = convolve(y, f"{block}.conv{i}", f"{block}.bn{i}", own_stride)
                 y = layers.ReLU()(y) if i < depth else y
             if f"{block}.downsample.0.weight" in weights:
                 x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from clickforest.models import image_encoder
 from clickforest.models.image_cache import ImageCache
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import Trained
@@ -16,7 +15,7 @@ from clickforest.pipeline.stored.records import Records
 
 @dataclass
 class Teacher:
-    """A trained model beside records, whose pictures it can see."""
+    """A trained model, and the records that hold its pictures."""
 
     trained: Trained
     records: Records
@@ -30,8 +29,8 @@ class Teacher:
         return [Predictor(network, self.image_cache) for network in self.trained.networks]
 
     def logits(self, encoded: Encoded) -> np.ndarray:
-        each = [predict(encoded) for predict in self._predictors]
-        return self.trained.calibration(np.array(each, np.float64).mean(axis=0))
+        outputs = [predict(encoded).astype(np.float64) for predict in self._predictors]
+        return self.trained.calibrated_logit(outputs)
 
     def scores(self, encoded: Encoded) -> np.ndarray:
         return self.records.task.link(self.logits(encoded))
@@ -43,15 +42,13 @@ class Teacher:
         """
         network = self.trained.networks[0]
         table = np.array(network.table.numpy())
-        fields = image_encoder.fields_of(network.schema)
-        for field, encoder, bank in zip(
-            fields, network.image_encoders, self.image_cache.banks, strict=True
-        ):
-            first, size, _ = network.schema.block(field.name)
-            seen = [encoder(np.asarray(bank[i : i + 64])).numpy() for i in range(0, len(bank), 64)]
-            vectors = np.pad(np.concatenate(seen), [(0, 0), (network.weight_columns, 0)])
-            table[first + RESERVED : first + size] = (
-                table[first + UNKNOWN] + vectors[: size - RESERVED]
-            )
+        for field, encoder in network.image_fields():
+            first, size, _ = network.schema.blocks[field.block]
+            pictures = self.image_cache.prepared[field.name]
+            chunks = (np.asarray(pictures[i : i + 64]) for i in range(0, len(pictures), 64))
+            vectors = np.concatenate([encoder(chunk).numpy() for chunk in chunks])
+            vectors = np.pad(vectors, [(0, 0), (network.weight_columns, 0)])
+            known = slice(first + RESERVED, first + size)
+            table[known] = table[first + UNKNOWN] + vectors[: size - RESERVED]
             table[first + UNKNOWN] += vectors.mean(axis=0)
         return table

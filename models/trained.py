@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from clickforest.models.manifest import NetworkManifest
-from clickforest.models.network import Network
+from clickforest.models.fields import Tensor
+from clickforest.models.manifest import NetworkManifest, TrainingRecord
+from clickforest.models.network import MAIN_TASK, Network
 from clickforest.models.registry import parse_model
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.measures.task import TASKS, Calibration
+from clickforest.pipeline.measures.task import TASKS, Calibration, Task
 from clickforest.runtime.settings import Settings
 
 
@@ -24,31 +25,42 @@ def load_arrays(path: Path) -> list[np.ndarray]:
         return [stored[f"arr_{i}"] for i in range(len(stored))]
 
 
-def set_weights(variables: Sequence[Any], values: Sequence[np.ndarray]) -> None:
+def set_weights(variables: Sequence[tf.Variable], values: Sequence[np.ndarray]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
 
+def build_network(
+    record: TrainingRecord, weights: Sequence[np.ndarray], schema: Schema, task: Task
+) -> Network:
+    """In float32 and on one device, however it was trained."""
+    network = Network(schema, parse_model(record.model), task, record.output)
+    set_weights([network.table, *network.layer_weights], weights)
+    return network
+
+
 @dataclass
 class Trained:
-    """Its logit is the calibrated mean of its networks' logits."""
-
     networks: list[Network]
     calibration: Calibration
 
     @property
     def schema(self) -> Schema:
-        return self.networks[0].schema
+        schema = self.networks[0].schema
+        assert isinstance(schema, Schema), "a network from a .keras file has no vocabularies"
+        return schema
+
+    def calibrated_logit(self, outputs: Sequence[Tensor]) -> Tensor:
+        """Each network's [rows, tasks], as arrays or tensors -> the main task's logit [rows]."""
+        total = sum(outputs[1:], outputs[0])
+        return self.calibration(total[:, MAIN_TASK] / len(outputs))
 
     @classmethod
     def load(cls, folder: Path) -> "Trained":
-        """In float32 and on one device, however it was trained."""
         manifest, schema = NetworkManifest.read(folder), Schema.load(folder / "schema")
         task, networks = TASKS[manifest.label.task], []
-        for number, member in enumerate(manifest.members):
-            with Settings.within(str(folder)):
-                network = Network(schema, parse_model(member.model), task, member.output)
+        for number, record in enumerate(manifest.members):
             weights = load_arrays(folder / f"weights-{number}.npz")
-            set_weights([network.table, *network.layer_weights], weights)
-            networks.append(network)
+            with Settings.within(str(folder)):
+                networks.append(build_network(record, weights, schema, task))
         return cls(networks, manifest.calibration)

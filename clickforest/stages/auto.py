@@ -16,7 +16,7 @@ from clickforest.runtime import progress
 MOST_MEMBERS = 5
 POOL_BYTES = 4 << 30
 """For the weights and optimizer state of the members that are kept while another trains."""
-_KINDS_FIRST, _LEAST_REPEATS = 3, 3
+_MODELS_FIRST, _LEAST_REPEATS = 3, 3
 _LEAST_GAIN = 1e-4  # of the loss: what a member must bring, since it slows the SavedModel
 
 
@@ -26,7 +26,8 @@ def greedy(
     """The best one, then each that helps the mean most; and the mean's loss after each."""
     order: list[int] = []
     losses, total = [], np.zeros(len(logits[0]))
-    while left := [i for i in range(len(logits)) if i not in order]:
+    for _ in logits:
+        left = [i for i in range(len(logits)) if i not in order]
         loss, best = min((loss_of((total + logits[i]) / (len(order) + 1)), i) for i in left)
         order.append(best)
         losses.append(loss)
@@ -40,14 +41,14 @@ def worthwhile(losses: Sequence[float]) -> int:
 
 
 def _plan(names: Sequence[str], pool: Sequence[Member]) -> Iterator[str]:
-    """A few kinds, then in turn another seed of the best so far and one more kind.
+    """A few models, then in turn another seed of the best so far and one more model.
 
     The caller keeps the best at the front of `pool`.
     """
-    yield from names[:_KINDS_FIRST]
-    later = list(names[_KINDS_FIRST:])
+    yield from names[:_MODELS_FIRST]
+    later = list(names[_MODELS_FIRST:])
     for _ in range(max(len(later), _LEAST_REPEATS)):
-        yield _name(pool[0])
+        yield pool[0].record.name
         if later:
             yield later.pop(0)
 
@@ -70,21 +71,18 @@ def choose(trainer: Trainer, job: Job) -> list[Member]:
         pool.append(trainer.train(model, job.train, number, strength=strength))
         progress.say(f"Tried {name}: validation loss {loss_of(pool[-1].valid_logits):.4f}")
         order, losses = greedy([member.valid_logits for member in pool], loss_of)
-        held = np.cumsum([sum(a.nbytes for a in pool[i].weights + pool[i].state) for i in order])
-        room = int(np.clip((held <= POOL_BYTES).sum(), 1, MOST_MEMBERS))
-        pool[:], losses = [pool[i] for i in order[:room]], losses[:room]
+        sizes = np.cumsum([sum(a.nbytes for a in pool[i].weights + pool[i].state) for i in order])
+        kept = int(np.clip((sizes <= POOL_BYTES).sum(), 1, MOST_MEMBERS))
+        pool[:], losses = [pool[i] for i in order[:kept]], losses[:kept]
         gc.collect()  # a network's variables sit in reference cycles
         spent = devices.agreed(trainer.strategy, time.monotonic() - began)
         if spent > 60 * job.model.minutes:
             break
     count = worthwhile(losses)
     alone = f", against {losses[0]:.4f} for the best one alone" if count > 1 else ""
+    names = " + ".join(member.record.name for member in pool[:count])
     progress.say(
-        f"Chose {' + '.join(map(_name, pool[:count]))} out of {number + 1} trained in "
+        f"Chose {names} out of {number + 1} trained in "
         f"{spent:.0f} s: validation loss {losses[count - 1]:.4f}{alone}"
     )
     return pool[:count]
-
-
-def _name(member: Member) -> str:
-    return member.record.name

@@ -12,7 +12,7 @@ from clickforest.models.registry import parse_model
 from clickforest.models.training import devices, saving
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Member, Trainer
-from clickforest.models.training.warm import WarmStart
+from clickforest.models.training.warm_start import WarmStart
 from clickforest.runtime import progress
 from clickforest.runtime.errors import UserError
 from clickforest.stages import keys

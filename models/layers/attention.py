@@ -1,7 +1,6 @@
 """DIN's attention over a history."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -19,7 +18,12 @@ class HistoryAttention(keras.layers.Layer):
     """
 
     def __init__(
-        self, hidden: Sequence[int], nonlinearity: str, softmax: bool, recency: bool, **kwargs: Any
+        self,
+        hidden: Sequence[int],
+        nonlinearity: str,
+        softmax: bool,
+        recency: bool,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.softmax, self.recency = softmax, recency
@@ -36,10 +40,10 @@ class HistoryAttention(keras.layers.Layer):
         if self.recency:
             self.by_age = self.add_weight((AGES,), "zeros", autocast=False, name="by_age")
 
-    def compute_output_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[Any, Any]:
+    def compute_output_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[object, object]:
         return shapes[1], (None,)
 
-    def _first_layer(self, e: Any, c: Any, rows: Any) -> Any:
+    def _first_layer(self, e: tf.Tensor, c: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Term by term, which halves the products per event and never forms the wide input."""
         first = self.stack[0]
         of_e, of_c, of_difference, of_product = tf.split(tf.cast(first.kernel, e.dtype), 4)
@@ -47,7 +51,9 @@ class HistoryAttention(keras.layers.Layer):
         product = e * tf.gather(c, rows)
         return e @ (of_e + of_difference) + product @ of_product + tf.gather(per_row, rows)
 
-    def call(self, timeline: Sequence[Any], training: bool = False) -> tuple[Any, Any]:
+    def call(
+        self, timeline: Sequence[tf.Tensor], training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         items, candidates, rows, age = timeline
         count, x = tf.shape(candidates)[0], self._first_layer(items, candidates, rows)
         for layer in self.stack[1:]:

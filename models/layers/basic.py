@@ -1,7 +1,6 @@
-"""The smallest building blocks."""
+"""Concatenation, and a layer that adds a bias."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 from keras import ops
@@ -9,7 +8,7 @@ from keras import ops
 __all__ = ["Bias", "join", "ops"]
 
 
-def join(parts: Sequence[Any]) -> Any:
+def join(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
     """Side by side, along the last axis."""
     return parts[0] if len(parts) == 1 else keras.layers.Concatenate()(list(parts))
 
@@ -17,11 +16,11 @@ def join(parts: Sequence[Any]) -> Any:
 class Bias(keras.layers.Layer):
     """x + b"""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(dtype="float32", **kwargs)  # bfloat16 would round small weights away
 
     def build(self, shape: Sequence[int]) -> None:
         self.bias = self.add_weight((shape[-1],), "zeros", name="bias")
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: keras.KerasTensor) -> keras.KerasTensor:
         return x + self.bias

@@ -1,7 +1,6 @@
 """DIN's activation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -24,7 +23,7 @@ class Dice(keras.layers.Layer):
             for name, start in (("mean", "zeros"), ("variance", "ones"))
         )
 
-    def call(self, s: Any, training: bool = False) -> Any:
+    def call(self, s: tf.Tensor, training: bool = False) -> tf.Tensor:
         x, mean, variance = tf.cast(s, tf.float32), self.mean, self.variance
         if training:
             sums = [tf.reduce_sum(part, 0) for part in (tf.ones_like(x), x, x * x)]

@@ -1,22 +1,21 @@
 """Stacks of dense layers."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from keras import layers
+from keras import KerasTensor, layers
 
 from clickforest.models.layers.dice import MOMENTUM, Dice
 from clickforest.models.layers.dropout import Dropout
 from clickforest.models.options import MLPOptions
 
 
-def activation(name: str) -> Any:
+def activation(name: str) -> layers.Layer:
     if name == "dice":
         return Dice()
     return layers.PReLU() if name == "prelu" else layers.Activation(name)
 
 
-def mlp(x: Any, options: MLPOptions, hidden: Sequence[int] | None = None) -> Any:
+def mlp(x: KerasTensor, options: MLPOptions, hidden: Sequence[int] | None = None) -> KerasTensor:
     for units in hidden or options.hidden:
         x = layers.Dense(units)(x)
         if options.batch_norm:
@@ -27,5 +26,5 @@ def mlp(x: Any, options: MLPOptions, hidden: Sequence[int] | None = None) -> Any
     return x
 
 
-def mlp_logit(x: Any, options: MLPOptions, bias: bool = True) -> Any:
+def mlp_logit(x: KerasTensor, options: MLPOptions, bias: bool = True) -> KerasTensor:
     return layers.Dense(1, use_bias=bias)(mlp(x, options))

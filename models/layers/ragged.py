@@ -1,11 +1,9 @@
 """Sums over the items of each row of a batch."""
 
-from typing import Any
-
 import tensorflow as tf
 
 
-def row_sums(x: Any, owners: Any, rows: Any, training: bool) -> Any:
+def row_sums(x: tf.Tensor, owners: tf.Tensor, rows: tf.Tensor, training: bool) -> tf.Tensor:
     """[items, columns] -> [rows, columns]. `owners` has each item's row, in rising order."""
     if training:  # the form that XLA compiles
         return tf.math.unsorted_segment_sum(x, owners, rows)

@@ -1,4 +1,4 @@
-"""The calibration that a trained model is served with."""
+"""Fits the calibration that a trained model is served with."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""All that an attempt needs in order to go on as if it had never stopped."""
+"""Checkpoints, from which a trial resumes as if it had never stopped."""
 
 import time
 from pathlib import Path
@@ -9,8 +9,8 @@ from clickforest.models.manifest import CheckpointManifest
 from clickforest.models.trained import load_arrays, save_arrays, set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.loop import Loop
-from clickforest.models.training.table import read_into
 from clickforest.models.training.validation import Trial
+from clickforest.models.training.variables import read_into
 from clickforest.runtime import atomic, progress
 
 
@@ -21,7 +21,7 @@ def state_of(loop: Loop) -> list[np.ndarray]:
 
 
 class Checkpoints:
-    """One folder per attempt. `key` stands for the data and settings, and others' are ignored."""
+    """One folder per trial. `key` stands for the data and settings, and others' are ignored."""
 
     def __init__(self, folder: Path, key: str, seconds: float, writer: bool = True) -> None:
         self.folder, self.key, self.seconds, self.writer = folder, key, seconds, writer

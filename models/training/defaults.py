@@ -26,10 +26,10 @@ _RATES = {
 }
 
 
-def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(*sources: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
+    for source in sources:
+        for key, value in source.items():
             if key in _RATES:
                 value = {"name": value} if isinstance(value, str) else dict(value)
                 before = dict(merged.get(key, {}))
@@ -63,15 +63,16 @@ def resolve(
     stated = given.model_dump(exclude_unset=True)
     options = _merged(_GENERAL, entry.train)
     # Every field's embedding adds its noise to the logit, so with more fields each is held tighter.
-    crowd = math.sqrt(max(len(schema.fields) / 4, 1))
-    options["embeddings"]["rate"] /= crowd
-    options["embeddings"]["decay"] *= crowd
+    tightening = math.sqrt(max(len(schema.fields) / 4, 1))
+    options["embeddings"]["rate"] /= tightening
+    options["embeddings"]["decay"] *= tightening
     options = _merged(options, published, {k: v for k, v in stated.items() if v is not None})
-    for part, rates in _RATES.items():
-        options[part]["rate"] = options[part].get("rate") or rates[options[part]["name"]]
+    for group, rates in _RATES.items():
+        options[group]["rate"] = options[group].get("rate") or rates[options[group]["name"]]
     # About two hundred steps an epoch.
     size = options.get("batch_size") or int(np.clip(2 ** round(math.log2(train / 200)), 32, 4096))
-    options["batch_size"] = size = -(-size // replicas) * replicas
+    size = math.ceil(size / replicas) * replicas
+    options["batch_size"] = size
     # A check scores validation rows and passes over the whole table.
     check_cost = max(3 * min(rows["valid"], VALID_ROWS), schema.rows / 4)
     checks = int(np.clip(train / check_cost, 2, 50))

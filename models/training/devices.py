@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import keras
 import llvmlite.binding
@@ -15,7 +15,7 @@ from clickforest.runtime.errors import UserError
 
 
 @functools.cache
-def strategy() -> Any:
+def strategy() -> tf.distribute.Strategy:
     """Made once, and before any other use of TensorFlow, as a cluster requires."""
     for gpu in tf.config.list_physical_devices("GPU"):
         with contextlib.suppress(RuntimeError, ValueError):  # the caller has set the GPUs up
@@ -37,7 +37,8 @@ def bfloat16() -> Literal["GPU", "CPU"] | None:
 
     NVIDIA's GPUs do from Ampere on, and CPUs with AVX-512 from Cooper Lake and Zen 4 on.
     """
-    if gpus := tf.config.list_physical_devices("GPU"):
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
         details = map(tf.config.experimental.get_device_details, gpus)
         oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in details)
         return "GPU" if oldest >= (8, 0) else None
@@ -57,7 +58,7 @@ def precision(mixed: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def failures() -> Iterator[None]:
-    """Says what to do about the failures that are not ours."""
+    """Turns TensorFlow's errors about memory, XLA and lost workers into advice."""
     try:
         yield
     except tf.errors.ResourceExhaustedError:
@@ -65,7 +66,8 @@ def failures() -> Iterator[None]:
             "out of memory; lower `train.batch_size`, `width`, `max_size` or `hash_buckets`"
         ) from None
     except tf.errors.InvalidArgumentError as error:
-        if not (found := re.search(r"on XLA_\w+_JIT: (\w+)", error.message)):
+        found = re.search(r"on XLA_\w+_JIT: (\w+)", error.message)
+        if not found:
             raise
         raise UserError(
             f"XLA cannot compile the model's {found[1]}; set `train.xla: false`"
@@ -78,7 +80,7 @@ def failures() -> Iterator[None]:
         ) from None
 
 
-def worker(of: Any) -> tuple[int, int]:
+def worker(of: tf.distribute.Strategy) -> tuple[int, int]:
     """This process's number, and how many there are."""
     resolver = of.cluster_resolver
     if resolver is None or not resolver.cluster_spec():
@@ -89,7 +91,7 @@ def worker(of: Any) -> tuple[int, int]:
     return number, chiefs + len(jobs.get("worker", []))
 
 
-def agreed(of: Any, value: float) -> float:
+def agreed(of: tf.distribute.Strategy, value: float) -> float:
     """The mean over workers, so that all of them take the same decision."""
     if worker(of)[1] == 1:
         return value

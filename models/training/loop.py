@@ -1,19 +1,17 @@
-"""The training loop: steps between checks, until an attempt ends."""
+"""The training loop: steps between checks, until a trial ends."""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from clickforest.models import image_encoder
 from clickforest.models.image_cache import ImageCache
 from clickforest.models.manifest import OutputScale
-from clickforest.models.network import Network
+from clickforest.models.network import Batch, Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
 from clickforest.models.training import defaults, devices
@@ -39,7 +37,7 @@ class Loop:
         model: ModelOptions,
         options: TrainOptions,
         seed: int,
-        strategy: Any,
+        strategy: tf.distribute.Strategy,
         image_cache: ImageCache | None = None,
         output: OutputScale | None = None,
     ) -> None:
@@ -61,10 +59,8 @@ class Loop:
             share = self.stepper.own_rows / self.stepper.batch_size
             self.table.counts = tf.constant(_counts(records) * share)
         worker = devices.worker(strategy)
-        fields = zip(
-            image_encoder.fields_of(records.schema), self.network.image_encoders, strict=True
-        )
-        slot = next((field.slot for field, encoder in fields if not encoder.frozen), None)
+        trained_images = (f.slot for f, cnn in self.network.image_fields() if not cnn.frozen)
+        slot = next(trained_images, None)
         self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
         replicas = strategy.num_replicas_in_sync // worker[1]
         self.feeder = Feeder(self.network, self.image_cache, replicas, records.manifest.mean_weight)
@@ -73,9 +69,9 @@ class Loop:
 
     @property
     def decays(self) -> bool:
-        """Whether an attempt's strength changes anything."""
-        parts = zip(self.table.optimizers, self.table.widths, strict=True)
-        return any(optimizer.decays and width for optimizer, width in parts)
+        """Whether a trial's strength changes anything."""
+        halves = zip(self.table.optimizers, self.table.widths, strict=True)
+        return any(optimizer.decays and width for optimizer, width in halves)
 
     def reset(self) -> None:
         self.table.reset(self.seed)
@@ -83,7 +79,7 @@ class Loop:
             variable.assign(value)
 
     def run(self, trial: Trial, title: str, on_check: Callable[[Trial], None]) -> None:
-        """Goes on from the stepper's state until the attempt stalls or its epochs are over."""
+        """Goes on from the stepper's state until the trial stalls or its epochs are over."""
         options, per_step = self.options, self.stepper.epochs_per_step
         every = max(round(1 / per_step / (options.checks_per_epoch or 1)), 10)
         last = math.ceil((options.epochs or 1) / per_step)
@@ -94,19 +90,29 @@ class Loop:
         ahead = in_threads(lambda _: next(batches), itertools.count(), workers=1)
         with progress.stage(title) as advance, closing(ahead):
             while step < last and not trial.stalled(options.patience):
-                losses, stop = [], step + every if step + 1.5 * every < last else last
-                if self.blocks:
-                    self.blocks.begin()
-                for step in range(step + 1, stop + 1):  # noqa: B020
-                    losses.append(float(self.stepper(next(ahead))))
-                    if not math.isfinite(losses[-1]):
-                        raise diverged(step)
-                    if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
-                        self.blocks.merge()
-                    advance(1)
-                self.check(trial, float(np.mean(losses)))
+                # The last check takes in a remainder of less than half an interval.
+                stop = step + every if step + 1.5 * every < last else last
+                loss = self._take_steps(ahead, step, stop, advance)
+                step = stop
+                self.check(trial, loss)
                 advance(0, f"epoch {step * per_step:.1f}, best validation loss {trial.loss:.4f}")
                 on_check(trial)
+
+    def _take_steps(
+        self, batches: Iterator[list[Batch]], start: int, stop: int, advance: Callable[[int], None]
+    ) -> float:
+        """Gives their mean loss."""
+        if self.blocks:
+            self.blocks.begin()
+        losses = []
+        for step in range(start + 1, stop + 1):
+            losses.append(float(self.stepper(next(batches))))
+            if not math.isfinite(losses[-1]):
+                raise diverged(step)
+            if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
+                self.blocks.merge()
+            advance(1)
+        return float(np.mean(losses))
 
 
 def _counts(records: Records) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The optimizers, as functions of weights, gradients and slots.
 
-One rule serves both a layer's weights and the table rows that a batch touches. Gradients are of
+Each serves both a layer's weights and the table rows that a batch touches. Gradients are of
 the batch's mean loss.
 """
 

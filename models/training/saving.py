@@ -8,9 +8,8 @@ import numpy as np
 
 from clickforest.models.manifest import NetworkManifest
 from clickforest.models.network import Network
-from clickforest.models.registry import parse_model
 from clickforest.models.teacher import Teacher
-from clickforest.models.trained import Trained, save_arrays, set_weights
+from clickforest.models.trained import Trained, build_network, save_arrays
 from clickforest.models.training import calibrating
 from clickforest.models.training.trainer import Member
 from clickforest.pipeline.measures.task import Calibration
@@ -20,12 +19,7 @@ from clickforest.runtime import atomic
 
 
 def network_of(member: Member, records: Records) -> Network:
-    """In float32 and on one device, however it was trained."""
-    network = Network(
-        records.schema, parse_model(member.record.model), records.task, member.record.output
-    )
-    set_weights([network.table, *network.layer_weights], member.weights)
-    return network
+    return build_network(member.record, member.weights, records.schema, records.task)
 
 
 def calibration_of(

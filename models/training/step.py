@@ -1,17 +1,17 @@
 """One training step, on any number of replicas."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
+import keras
 import tensorflow as tf
 
 from clickforest.models.fields import Tensor
 from clickforest.models.network import Batch, Network
 from clickforest.models.options import TrainOptions
 from clickforest.models.training import xla
-from clickforest.models.training.losses import row_losses
 from clickforest.models.training.optimizers import Optimizer
-from clickforest.models.training.table import Table, TouchedRows, assign
+from clickforest.models.training.table import Table, TouchedRows
+from clickforest.models.training.variables import assign, is_seed
 
 
 class Stepper:
@@ -24,44 +24,39 @@ class Stepper:
         self.strategy = tf.distribute.get_strategy()
         self.batch_size = options.batch_size or 1
         self.epochs_per_step = self.batch_size / rows
-        self.alone = options.bmuf is not None or self.strategy.num_replicas_in_sync == 1
+        replicas = self.strategy.num_replicas_in_sync
+        self.alone = options.bmuf is not None or replicas == 1
         """Whether a replica's step needs nothing from the others."""
-        self.own_rows = self.batch_size // (self.strategy.num_replicas_in_sync if self.alone else 1)
-        wide, embeddings, self.optimizer = (
-            Optimizer(optimizer, self.batch_size)
-            for optimizer in (options.wide, options.embeddings, options.dense)
-        )
+        self.own_rows = self.batch_size // (replicas if self.alone else 1)
+        self.optimizer = Optimizer(options.dense, self.batch_size)
+        wide = Optimizer(options.wide, self.batch_size)
+        embeddings = Optimizer(options.embeddings, self.batch_size)
         self.table = Table(network, wide, embeddings, self.epochs_per_step)
         self.weights = [w.value for w in network.layer_weights if w.trainable]
         self.slots = [
             [tf.Variable(tf.zeros(w.shape), trainable=False) for _ in range(self.optimizer.slots)]
             for w in self.weights
         ]
-        self.step, self.earlier_steps = (tf.Variable(0.0, trainable=False) for _ in range(2))
-        seeds = [v for v in self._layer_variables() if v.name == "seed_generator_state"]
-        self.seeds = [(v.value, int(v.numpy()[0])) for v in seeds]
+        self.step = tf.Variable(0.0, trainable=False)
+        self.earlier_steps = tf.Variable(0.0, trainable=False)
+        layers = (network.body, *network.image_encoders)
+        self.layer_variables = [v for layer in layers for v in layer.variables]
+        self.seeds = [(v.value, int(v.numpy()[0])) for v in self.layer_variables if is_seed(v)]
         # Batch statistics would count the row that pads lists, and they talk across replicas.
         normalises = bool(network.body.non_trainable_weights)
-        unsuited = normalises and (network.schema.lists or self.strategy.num_replicas_in_sync > 1)
+        unsuited = normalises and (network.schema.lists or replicas > 1)
         # Each batch has its own number of pictures.
         self.compiles = bool(options.xla and not unsuited and not network.image_encoders)
-        column, rows = tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32)
-        self.spec = network.batch_spec() | {"rows": rows, "label": column, "weight": column}
-        self.traced: Any = None
+        inputs, label, weight = network.example_spec()
+        rows_spec = tf.TensorSpec([None], tf.int32)
+        self.spec = inputs | {"rows": rows_spec, "label": label, "weight": weight}
+        self.traced: Callable[[Sequence[Batch]], Tensor] | None = None
 
-    def _layer_variables(self) -> list[Any]:
-        return [
-            v for part in (self.network.body, *self.network.image_encoders) for v in part.variables
-        ]
-
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[tf.Variable]:
         """All that a step changes, but the table."""
-        return [
-            *(v.value for v in self._layer_variables()),
-            *(slot for slots in self.slots for slot in slots),
-            self.earlier_steps,
-            self.step,
-        ]
+        layers = [variable.value for variable in self.layer_variables]
+        slots = [slot for slots in self.slots for slot in slots]
+        return [*layers, *slots, self.earlier_steps, self.step]
 
     def __call__(self, batches: Sequence[Batch]) -> Tensor:
         """Takes one batch per replica of this machine, and gives the mean loss."""
@@ -87,7 +82,8 @@ class Stepper:
         compiled = xla.compiled if self.compiles else lambda function: function
         if self.alone:
             return compiled(self._step_alone)(batch)
-        loss, row_gradients, gradients = compiled(self._gradients)(batch, self._rows(batch["rows"]))
+        rows = self._rows(batch["rows"])
+        loss, row_gradients, gradients = compiled(self._gradients)(batch, rows)
         gradients = replicas.all_reduce("sum", gradients) if gradients else []
         own = tf.identity(batch["rows"])  # what is gathered needs a device, and inputs have none
         touched, index = tf.unique(replicas.all_gather(own, 0))
@@ -113,15 +109,26 @@ class Stepper:
         self, batch: Batch, rows: TouchedRows
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The loss, and its gradients for the rows' weights and for the layers'."""
-        network, sharing = self.network, 1 if self.alone else self.strategy.num_replicas_in_sync
+        sharing = 1 if self.alone else self.strategy.num_replicas_in_sync
         with tf.GradientTape() as tape:
             tape.watch(rows.weights)
-            output = network.finish(network.look_up(rows.weights, batch, True), training=True)
-            losses = row_losses(output + self.offset, batch["label"], self.options, network)
-            loss = tf.reduce_sum(losses * batch["weight"]) / self.own_rows
-            loss += sum(network.body.losses) / sharing
+            inputs = self.network.look_up(rows.weights, batch, training=True)
+            logits = self.network.run_body(inputs, training=True)
+            losses = self._losses(logits + self.offset, batch["label"])
+            loss = tf.reduce_sum(losses * batch["weight"][:, None]) / self.own_rows
+            loss += sum(self.network.body.losses) / sharing
         found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
+
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """[rows, tasks]. Regression errors are in deviations, so the target's unit is free."""
+        if self.options.loss == "log":
+            return tf.nn.softplus(logits) - labels * logits
+        scores = keras.activations.get(self.network.task.activation)(logits)
+        error = (scores - labels) / self.network.scale
+        if self.options.loss == "squared":
+            return tf.square(error)
+        return tf.abs(error) ** self.options.power
 
     def _update(
         self, rows: TouchedRows, row_gradients: list[Tensor], gradients: list[Tensor]
@@ -132,9 +139,8 @@ class Stepper:
         for weight, gradient, slots in zip(self.weights, gradients, self.slots, strict=True):
             # Biases and scales are few, and are not penalised.
             share = self.epochs_per_step * (len(weight.shape) > 1)
-            new, new_slots = self.optimizer(
-                self.optimizer.decayed(weight, share), gradient, slots, age, share
-            )
+            decayed = self.optimizer.decayed(weight, share)
+            new, new_slots = self.optimizer(decayed, gradient, slots, age, share)
             for variable, value in zip([weight, *slots], [new, *new_slots], strict=True):
                 assign(variable, value)
         assign(self.step, step)

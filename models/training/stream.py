@@ -34,10 +34,10 @@ class Stream:
         (number, workers), sizes = worker, records.index["train"][:, 3]
         self.blocks, self.worker, self.forget = np.arange(len(sizes)), 0, forget
         own = size // workers
-        self.part = slice(number * own, (number + 1) * own)
+        self.own_rows = slice(number * own, (number + 1) * own)
         if len(sizes) >= LEAST_BLOCKS * workers:
             self.blocks = np.sort(np.argsort(sizes, kind="stable")[number::workers])
-            self.worker, self.size, self.part = number, own, slice(None)
+            self.worker, self.size, self.own_rows = number, own, slice(None)
         blocks_of = [records.schema.block(field.name) for field in records.schema.singles]
         self.unknown = np.array([block.first + UNKNOWN for block in blocks_of], np.int32)
 
@@ -89,8 +89,7 @@ class Stream:
                     parts.append(examples.take(order[:wanted]))
                     order, wanted = order[wanted:], wanted - parts[-1].rows
                     if not wanted:
-                        yield (parts[0] if len(parts) == 1 else Examples.concat(parts)).take(
-                            self.part
-                        )
+                        batch = parts[0] if len(parts) == 1 else Examples.concat(parts)
+                        yield batch.take(self.own_rows)
                         parts, wanted = [], self.size
             epoch += 1

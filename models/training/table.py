@@ -1,7 +1,6 @@
 """The embedding table during training. A step reads and writes only the rows that it touches."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,48 +8,8 @@ import tensorflow as tf
 from clickforest.models.fields import Tensor
 from clickforest.models.network import Network
 from clickforest.models.training.optimizers import Optimizer
+from clickforest.models.training.variables import chunks, copies, read_rows, scatter, zeros
 from clickforest.runtime import progress
-
-CHUNK = 1 << 15
-
-
-def assign(variable: Any, value: Tensor) -> None:
-    """Sets this replica's copy alone; `assign` would make the replicas exchange whole values."""
-    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
-
-
-def scatter(variable: Any, rows: Tensor, values: Tensor) -> None:
-    """Likewise, for some rows."""
-    tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)
-
-
-def copies(variable: Any) -> Sequence[Any]:
-    """Those of this machine's replicas."""
-    return getattr(variable, "values", [variable])
-
-
-def zeros(rows: int, *columns: int) -> Any:
-    """A large variable. It starts small, as the chief sends a first value to every worker."""
-    variable = tf.Variable(tf.zeros([1, *columns]), trainable=False, shape=[None, *columns])
-    for copy in copies(variable):
-        with tf.device(copy.device):
-            copy.assign(tf.zeros([rows, *columns]))
-    return variable
-
-
-def chunks(rows: int) -> Iterator[slice]:
-    return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
-
-
-def read_rows(variable: Any, rows: slice) -> Tensor:
-    return copies(variable)[0].sparse_read(tf.range(rows.start, rows.stop))
-
-
-def read_into(array: np.ndarray, variable: Any) -> np.ndarray:
-    """`numpy()` would copy a large variable twice, into new memory each time."""
-    for rows in chunks(len(array)):
-        array[rows] = read_rows(variable, rows)
-    return array
 
 
 class TouchedRows(NamedTuple):
@@ -59,13 +18,13 @@ class TouchedRows(NamedTuple):
     numbers: Tensor
     state: Tensor
     weights: list[Tensor]
-    """The linear weights and the embeddings, after the decay that they owed."""
+    """The linear weights and the embeddings, after the decay that they missed."""
 
 
 class Table:
     """A row holds an id's weights, its optimizer's slots and the step that last touched it.
 
-    Side by side, they cost one cache miss, one gather and one scatter. Decay is owed on the whole
+    Side by side, they cost one cache miss, one gather and one scatter. Decay applies to the whole
     table at every step, and a row catches up on it when it is next read.
     """
 
@@ -90,7 +49,7 @@ class Table:
         self.state = zeros(self.rows + 1, sum(self.sizes))
         self.counts: Tensor = None
         """How often each row occurs in training, where a penalty needs it."""
-        self.touched: Any = None
+        self.touched: tf.Variable | None = None
         """1 for each row that was written, where BMUF needs it."""
 
     def reset(self, seed: int) -> None:

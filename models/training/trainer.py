@@ -3,24 +3,26 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from clickforest.models.image_cache import ImageCache
 from clickforest.models.manifest import Check, OutputScale, TrainingRecord
+from clickforest.models.network import MAIN_TASK
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.checkpoint import Checkpoints, state_of
 from clickforest.models.training.loop import Loop
-from clickforest.models.training.neutral import StartingRows, neutralize
+from clickforest.models.training.untrained_rows import StartingRows, neutralize
 from clickforest.models.training.validation import Trial
-from clickforest.models.training.warm import WarmStart
+from clickforest.models.training.warm_start import WarmStart
 from clickforest.pipeline.stored.records import Records
 
-SEARCH_FACTOR, SEARCH_ATTEMPTS = 4.0, 4
+SEARCH_FACTOR, SEARCH_TRIALS = 4.0, 4
 _WARM_STRENGTHS = (1 / SEARCH_FACTOR, SEARCH_FACTOR)
 """A stronger decay forgets the earlier nights, and a weaker one never forgets their noise."""
 _REMEMBERED_DAYS = 3
@@ -37,7 +39,7 @@ class Member:
     weights: list[np.ndarray]
     state: list[np.ndarray]
     valid_logits: np.ndarray
-    """On `records.validation(defaults.VALID_ROWS)`, before calibration."""
+    """[rows]: the main task's on `records.validation(defaults.VALID_ROWS)`, before calibration."""
 
 
 class Start(NamedTuple):
@@ -53,8 +55,8 @@ class Trainer:
     seed: int = 0
     checkpoints: Checkpoints | None = None
     on_check: Callable[[str, Check], None] = lambda name, check: None
-    """Gets the attempt's name and each line of its history. It may raise, to stop training."""
-    strategy: Any = field(default_factory=devices.strategy)
+    """Gets the trial's name and each line of its history. It may raise, to stop training."""
+    strategy: tf.distribute.Strategy = field(default_factory=devices.strategy)
     image_cache: ImageCache | None = None
 
     def train(
@@ -72,41 +74,42 @@ class Trainer:
         if warm_start:  # slots hold gradients of a batch's mean, so they suit one batch size
             given = given.model_copy(update={"batch_size": warm_start.record.train.batch_size})
             strength = float(np.clip(warm_start.record.strength, *_WARM_STRENGTHS))
-        options = defaults.resolve(
-            given,
-            model,
-            self.records.rows,
-            self.records.schema,
-            self.records.task,
-            self.strategy.num_replicas_in_sync,
-            devices.bfloat16(),
-        )
+        rows, schema, task = self.records.rows, self.records.schema, self.records.task
+        replicas = self.strategy.num_replicas_in_sync
+        options = defaults.resolve(given, model, rows, schema, task, replicas, devices.bfloat16())
         pretrained = None
-        pretraining_model = models()[model.name].pretrain
-        if pretraining_model and not warm_start:
+        pretraining = models()[model.name].pretrain
+        if pretraining and not warm_start:
             shared = model.model_dump(include={"width", "init"})
-            pretrained = self.train(
-                parse_model({"name": pretraining_model, **shared}), given, number
-            )
+            pretrained = self.train(parse_model({"name": pretraining, **shared}), given, number)
         start = Start(warm_start, pretrained)
         loop = self._loop(model, options, number, start)
-        search = options.search and strength is None and loop.decays
+        member = self._search(f"{model.name}-{number}", loop, start, strength)
+        member.record.number = number
+        member.record.seconds = time.monotonic() - began
+        return member
+
+    def _search(self, name: str, loop: Loop, start: Start, strength: float | None) -> Member:
+        """The best of a few trials, or the only one if there is nothing to search for."""
+        searching = loop.options.search and strength is None and loop.decays
         first_strength = (strength or 1) * self._share_of_memory(start)
-        tried: dict[float, float] = {}
+        least_epochs = _WARM_EPOCHS if start.warm_start else 0
+        losses: dict[float, float] = {}
         best, state = Trial(), []
-        while (factor := _next_strength(tried)) is not None and (search or not tried):
-            undecided = search and loop.network.image_encoders and not tried
-            for held in (False, True) if undecided else (best.images_damped,):
-                trial = Trial(factor * first_strength, held, _WARM_EPOCHS if warm_start else 0)
-                name = f"{model.name}-{number}-{len(tried)}{'held' * held}"
-                self._run_trial(name, loop, trial, start)
-                tried[factor] = min(trial.loss, tried.get(factor, np.inf))
+        factor: float | None = 1.0
+        while factor is not None:
+            # The first strength also decides whether the image encoders are damped.
+            try_both = searching and loop.network.image_encoders and not losses
+            for damped in (False, True) if try_both else (best.images_damped,):
+                trial = Trial(factor * first_strength, damped, least_epochs)
+                suffix = "held" if damped else ""  # as stored checkpoints are named
+                self._run_trial(f"{name}-{len(losses)}{suffix}", loop, trial, start)
+                losses[factor] = min(trial.loss, losses.get(factor, np.inf))
                 if trial.loss < best.loss:
                     best, state = trial, state_of(loop)
+            factor = _next_strength(losses) if searching else None
         member = self._member(loop, best, state, start)
-        member.record.number = number
-        member.record.search = list(tried.items())
-        member.record.seconds = time.monotonic() - began
+        member.record.search = list(losses.items())
         return member
 
     def refit(self, chosen: TrainingRecord, warm_start: WarmStart | None = None) -> Member:
@@ -133,15 +136,14 @@ class Trainer:
         return loop
 
     def _memory(self, start: Start) -> int:
-        """How many rows the network stands for: its largest log, or a few days of new rows."""
+        """How many rows the network has learned: its largest log, plus a few days' new rows."""
         rows = self.records.rows["train"]
         if start.warm_start is None:
             return rows
-        warm_start, new = (
-            start.warm_start.record.memory,
-            rows * self.records.manifest.new_share,
-        )
-        return max(rows, warm_start, round(min(warm_start + new, rows + _REMEMBERED_DAYS * new)))
+        earlier = start.warm_start.record.memory
+        new = rows * self.records.manifest.new_share
+        grown = min(earlier + new, rows + _REMEMBERED_DAYS * new)
+        return max(rows, earlier, round(grown))
 
     def _share_of_memory(self, start: Start) -> float:
         """Scales the decay: a small day's log must not wipe out what a larger one taught."""
@@ -165,10 +167,12 @@ class Trainer:
             history=trial.history,
             parameters=sum(weight.size for weight in trial.best),
         )
-        return Member(record, trial.best, state, loop.predict(loop.valid.encoded))
+        valid_logits = loop.predict(loop.valid.encoded)[:, MAIN_TASK]
+        return Member(record, trial.best, state, valid_logits)
 
     def _run_trial(self, name: str, loop: Loop, trial: Trial, start: Start) -> None:
-        if not (self.checkpoints and self.checkpoints.restore(name, loop, trial)):
+        resumed = self.checkpoints and self.checkpoints.restore(name, loop, trial)
+        if not resumed:
             loop.reset()
             for encoder in loop.network.image_encoders if trial.images_damped else ():
                 encoder.damp()
@@ -200,10 +204,10 @@ def _starting_rows(loop: Loop, trial: Trial, start: Start) -> StartingRows | Non
 
 
 def _next_strength(tried: Mapping[float, float]) -> float | None:
-    """From 1, go on in the direction in which the validation loss falls."""
+    """After 1, go on in the direction in which the validation loss falls."""
     if len(tried) < 2:
-        return 1 / SEARCH_FACTOR if tried else 1.0
+        return 1 / SEARCH_FACTOR
     best, second = sorted(tried, key=tried.__getitem__)[:2]
-    if len(tried) == SEARCH_ATTEMPTS or tried[best] > tried[second] * (1 - _CLEAR_GAIN):
+    if len(tried) == SEARCH_TRIALS or tried[best] > tried[second] * (1 - _CLEAR_GAIN):
         return None
     return next((s for s in (best * SEARCH_FACTOR, best / SEARCH_FACTOR) if s not in tried), None)

@@ -1,4 +1,4 @@
-"""Checks on validation rows: they keep an attempt's best weights, and say when it has stalled."""
+"""Checks on validation rows: they keep a trial's best weights, and say when it has stalled."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from clickforest.models.manifest import Check
+from clickforest.models.network import MAIN_TASK
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.step import Stepper
-from clickforest.models.training.table import chunks, read_into, scatter
+from clickforest.models.training.variables import chunks, read_into, read_rows, scatter
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime.errors import UserError
@@ -21,12 +22,12 @@ _LEAST_GAIN = 1e-4  # of the loss; a smaller one is kept, but does not renew the
 
 @dataclass
 class Trial:
-    """One pass from the first weights to an early stop. Weights are the table, then the layers."""
+    """Training from the first weights to an early stop. Weights are the table, then the layers."""
 
     strength: float = 1.0
     images_damped: bool = False
     least_epochs: float = 0.0
-    """No earlier check is kept, or ends the attempt. Its last check always counts."""
+    """No earlier check is kept, or ends the trial. Its last check always counts."""
     history: list[Check] = field(default_factory=list)
     best: list[np.ndarray] = field(default_factory=list)
     average: list[np.ndarray] = field(default_factory=list)
@@ -69,7 +70,7 @@ class Validator:
             for old, new in zip(trial.average or current, current, strict=True)
         ]
         set_weights(layers, trial.average)
-        logits = self.predict(self.valid.encoded)
+        logits = self.predict(self.valid.encoded)[:, MAIN_TASK]
         set_weights(layers, current)
         if not np.isfinite(logits).all():
             raise diverged(step)
@@ -97,7 +98,7 @@ class Validator:
         for rows in chunks(self.table.rows):
             now = tf.concat(self.table.weights(rows, step), 1)
             index = tf.range(rows.start, rows.stop)
-            mixed = keep * average.sparse_read(index) + (1 - keep) * now if keep else now
+            mixed = keep * read_rows(average, rows) + (1 - keep) * now if keep else now
             # A weight that a penalty has set to zero stays exactly zero.
             mixed = tf.where(now == 0, 0.0, mixed)
             scatter(average, index, mixed)

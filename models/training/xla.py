@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -24,7 +23,7 @@ def _start() -> None:
             del os.environ["XLA_FLAGS"]
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., object]) -> tf.types.experimental.PolymorphicFunction:
     """Compiling takes about a second, for each shape of the arguments."""
     _start()
     return tf.function(function, jit_compile=True, autograph=False)

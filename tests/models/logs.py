@@ -77,7 +77,7 @@ def prepare(folder, train, valid, features=FEATURES, **more):
     return clickforest.prepare(job(folder, train, valid, features, **more), folder / "run")
 
 
-def with_pictures(folder):
+def with_pictures(folder, features=PAIR):
     """Records in which the brightness of a row's picture decides its label."""
     log, random = frame(600), np.random.default_rng(0)
     folder.mkdir(exist_ok=True)
@@ -87,7 +87,7 @@ def with_pictures(folder):
     shown = random.integers(7, size=len(log))
     log["picture"] = [f"{number}.png" if number < 6 else "" for number in shown]
     log["click"] = shown % 2
-    features = PAIR | {"picture": {"kind": "image", "tower": "small", "size": 16}}
+    features = features | {"picture": {"kind": "image", "tower": "small", "size": 16}}
     return prepare(folder, log[:500], log[500:], features)
 
 
@@ -124,9 +124,7 @@ def options(**changes):
 
 def loop(records, model, given, strategy=None):
     """Ready for its first step."""
-    resolved = defaults.resolve(
-        given, model, records.rows, records.schema, records.task
-    )
+    resolved = defaults.resolve(given, model, records.rows, records.schema, records.task)
     made = Loop(records, model, resolved, 0, strategy or devices.strategy())
     made.reset()
     return made
@@ -145,3 +143,9 @@ def assert_close(ours, theirs, tolerance=1e-5):
 
 def save(member, records, folder):
     saving.save([member], saving.calibration_of([member], records), records, folder)
+
+
+def save_run(member, records, folder):
+    """Makes `folder` enough of a run for `clickforest.networks` and `clickforest.dataset`."""
+    save(member, records, folder / "network")
+    (folder / "records").symlink_to(records.folder)

@@ -1,17 +1,21 @@
 """What every registered model must do. A new one fails until it has formulas."""
 
 import functools
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import clickforest
 from clickforest.models.network import Network, batch_of
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model
+from clickforest.models.suitable import suited
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.trainer import Trainer
 from tests.models import formulas, graphs, logs
@@ -35,10 +39,10 @@ class WatchedTrainer(Trainer):
 def fitted(records_for, tmp_path_factory):
     @functools.cache
     def fit(name):
-        trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name) / "net"
+        trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name)
         given = logs.options(epochs=12 if name == "din" else 5, batch_size=128, wide={"rate": 0.3})
         member = trainer.train(logs.model(name), given)
-        logs.save(member, trainer.records, folder)
+        logs.save_run(member, trainer.records, folder)
         return SimpleNamespace(member=member, loop=trainer.loop, folder=folder)
 
     return fit
@@ -53,7 +57,7 @@ def assert_formula(records, model, formula):
     expected = [formula(row) for row in rows]
     assert np.std(expected) > 0.01
     assert not rows[0].unused
-    logs.assert_close([network(batch_of(encoded))], [expected], 1e-4)
+    logs.assert_close([network(batch_of(encoded))], [np.c_[expected]], 1e-4)
 
 
 @every_model
@@ -87,7 +91,7 @@ def test_learns_the_planted_signals_that_it_can(name, fitted, records_for):
 @every_model
 def test_a_row_scores_the_same_alone_and_in_a_batch(name, fitted):
     loop = fitted(name).loop
-    alone = [loop.predict(loop.valid.encoded.take(slice(i, i + 1)))[0] for i in range(20)]
+    alone = [loop.predict(loop.valid.encoded.take(slice(i, i + 1)))[0, 0] for i in range(20)]
     logs.assert_close([alone], [fitted(name).member.valid_logits[:20]])
 
 
@@ -133,27 +137,62 @@ def test_the_published_recipe_steps_in_mixed_precision_with_gpu_ops(name, record
 
 
 RELOAD = """
-import sys
-from pathlib import Path
+import pickle, sys
+import clickforest
+assert "keras" not in sys.modules
+import keras
 import numpy as np
-from clickforest.models.network import batch_of
-from clickforest.models.trained import Trained
-from clickforest.pipeline.stored.records import Records
 
-for folder, records in zip(sys.argv[1::2], sys.argv[2::2]):
-    batch = batch_of(Records(Path(records)).sample("valid").encoded)
-    np.save(f"{folder}.npy", Trained.load(Path(folder)).networks[0].call(batch))
+for folder in sys.argv[1:]:
+    network = keras.saving.load_model(f"{folder}/network.keras")
+    with open(f"{folder}/inputs.pickle", "rb") as file:
+        np.save(f"{folder}/keras.npy", network.predict(iter([pickle.load(file)]), verbose=0))
+for folder in sys.argv[1:]:
+    rows = clickforest.dataset(folder, "valid", 250)
+    np.save(f"{folder}/stored.npy", clickforest.networks(folder)[0].predict(rows, verbose=0))
 """
 
 
-def test_all_reload_in_a_fresh_process(fitted, records_for):
-    folders = [path for n in NAMES for path in (fitted(n).folder, records_for(n).folder)]
-    subprocess.run([sys.executable, "-c", RELOAD, *folders], check=True)
-    for name in NAMES:
-        reloaded = np.load(f"{fitted(name).folder}.npy")
-        np.testing.assert_allclose(
-            reloaded, fitted(name).member.valid_logits, 0, 1e-5, err_msg=name
-        )
+def assert_reload_in_a_fresh_process(valid_logits):
+    """Takes the expected logits by run folder."""
+    for folder in valid_logits:
+        clickforest.networks(folder)[0].save(folder / "network.keras")
+        [(inputs, _, _)] = clickforest.dataset(folder, "valid", 1000).as_numpy_iterator()
+        (folder / "inputs.pickle").write_bytes(pickle.dumps((inputs,)))
+    subprocess.run([sys.executable, "-c", RELOAD, *valid_logits], check=True)
+    for folder, expected in valid_logits.items():
+        for path in (folder / "keras.npy", folder / "stored.npy"):
+            np.testing.assert_allclose(np.load(path), expected[:, None], 0, 1e-5, err_msg=str(path))
+
+
+def test_all_reload_in_a_fresh_process(fitted):
+    assert_reload_in_a_fresh_process(
+        {fitted(n).folder: fitted(n).member.valid_logits for n in NAMES}
+    )
+
+
+def test_all_that_take_images_reload_in_a_fresh_process(tmp_path):
+    records, expected = logs.with_pictures(tmp_path / "log", logs.FEATURES), {}
+    trainer = Trainer(records)
+    for name in suited(records.schema.features.values(), NAMES):
+        member = trainer.train(logs.model(name), logs.options())
+        logs.save_run(member, records, tmp_path / name)
+        expected[tmp_path / name] = member.valid_logits
+    assert len(expected) == len(NAMES) - 3  # lr, mlr and mf take none
+    assert_reload_in_a_fresh_process(expected)
+
+
+@every_model
+def test_keras_evaluates_and_fits_it(name, fitted, records_for):
+    folder, logits = fitted(name).folder, fitted(name).member.valid_logits
+    [network], valid = clickforest.networks(folder), clickforest.dataset(folder, "valid", 200)
+    network.compile(keras.optimizers.Adam(0.003), keras.losses.BinaryCrossentropy(from_logits=True))
+    expected = np.mean(np.logaddexp(0, logits) - records_for(name).sample("valid").label * logits)
+    assert network.evaluate(valid, verbose=0) == pytest.approx(expected, 1e-4)
+    table = network.table.numpy()
+    losses = network.fit(valid, epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+    assert not np.array_equal(table, network.table.numpy())
 
 
 @every_model

@@ -1,5 +1,6 @@
 import shutil
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,8 +56,8 @@ def test_a_resnet_computes_what_its_weights_mean_in_pytorch(tmp_path):
     x = windows(layer(x, 2).clip(0), 3, 2, -np.inf).max(axis=(3, 4))
     x = (x + layer(layer(x).clip(0))).clip(0)
     x = (layer(layer(x, 2).clip(0)) + layer(x, 2)).clip(0)
-    tower = ImageEncoder(Image(tower=str(tmp_path / "net"), size=32), 2)
-    np.testing.assert_allclose(tower.prepare(pixels[None])[0], x.mean(axis=(0, 1)), rtol=1e-4)
+    encoder = ImageEncoder(Image(tower=str(tmp_path / "net"), size=32), 2)
+    np.testing.assert_allclose(encoder.prepare(pixels[None])[0], x.mean(axis=(0, 1)), rtol=1e-4)
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
@@ -72,16 +73,21 @@ def test_a_pretrained_tower_learns_and_travels_in_the_export(tmp_path, fine_tune
     summary = clickforest.train(job, tmp_path / "run")
     [network] = clickforest.networks(tmp_path / "run")
     # As good as logistic regression on what this small, random CNN sees.
-    tower, frame = network.image_encoders[0], pd.read_csv(log)
+    encoder, frame = network.image_encoders[0], pd.read_csv(log)
     names, shown = np.unique(frame.picture, return_inverse=True)
     pixels = np.stack([decode((tmp_path / name).read_bytes(), 16) for name in names])
-    seen = scale(tower.cnn(pixels).numpy().astype(float))[shown]
+    seen = scale(encoder.cnn(pixels).numpy().astype(float))[shown]
     oracle = roc_auc_score(
         frame.click, LogisticRegression().fit(seen, frame.click).decision_function(seen)
     )
     assert summary["engines"]["savedmodel"]["valid"]["auc"] > max(oracle - 0.05, 0.56)
     assert np.allclose(network.image_encoders[0].cnn.weights[0].numpy(), first) != fine_tune
+    rows = clickforest.dataset(tmp_path / "run", "valid")
+    network.save(tmp_path / "network.keras")
     shutil.rmtree(tmp_path / "net")
+    reloaded = keras.saving.load_model(tmp_path / "network.keras")
+    np.testing.assert_allclose(reloaded.predict(rows), network.predict(rows), atol=1e-6)
+    assert len(reloaded.trainable_weights) == len(network.trainable_weights)
     scores = clickforest.predict(tmp_path / "run", frame[:20], "savedmodel", images=str(tmp_path))
     assert np.ptp(scores) > 0.05
 

@@ -15,7 +15,7 @@ from clickforest.models.manifest import NetworkManifest
 from clickforest.models.trained import load_arrays
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.validation import Trial
-from clickforest.models.training.warm import WarmStart
+from clickforest.models.training.warm_start import WarmStart
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError
 from clickforest.serving.encoder import Encoder

@@ -8,7 +8,7 @@ from tests.models import logs
 
 
 @pytest.mark.parametrize("xla", [False, True])
-def test_ids_lead_back_to_their_table_rows_even_in_a_batch_that_outgrows_its_room(xla, records):
+def test_ids_lead_back_to_their_table_rows_even_in_a_batch_that_outgrows_its_capacity(xla, records):
     loop = logs.loop(records, logs.model("din"), logs.options(xla=xla))
     usual = list(itertools.islice(loop.stream.batches(), 20))
     long = loop.valid.take(np.argsort(-np.diff(loop.valid.encoded.spans[:, -1])[:, 0])[:64])

@@ -96,7 +96,7 @@ def test_a_stopped_search_resumes_and_ends_as_an_unbroken_one(records, tmp_path)
         train(stop_at=("deepfm-0-1", 32))
     resumed, unbroken = train(), Trainer(records).train(model, given)
     assert len(seen) == len(set(seen))
-    assert resumed.manifest.search == unbroken.manifest.search
+    assert resumed.record.search == unbroken.record.search
     logs.assert_close(resumed.weights + resumed.state, unbroken.weights + unbroken.state, 0)
 
 

@@ -37,17 +37,17 @@ def test_two_replicas_train_as_one_does(name, model, train, records, pair_record
     records = pair_records if name == "mf" else records
     given = logs.options(**PARTS | train, epochs=640 / records.rows["train"])
     one, two = (logs.loop(records, logs.model(name, **model), given, s) for s in (ONE, None))
-    attempts = Trial(), Trial()
-    for loop, trial in zip((one, two), attempts, strict=True):
+    trials = Trial(), Trial()
+    for loop, trial in zip((one, two), trials, strict=True):
         loop.run(trial, "", lambda _: None)
     first, second = on_each_replica(two)
     logs.assert_close(first, second, 0)
     logs.assert_close(first, state_of(one), 1e-4)
-    logs.assert_close(attempts[0].best, attempts[1].best, 1e-4)
-    assert attempts[0].history[-1] == pytest.approx(attempts[1].history[-1], 1e-3)
+    logs.assert_close(trials[0].best, trials[1].best, 1e-4)
+    assert dict(trials[0].history[-1]) == pytest.approx(dict(trials[1].history[-1]), 1e-3)
 
 
-def test_two_replicas_train_a_tower_as_one_does(tmp_path):
+def test_two_replicas_train_an_image_encoder_as_one_does(tmp_path):
     records = logs.with_pictures(tmp_path)
     model, given = logs.model("deepctr"), logs.options(**PARTS, batch_size=200)
     loops = [logs.loop(records, model, given, strategy) for strategy in (ONE, None)]

@@ -1,4 +1,4 @@
-"""Makes the table rows that training did not reach neutral.
+"""Sets the table rows that training did not reach to their field's mean.
 
 A field's trained rows move together: with rare clicks they all sink, and a log's only weekday
 shares the bias. A row that stayed behind would then stand out, though nothing is known about it.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from clickforest.models.training.table import chunks
+from clickforest.models.training.variables import chunks
 from clickforest.pipeline.encoding.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.stored.records import Records
 

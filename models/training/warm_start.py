@@ -9,7 +9,7 @@ from clickforest.models.options import ModelOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
 from clickforest.models.training.loop import Loop
-from clickforest.models.training.table import chunks
+from clickforest.models.training.variables import chunks
 from clickforest.pipeline.encoding.remap import row_map
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.runtime.errors import UserError
@@ -32,10 +32,10 @@ class WarmStart:
         """Every id scores as it did. A new one starts from the unknown row, with empty slots."""
         if self.manifest.label.task != loop.records.task.name:
             raise UserError("cannot warm-start: the earlier run had another `task`")
-        for part in ("wide", "embeddings", "dense"):
-            name = getattr(self.record.train, part).name
-            if getattr(loop.options, part).name != name:
-                raise UserError(f"cannot warm-start: train.{part} was {name} in the earlier run")
+        for group in ("wide", "embeddings", "dense"):
+            name = getattr(self.record.train, group).name
+            if getattr(loop.options, group).name != name:
+                raise UserError(f"cannot warm-start: train.{group} was {name} in the earlier run")
         rows, known = row_map(loop.records.schema, Schema.load(self.folder / "schema"))
         table, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")
         state, *variables = load_arrays(self.folder / f"state-{self.number}.npz")
