@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,7 +16,7 @@ from clickforest.pipeline.encoding import feeds, graph
 from clickforest.pipeline.stored import tfrecord
 
 
-def raw_batch(trained: Trained, tables: Tensor, inputs: Mapping[str, Tensor]) -> Batch:
+def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> Batch:
     """A network's batch, from raw columns. Each distinct picture is decoded once."""
     ids, values, lists = graph.Graph(trained.schema, tables, inputs).encode()
     pictures = []
@@ -23,12 +24,6 @@ def raw_batch(trained: Trained, tables: Tensor, inputs: Mapping[str, Tensor]) ->
         files, shown = tf.unique(inputs[field.name])
         pictures.append((encoder.from_files(files), tf.where(inputs[field.name] == "", -1, shown)))
     return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
-
-
-def _parse_examples(trained: Trained, serialized: Tensor) -> dict[str, Tensor]:
-    features = trained.schema.inputs
-    parsed = tf.io.parse_example(serialized, {n: f.example_spec() for n, f in features.items()})
-    return {name: feature.from_example(parsed[name]) for name, feature in features.items()}
 
 
 def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) -> None:
@@ -67,7 +62,9 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
         return score(dict(zip(specs, given, strict=True)))
 
     def examples(serialized: Tensor) -> dict[str, Tensor]:
-        return score(_parse_examples(trained, serialized))
+        features = {name: feature.example_spec() for name, feature in schema.inputs.items()}
+        parsed = tf.io.parse_example(serialized, features)
+        return score({name: f.from_example(parsed[name]) for name, f in schema.inputs.items()})
 
     trace = partial(tf.function, autograph=False)
     examples_spec = tf.TensorSpec([None], tf.string, "examples")

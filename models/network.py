@@ -11,7 +11,7 @@ import tensorflow as tf
 from clickforest.models import image_encoder
 from clickforest.models.fields import Fields, Tensor, attended
 from clickforest.models.image_encoder import ImageEncoder
-from clickforest.models.lists import ListField
+from clickforest.models.layers.ragged import ListField
 from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models, parse_model

@@ -1,7 +1,7 @@
-"""The models by name. This module does not import TensorFlow."""
+"""The models by name, and which features each takes. This module does not import TensorFlow."""
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -30,6 +30,8 @@ class ModelSpec:
 
 
 _MODELS: dict[str, ModelSpec] = {}
+# The most promising first, and each unlike those before it. All of them have embeddings.
+_PROMISING = ("din", "deepfm", "deep_crossing", "ipnn", "dcn_v2", "wide_deep")
 
 
 def register(options: type[ModelOptions] = ModelOptions, **spec: Any) -> Callable[[Build], Build]:
@@ -61,13 +63,28 @@ def parse_model(given: object) -> ModelOptions:
     return model.options.model_validate(entry)
 
 
-def check_features(name: str, features: Iterable[Feature]) -> None:
-    features, refuses = list(features), models()[name].refuses
-    reason = refuses(features) if refuses else None
+def _refusal(name: str, features: Collection[Feature]) -> str | None:
     if not any(feature.has_ids for feature in features):
-        reason = "needs a feature with ids beside vectors"
+        return "needs a feature with ids beside vectors"
+    refuses = models()[name].refuses
+    return refuses(list(features)) if refuses else None
+
+
+def check_features(name: str, features: Collection[Feature]) -> None:
+    reason = _refusal(name, features)
     if reason:
         raise UserError(f"the model {quoted(name)} {reason}")
+
+
+def suited(features: Collection[Feature], names: tuple[str, ...] = _PROMISING) -> list[str]:
+    """Those of `names` that take the features."""
+    return [name for name in names if not _refusal(name, features)]
+
+
+def promising(features: Collection[Feature]) -> list[str]:
+    """Never empty: if every model refuses the features, the last one says why."""
+    check_features(_PROMISING[-1], features)
+    return suited(features)
 
 
 def no_images(features: list[Feature]) -> str | None:

@@ -16,11 +16,8 @@ from clickforest.pipeline.measures.task import TASKS, Calibration, Task
 from clickforest.runtime.settings import Settings
 
 
-def save_arrays(path: Path, arrays: Sequence[np.ndarray]) -> None:
-    np.savez(path, *arrays)
-
-
 def load_arrays(path: Path) -> list[np.ndarray]:
+    """As `np.savez(path, *arrays)` wrote them."""
     with np.load(path) as stored:
         return [stored[f"arr_{i}"] for i in range(len(stored))]
 
@@ -52,7 +49,7 @@ class Trained:
 
     def calibrated_logit(self, outputs: Sequence[Tensor]) -> Tensor:
         """Each network's [rows, tasks], as arrays or tensors -> the main task's logit [rows]."""
-        total = sum(outputs[1:], outputs[0])
+        total: Tensor = sum(outputs[1:], outputs[0])
         return self.calibration(total[:, MAIN_TASK] / len(outputs))
 
     @classmethod

@@ -57,7 +57,7 @@ def test_the_demo(tmp_path):
 
 
 def test_the_model_in_the_manual(job, tmp_path):
-    (tmp_path / "mine.py").write_text(*blocks("docs/models.md", "python"))
+    (tmp_path / "mine.py").write_text(blocks("docs/models.md", "python")[-1])
     try:
         summary = clickforest.train(
             job | {"plugins": tmp_path / "mine.py", "model": "product_mlp"}, tmp_path / "run"

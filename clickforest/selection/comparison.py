@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
-from clickforest.models.registry import check_features
-from clickforest.models.suitable import promising, suited
+from clickforest.models.registry import check_features, promising, suited
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import TASKS, Calibration
 from clickforest.pipeline.stored.records import Examples

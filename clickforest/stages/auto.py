@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from clickforest.job import Auto, Job
-from clickforest.models.registry import parse_model
-from clickforest.models.suitable import promising
+from clickforest.models.registry import parse_model, promising
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member, Trainer
 from clickforest.runtime import progress

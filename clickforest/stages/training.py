@@ -10,6 +10,7 @@ from clickforest.job import Auto
 from clickforest.models.manifest import Check, NetworkManifest, TrainingRecord
 from clickforest.models.registry import parse_model
 from clickforest.models.training import devices, saving
+from clickforest.models.training.calibration import calibration_of, calibration_of_refit
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Member, Trainer
 from clickforest.models.training.warm_start import WarmStart
@@ -56,7 +57,7 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
     else:
         members = [trainer.train(job.model, job.train)]
     slope = NetworkManifest.read(start, verify=False).calibration.slope if start else None
-    calibration = saving.calibration_of(members, records, slope)
+    calibration = calibration_of(members, records, slope)
     records_key = keys.records_key(records)
     if records.refit:
         if run.writer:
@@ -64,7 +65,7 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
         records, chosen = records.refit, [member.record for member in members]
         del members  # their weights are large
         members = _refit(replace(trainer, records=records, image_cache=None), chosen, earlier)
-        calibration = saving.calibration_of_refit(members, records, calibration.slope)
+        calibration = calibration_of_refit(members, records, calibration.slope)
     devices.agreed(strategy, 0)  # a slower worker may still be reading what the chief replaces
     if run.writer:
         saving.save(members, calibration, records, target, key, records_key)
@@ -74,8 +75,7 @@ def _earlier_networks(run: Run, start: Path) -> list[WarmStart]:
     if not isinstance(run.job.model, Auto):
         return [WarmStart(start, 0, run.job.model)]
     members = NetworkManifest.read(start, verify=False).members
-    names = [member.name for member in members]
-    return [WarmStart(start, number, parse_model(name)) for number, name in enumerate(names)]
+    return [WarmStart(start, i, parse_model(member.name)) for i, member in enumerate(members)]
 
 
 def _refit(

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 import keras
-from keras import ops
-
-__all__ = ["Bias", "join", "ops"]
+from keras import ops as ops
 
 
 def join(parts: Sequence[keras.KerasTensor]) -> keras.KerasTensor:

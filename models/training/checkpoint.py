@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from clickforest.models.manifest import CheckpointManifest
-from clickforest.models.trained import load_arrays, save_arrays, set_weights
+from clickforest.models.trained import load_arrays, set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.validation import Trial
@@ -37,9 +37,9 @@ class Checkpoints:
             return
         manifest = CheckpointManifest(key=self._key(loop, trial), history=trial.history)
         with atomic.publishing(self.folder / name) as draft:
-            save_arrays(draft / "state.npz", state_of(loop))
-            save_arrays(draft / "average.npz", [loop.network.table.numpy(), *trial.average])
-            save_arrays(draft / "best.npz", trial.best)
+            np.savez(draft / "state.npz", *state_of(loop))
+            np.savez(draft / "average.npz", loop.network.table.numpy(), *trial.average)
+            np.savez(draft / "best.npz", *trial.best)
             manifest.write(draft)
         self.saved = time.monotonic()
 
@@ -48,9 +48,8 @@ class Checkpoints:
         manifest = CheckpointManifest.fresh(folder, self._key(loop, trial))
         if devices.agreed(loop.strategy, float(manifest is not None)) < 1 or manifest is None:
             return False
-        set_weights(
-            [loop.table.state, *loop.stepper.variables()], load_arrays(folder / "state.npz")
-        )
+        state = load_arrays(folder / "state.npz")
+        set_weights([loop.table.state, *loop.stepper.variables()], state)
         table, *trial.average = load_arrays(folder / "average.npz")
         loop.network.table.assign(table)
         trial.best, trial.history = load_arrays(folder / "best.npz"), manifest.history

@@ -25,11 +25,6 @@ from clickforest.runtime import progress
 from clickforest.runtime.threads import in_threads
 
 
-def _output_scale(records: Records) -> OutputScale:
-    shift = records.task.inverse_link(np.array(records.mean))
-    return OutputScale(float(shift), records.task.unit(records.manifest.deviation))
-
-
 class Loop:
     def __init__(
         self,
@@ -43,7 +38,8 @@ class Loop:
     ) -> None:
         self.records, self.options, self.seed, self.strategy = records, options, seed, strategy
         keras.utils.set_random_seed(seed)
-        output = output or _output_scale(records)
+        shift = float(records.task.inverse_link(np.array(records.mean)))
+        output = output or OutputScale(shift, records.task.unit(records.manifest.deviation))
         with devices.precision(bool(options.mixed_precision)):
             self.network = Network(records.schema, model, records.task, output, strategy)
         with strategy.scope():

@@ -82,7 +82,7 @@ class Stepper:
         compiled = xla.compiled if self.compiles else lambda function: function
         if self.alone:
             return compiled(self._step_alone)(batch)
-        rows = self._rows(batch["rows"])
+        rows = self.table.rows_at(batch["rows"], self.step + 1)
         loss, row_gradients, gradients = compiled(self._gradients)(batch, rows)
         gradients = replicas.all_reduce("sum", gradients) if gradients else []
         own = tf.identity(batch["rows"])  # what is gathered needs a device, and inputs have none
@@ -93,17 +93,14 @@ class Stepper:
             else tf.zeros([tf.size(touched), 0])
             for g in row_gradients
         ]
-        self._update(self._rows(touched), row_gradients, gradients)
+        self._update(self.table.rows_at(touched, self.step + 1), row_gradients, gradients)
         return loss
 
     def _step_alone(self, batch: Batch) -> Tensor:
-        rows = self._rows(batch["rows"])
+        rows = self.table.rows_at(batch["rows"], self.step + 1)
         loss, row_gradients, gradients = self._gradients(batch, rows)
         self._update(rows, row_gradients, gradients)
         return loss
-
-    def _rows(self, numbers: Tensor) -> TouchedRows:
-        return self.table.rows_at(numbers, self.step + 1)
 
     def _gradients(
         self, batch: Batch, rows: TouchedRows

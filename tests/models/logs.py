@@ -8,6 +8,7 @@ import clickforest
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.models.training import defaults, devices, saving
+from clickforest.models.training.calibration import calibration_of
 from clickforest.models.training.loop import Loop
 from clickforest.pipeline.measures import metrics
 
@@ -142,7 +143,7 @@ def assert_close(ours, theirs, tolerance=1e-5):
 
 
 def save(member, records, folder):
-    saving.save([member], saving.calibration_of([member], records), records, folder)
+    saving.save([member], calibration_of([member], records), records, folder)
 
 
 def save_run(member, records, folder):

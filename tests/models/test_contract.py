@@ -14,8 +14,7 @@ import tensorflow as tf
 import clickforest
 from clickforest.models.network import Network, batch_of
 from clickforest.models.options import TrainOptions
-from clickforest.models.registry import models, parse_model
-from clickforest.models.suitable import suited
+from clickforest.models.registry import models, parse_model, suited
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.trainer import Trainer
 from tests.models import formulas, graphs, logs
@@ -142,14 +141,14 @@ import clickforest
 assert "keras" not in sys.modules
 import keras
 import numpy as np
+import tensorflow as tf
 
 for folder in sys.argv[1:]:
     network = keras.saving.load_model(f"{folder}/network.keras")
     with open(f"{folder}/inputs.pickle", "rb") as file:
-        np.save(f"{folder}/keras.npy", network.predict(iter([pickle.load(file)]), verbose=0))
-for folder in sys.argv[1:]:
-    rows = clickforest.dataset(folder, "valid", 250)
-    np.save(f"{folder}/stored.npy", clickforest.networks(folder)[0].predict(rows, verbose=0))
+        inputs = pickle.load(file)
+    np.save(f"{folder}/keras.npy", network.predict(tf.data.Dataset.from_tensors(inputs), verbose=0))
+    np.save(f"{folder}/stored.npy", clickforest.networks(folder)[0](inputs))
 """
 
 
@@ -158,7 +157,7 @@ def assert_reload_in_a_fresh_process(valid_logits):
     for folder in valid_logits:
         clickforest.networks(folder)[0].save(folder / "network.keras")
         [(inputs, _, _)] = clickforest.dataset(folder, "valid", 1000).as_numpy_iterator()
-        (folder / "inputs.pickle").write_bytes(pickle.dumps((inputs,)))
+        (folder / "inputs.pickle").write_bytes(pickle.dumps(inputs))
     subprocess.run([sys.executable, "-c", RELOAD, *valid_logits], check=True)
     for folder, expected in valid_logits.items():
         for path in (folder / "keras.npy", folder / "stored.npy"):
@@ -190,7 +189,7 @@ def test_keras_evaluates_and_fits_it(name, fitted, records_for):
     expected = np.mean(np.logaddexp(0, logits) - records_for(name).sample("valid").label * logits)
     assert network.evaluate(valid, verbose=0) == pytest.approx(expected, 1e-4)
     table = network.table.numpy()
-    losses = network.fit(valid, epochs=3, verbose=0).history["loss"]
+    losses = network.fit(valid, epochs=3, shuffle=False, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert not np.array_equal(table, network.table.numpy())
 

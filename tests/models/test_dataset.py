@@ -78,7 +78,7 @@ def test_a_fitted_network_reloads_where_keras_was_imported_first(tmp_path):
     run = run_of(logs.with_pictures(tmp_path / "log"), tmp_path / "run", "deepctr")
     [network], rows = clickforest.networks(run), clickforest.dataset(run)
     network.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
-    network.fit(rows, verbose=0)
+    network.fit(rows, shuffle=False, verbose=0)
     network.save(run / "network.keras")
     script = (
         "import keras, clickforest; network = keras.saving.load_model('network.keras'); "

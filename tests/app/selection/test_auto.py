@@ -5,7 +5,7 @@ import pytest
 
 import clickforest
 from clickforest.models.manifest import NetworkManifest, TrainingRecord
-from clickforest.models.suitable import promising
+from clickforest.models.registry import promising
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.trainer import Member
 from clickforest.stages import auto

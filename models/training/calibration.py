@@ -1,9 +1,13 @@
 """Fits the calibration that a trained model is served with."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from clickforest.models.teacher import Teacher
+from clickforest.models.trained import Trained, build_network
 from clickforest.models.training import defaults
-from clickforest.pipeline.encoding.encoded import Score
+from clickforest.models.training.trainer import Member
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import LEAST_SLOPE, Calibration, Task
 from clickforest.pipeline.stored.records import Examples, Records
@@ -13,10 +17,13 @@ _NIGHTLY_CHANGE = 0.12  # of the slope, as a standard deviation
 _CLEAR_SHIFT = 2.5  # standard errors
 
 
-def on_validation_rows(
-    records: Records, logits: np.ndarray, earlier_slope: float | None
+def calibration_of(
+    members: Sequence[Member], records: Records, earlier_slope: float | None = None
 ) -> Calibration:
     """The slope is the validation rows'. The mean score also counts the training rows' labels."""
+    if not members[0].record.train.calibrate:
+        return Calibration()
+    logits = np.mean([member.valid_logits for member in members], axis=0)
     valid, task = records.validation(defaults.VALID_ROWS), records.task
     slope = _shrunk_slope(records, valid, logits, earlier_slope)
     training_rows = records.rows["train"] / records.manifest.negative_rate
@@ -25,11 +32,15 @@ def on_validation_rows(
     return task.with_mean(slope, mean, logits, valid.weight)
 
 
-def after_refit(records: Records, logits_of: Score, slope: float) -> Calibration:
+def calibration_of_refit(members: Sequence[Member], records: Records, slope: float) -> Calibration:
     """No held-out row is left, so the slope is that of the model that was measured.
 
     The mean score is that of all rows, unless the newest rows clearly have another.
     """
+    if not members[0].record.train.calibrate:
+        return Calibration()
+    networks = [build_network(m.record, m.weights, records.schema, records.task) for m in members]
+    logits_of = Teacher(Trained(networks, Calibration()), records).logits
     task, train = records.task, records.sample("train", defaults.VALID_ROWS)
     weight = train.weight / np.where(train.label > 0, 1, records.manifest.negative_rate)
     overall = task.with_mean(slope, records.mean, logits_of(train.encoded), weight)
