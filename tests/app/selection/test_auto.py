@@ -71,7 +71,7 @@ def test_the_first_search_sets_the_decay_of_the_rest(small, records):
     trainer = Scripted(records, {"ipnn": 1.0})
     best = auto.choose(trainer, job_of(small, width=6))[0]
     assert [call.strength for call in trainer.calls] == [None] + [4] * (len(trainer.calls) - 1)
-    assert best.manifest.model["width"] == 6
+    assert best.record.model["width"] == 6
 
 
 def test_time_and_memory_are_bounded(small, records, monkeypatch):
