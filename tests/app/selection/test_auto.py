@@ -83,7 +83,7 @@ def test_time_and_memory_are_bounded(small, records, monkeypatch):
 
 def test_candidates_follow_the_features(small):
     def of(features):
-        return promising(job_of({**small, "features": features}))
+        return promising(job_of({**small, "features": features}).features.values())
 
     assert of({"a": "categorical", "past": {"kind": "sequence", "of": "a"}})[0] == "din"
     assert "ipnn" not in of({"a": "categorical"})
