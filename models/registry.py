@@ -1,24 +1,25 @@
-"""The models by name. This module does not import TensorFlow."""
+"""The models by name, and which features each takes. This module does not import TensorFlow."""
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from clickforest.models.fields import Tensor
 from clickforest.models.options import ModelOptions
 from clickforest.pipeline.features import Feature
 from clickforest.runtime.errors import UserError, nearest, quoted
 
-Build = TypeVar("Build", bound=Callable[..., Any])
-Logit = Any
-"""A Keras tensor of shape [rows, 1]."""
+Logit = Tensor
+"""A Keras tensor of shape [rows, tasks]."""
+Build = TypeVar("Build", bound=Callable[..., Logit])
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     build: Callable[..., Logit]
     options: type[ModelOptions]
-    train: Mapping[str, Any] = field(default_factory=dict)
+    train: Mapping[str, object] = field(default_factory=dict)
     """Training options that differ from the general defaults."""
     published: Mapping[str, Any] = field(default_factory=dict)
     """The paper's options, with those of training under `train`."""
@@ -29,13 +30,15 @@ class ModelSpec:
 
 
 _MODELS: dict[str, ModelSpec] = {}
+# The most promising first, and each unlike those before it. All of them have embeddings.
+_PROMISING = ("din", "deepfm", "deep_crossing", "ipnn", "dcn_v2", "wide_deep")
 
 
-def register(options: type[ModelOptions] = ModelOptions, **facts: Any) -> Callable[[Build], Build]:
+def register(options: type[ModelOptions] = ModelOptions, **spec: Any) -> Callable[[Build], Build]:
     """Makes `function(fields, options) -> logit` a model, under the function's name."""
 
     def add(build: Build) -> Build:
-        models()[build.__name__] = ModelSpec(build, options, **facts)
+        models()[build.__name__] = ModelSpec(build, options, **spec)
         return build
 
     return add
@@ -46,12 +49,13 @@ def models() -> dict[str, ModelSpec]:
     return _MODELS
 
 
-def parse_model(given: Any) -> ModelOptions:
+def parse_model(given: object) -> ModelOptions:
     """From a job file's entry: a name, or a mapping with `name` and options."""
     if isinstance(given, ModelOptions):
         return given
     entry = dict(given) if isinstance(given, Mapping) else {"name": given}
-    if (name := str(entry.get("name"))) not in models():
+    name = str(entry.get("name"))
+    if name not in models():
         raise ValueError(f"unknown model {quoted(entry.get('name'))}; {nearest(name, models())}")
     model = models()[name]
     if entry.get("recipe") == "published":
@@ -59,17 +63,32 @@ def parse_model(given: Any) -> ModelOptions:
     return model.options.model_validate(entry)
 
 
-def check_features(name: str, features: Iterable[Feature]) -> None:
-    features, refuses = list(features), models()[name].refuses
-    reason = refuses(features) if refuses else None
+def _refusal(name: str, features: Collection[Feature]) -> str | None:
     if not any(feature.has_ids for feature in features):
-        reason = "needs a feature with ids beside vectors"
+        return "needs a feature with ids beside vectors"
+    refuses = models()[name].refuses
+    return refuses(list(features)) if refuses else None
+
+
+def check_features(name: str, features: Collection[Feature]) -> None:
+    reason = _refusal(name, features)
     if reason:
         raise UserError(f"the model {quoted(name)} {reason}")
 
 
+def suited(features: Collection[Feature], names: tuple[str, ...] = _PROMISING) -> list[str]:
+    """Those of `names` that take the features."""
+    return [name for name in names if not _refusal(name, features)]
+
+
+def promising(features: Collection[Feature]) -> list[str]:
+    """Never empty: if every model refuses the features, the last one says why."""
+    check_features(_PROMISING[-1], features)
+    return suited(features)
+
+
 def no_images(features: list[Feature]) -> str | None:
-    """For models without embeddings, which have no place for a tower's output."""
+    """For models without embeddings, which have no place for a picture's vector."""
     for feature in features:
         if feature.holds_images:
             return f"has no embeddings, so it cannot take the image {quoted(feature.name)}"

@@ -1,6 +1,7 @@
 """What each released format wrote still opens, and gives the scores that it gave then."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,14 @@ from clickforest.models.teacher import Teacher
 from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
+from clickforest.pipeline.stored import manifest
 from clickforest.pipeline.stored.records import Records
+from tests import nights
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, manifest.FORMAT + 1))
 def run(request):
     return STORED / f"format-{request.param}"
 
@@ -33,7 +36,8 @@ def test_versions(run, engine, monkeypatch):
 
 def test_records_and_network(run):
     records = Records(run / "records")
-    logits = Teacher(Trained.load(run / "network"), records).logits(records.sample("test").encoded)
+    records, split = (records.refit, "valid") if records.refit else (records, "test")
+    logits = Teacher(Trained.load(run / "network"), records).logits(records.sample(split).encoded)
     np.testing.assert_allclose(
         logits, json.loads((run / "expected.json").read_text())["test"], atol=1e-4
     )
@@ -45,3 +49,15 @@ def test_training_goes_on_from_a_checkpoint_as_it_did_then(run):
     trainer = Trainer(Records(run / "records"), 0, checkpoints, lambda _, c: checks.append(c))
     trainer.train(parse_model(then["model"]), TrainOptions.model_validate(then["train"]))
     np.testing.assert_allclose([c.valid_loss for c in checks], then["losses"][1:], atol=1e-4)
+
+
+def test_a_later_version_can_be_rolled_back_to_the_stored_one(run, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    (folder / ".clickforest").mkdir(exist_ok=True)
+    before = clickforest.versions(folder)
+    assert [version["status"] for version in before] in (["served"], ["served", "held back"])
+    summary = nights.retrain(nights.Site().day(0, 500), folder, warm=False, gate=False)
+    assert summary["version"] == len(before) + 1
+    assert clickforest.rollback(folder) == 1
+    for name in ("network/weights-0.npz", "forest/1/model.txt"):
+        assert (folder / name).read_bytes() == (run / name).read_bytes()

@@ -3,8 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType, SimpleNamespace
 
 hidden_from_keras: list[str] = []
@@ -68,3 +69,24 @@ def beam() -> ModuleType:
         logging.disable(before)
     logging.getLogger("apache_beam").setLevel(logging.ERROR)
     return apache_beam
+
+
+def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Calls back with a top-level package as soon as anyone has imported it."""
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            super().exec_module(module)
+            callback(module)
+
+    class Finder:
+        def find_spec(self, wanted: str, path: object, target: object = None) -> ModuleSpec | None:
+            spec = PathFinder.find_spec(name) if wanted == name else None
+            if spec and spec.origin:
+                spec.loader = Loader(name, spec.origin)
+            return spec
+
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, Finder())

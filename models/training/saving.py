@@ -1,4 +1,4 @@
-"""Calibrates trained networks, and writes the folder that `Trained.load` opens."""
+"""Writes trained networks to the folder that `Trained.load` opens."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,10 +8,7 @@ import numpy as np
 
 from clickforest.models.manifest import NetworkManifest
 from clickforest.models.network import Network
-from clickforest.models.registry import parse_model
-from clickforest.models.teacher import Teacher
-from clickforest.models.trained import Trained, save_arrays, set_weights
-from clickforest.models.training import calibrating
+from clickforest.models.trained import build_network
 from clickforest.models.training.trainer import Member
 from clickforest.pipeline.measures.task import Calibration
 from clickforest.pipeline.stored import learned
@@ -20,30 +17,7 @@ from clickforest.runtime import atomic
 
 
 def network_of(member: Member, records: Records) -> Network:
-    """In float32 and on one device, however it was trained."""
-    network = Network(
-        records.schema, parse_model(member.record.model), records.task, member.record.output
-    )
-    set_weights([network.table, *network.layer_weights], member.weights)
-    return network
-
-
-def calibration_of(
-    members: Sequence[Member], records: Records, earlier_slope: float | None = None
-) -> Calibration:
-    """For the members' mean logit."""
-    if not members[0].record.train.calibrate:
-        return Calibration()
-    logits = np.mean([member.valid_logits for member in members], axis=0)
-    return calibrating.on_validation_rows(records, logits, earlier_slope)
-
-
-def calibration_of_refit(members: Sequence[Member], records: Records, slope: float) -> Calibration:
-    if not members[0].record.train.calibrate:
-        return Calibration()
-    networks = [network_of(member, records) for member in members]
-    teacher = Teacher(Trained(networks, Calibration()), records)
-    return calibrating.after_refit(records, teacher.logits, slope)
+    return build_network(member.record, member.weights, records.schema, records.task)
 
 
 def save(
@@ -57,8 +31,8 @@ def save(
     with atomic.publishing(target) as draft:
         records.schema.save(draft / "schema")
         for number, member in enumerate(members):
-            save_arrays(draft / f"weights-{number}.npz", member.weights)
-            save_arrays(draft / f"state-{number}.npz", member.state)
+            np.savez(draft / f"weights-{number}.npz", *member.weights)
+            np.savez(draft / f"state-{number}.npz", *member.state)
         if learned.FILE in records.manifest.files:  # format 1 has none
             shutil.copyfile(records.folder / learned.FILE, draft / learned.FILE)
         NetworkManifest(

@@ -49,19 +49,14 @@ def clean(features: Iterable[Feature], raw: Columns) -> dict[str, pa.Array]:
     return columns
 
 
-class Schema(Layout[Feature]):
-    def __init__(
-        self,
-        features: Iterable[Feature],
-        vocabulary_sizes: Mapping[str, int],
-        vocabulary_table: VocabularyTable,
-        folding: np.ndarray,
-    ) -> None:
+class SchemaLayout(Layout[Feature]):
+    """The features and their places, without the vocabularies. A network needs no more."""
+
+    def __init__(self, features: Iterable[Feature], vocabulary_sizes: Mapping[str, int]) -> None:
         super().__init__(vocabulary_sizes)
         self.features = {feature.name: feature for feature in in_layout_order(features)}
         self.slots = {name: self._declare(feature) for name, feature in self.features.items()}
         """Each feature's single fields, values and list fields."""
-        self.vocabulary_table, self.folding = vocabulary_table, folding
         self.timelines = timelines(self.features.values())
         self.inputs = {name: f for name, f in self.features.items() if f.has_column}
         """The features that have a column."""
@@ -72,6 +67,18 @@ class Schema(Layout[Feature]):
         before = [len(group) for group in groups]
         feature.declare(self)
         return [slice(start, len(group)) for start, group in zip(before, groups, strict=True)]
+
+
+class Schema(SchemaLayout):
+    def __init__(
+        self,
+        features: Iterable[Feature],
+        vocabulary_sizes: Mapping[str, int],
+        vocabulary_table: VocabularyTable,
+        folding: np.ndarray,
+    ) -> None:
+        super().__init__(features, vocabulary_sizes)
+        self.vocabulary_table, self.folding = vocabulary_table, folding
 
     @classmethod
     def build(

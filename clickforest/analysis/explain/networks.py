@@ -68,7 +68,7 @@ class NetworksOnRows:
             network.call(self.batch(rows, own, start))
             for network, own in zip(self.trained.networks, outputs, strict=True)
         ]
-        return self.trained.calibration(tf.reduce_mean(tf.cast(each, tf.float64), 0))
+        return self.trained.calibrated_logit([tf.cast(logits, tf.float64) for logits in each])
 
     def logits(self, rows: Encoded) -> np.ndarray:
         starts = range(0, len(rows.ids), _BATCH_ROWS)
