@@ -1,6 +1,7 @@
 """Scores a sample of today's raw rows with the new model and with the version in service."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from clickforest.pipeline.files import rejects
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.prepare.parse import outcomes, raw_columns
 from clickforest.pipeline.prepare.write import examples_of
-from clickforest.pipeline.stored.learned import LearnedRows, row_hashes
+from clickforest.pipeline.stored.learned import LearnedRows, among, row_hashes
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.threads import cores, in_threads
 from clickforest.scoring.sources import scores_of
@@ -25,6 +26,7 @@ from clickforest.serving.scorer import Scorer
 
 NEW, UNSURE = 0, -1
 """In place of a version's number: none has learned the row, or the one in service may have."""
+_NEARLY_ALL = 0.98
 
 
 class EarlierVersion(NamedTuple):
@@ -72,8 +74,10 @@ def score_probe(
     Raises UserError if it cannot take these rows.
     """
     encoder, scorer, parts = Encoder(records.schema), incumbent.scorer, []
+    rows_by_version: Counter[int] = Counter()
     for number, (_, path) in enumerate(log.data.files()):
-        for table, own, learned_by in _read(log, path, probe[probe["file"] == number], incumbent):
+        of_file = probe[probe["file"] == number]
+        for table, own, learned_by in _read(log, path, of_file, incumbent, rows_by_version):
             for name in scorer.inputs.keys() - {*table.column_names}:  # as requests would lack it
                 table = table.append_column(name, pa.nulls(len(table)))
             raw = raw_columns(table)
@@ -85,14 +89,37 @@ def score_probe(
             parts.append((own, learned_by, *judged_by, score(encoded), served, seen))
     *columns, seen_parts = zip(*parts, strict=True)
     own, learned_by, label, weight, group, candidate, served = map(np.concatenate, columns)
+    learned_by[np.isin(learned_by, [*_mended(incumbent, rows_by_version)])] = NEW
     judged = Outcomes(label, weight, group)
     return ScoredRows(own, learned_by, judged, candidate, served, Encoded.concat(seen_parts))
 
 
+def _mended(incumbent: Incumbent, rows_by_version: Counter[int]) -> Iterator[int]:
+    """The withdrawn versions of which the log has only some rows left.
+
+    A repair may pick its rows by their label, so those that it left are no fair sample of a night,
+    nor are those that it changed. Together they are.
+    """
+    if not (served := incumbent.version.learned):
+        return
+    earlier = [served]
+    for number, learned, _ in incumbent.withdrawn:
+        if learned and learned.columns == served.columns:
+            added = learned.fingerprints[learned.fingerprints <= served.ceiling]
+            for other in earlier:
+                added = added[~among(added, other.fingerprints)]
+            earlier.append(learned)
+            if rows_by_version[number] < _NEARLY_ALL * len(added):
+                yield number
+
+
 def _read(
-    log: Log, path: str, probe: np.ndarray, incumbent: Incumbent
+    log: Log, path: str, probe: np.ndarray, incumbent: Incumbent, rows_by_version: Counter[int]
 ) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray]]:
-    """For each part of a file: the probe's raw rows, their entries, and who learned them first."""
+    """For each part of a file: the probe's raw rows, their entries, and who learned them first.
+
+    Every row that is read is counted in `rows_by_version`.
+    """
     if not len(probe):
         return
     learned = incumbent.version.learned
@@ -105,6 +132,8 @@ def _read(
 
     start = 0
     for table, learned_by in in_threads(parse, parts, cores()):
+        for version in incumbent.withdrawn:
+            rows_by_version[version.number] += int((learned_by == version.number).sum())
         end = start + len(table)
         own = probe[slice(*np.searchsorted(probe["row"], [start, end]))]
         if len(own):

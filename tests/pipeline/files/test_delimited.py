@@ -35,8 +35,9 @@ FORMS = {
     "unnamed index": "," + CLEAN.rstrip().replace("\n", "\n0,"),
     "separator after rows": "click,user,price\n" + BODY.replace("\n", ",\n"),
     "unwanted twins": "a,a," + CLEAN.rstrip().replace("\n", "\n0,0,"),
-    "gzip": gzip.compress(CLEAN.encode()),
-    "two gzip members": gzip.compress(CLEAN[:22].encode()) + gzip.compress(CLEAN[22:].encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "two gzip members": gzip.compress(CLEAN[:22].encode(), mtime=0)
+    + gzip.compress(CLEAN[22:].encode(), mtime=0),
 }
 
 
@@ -59,7 +60,7 @@ def test_ordinary_forms_equal_the_clean_file(load, form, size):
         (CLEAN.replace(",", "\x01"), {"separator": "\x01"}, 2),
         (CLEAN.replace("NA,", "NA,?"), {"missing": ["?"]}, 2),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, 2),
-        (gzip.compress(("Café\n" + CLEAN).encode("cp1252")), {"encoding": "cp1252"}, 3),
+        (gzip.compress(("Café\n" + CLEAN).encode("cp1252"), mtime=0), {"encoding": "cp1252"}, 3),
         (CLEAN.replace("2.5", '"2,5"'), {"decimal": ","}, 2),
     ],
 )
@@ -181,5 +182,5 @@ def test_rows_and_lines_across_the_parsers_blocks(load, monkeypatch, cell):
 def test_a_piece_gathers_many_blocks(load, monkeypatch, packed):
     monkeypatch.setattr("clickforest.pipeline.files.text.BLOCK_BYTES", 30)
     data = "\n".join(["user", *map(str, range(500))]).encode()
-    found = load(gzip.compress(data) if packed else data, ["user"], size=200)
+    found = load(gzip.compress(data, mtime=0) if packed else data, ["user"], size=200)
     assert (found.rows, found.lines) == ([(str(i),) for i in range(500)], list(range(2, 502)))
