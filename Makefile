@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+QUICK := runtime app/job app/describe serving/forest pipeline/files pipeline/measures \
+	pipeline/prepare pipeline/stored pipeline/test_vocabulary.py
 
-.PHONY: setup demo test lint types
+.PHONY: setup demo test quick lint types
 
 setup: .venv/installed
 
@@ -15,7 +18,10 @@ demo: setup
 	$(BIN)/clickforest demo
 
 test: setup
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
+
+quick: setup
+	$(PYTEST) $(addprefix tests/,$(QUICK))
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A job in the folder that it holds."""
+"""`Run`: a job with the folder that it has locked, which every stage takes."""
 
 import os
 from collections.abc import Iterator
