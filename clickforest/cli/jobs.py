@@ -1,4 +1,4 @@
-"""The commands that write a job and run it."""
+"""The commands `init`, `schema`, `run`, `prepare`, `train`, `forest`, `simulate` and `demo`."""
 
 import json
 import shlex

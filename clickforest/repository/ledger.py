@@ -1,4 +1,4 @@
-"""versions.json: every version that a folder has had, so that no number is used twice."""
+"""versions.json: each version's status, reason and origin, kept even after it is deleted."""
 
 import datetime
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The train stage of a run."""
+"""The train stage: trains or warm-starts a run's networks, calibrates, refits and saves them."""
 
 from collections.abc import Callable
 from dataclasses import replace
