@@ -57,7 +57,7 @@ def test_workers_with_uneven_shards_finish_and_the_chief_publishes(cluster):
     assert len(Records(folder / "records").index["train"]) == 2 * LEAST_BLOCKS + 1
     member = NetworkManifest.read(folder / "network").members[0]
     assert member.train.batch_size == 256
-    assert member.history[-1]["valid_auc"] > 0.8
+    assert member.history[-1].valid_auc > 0.8
     assert [path.name for path in (folder / "savedmodel").iterdir()] == ["1"]
     rows = [{"user": "u3", "item": "i1"}, {"user": "u0", "item": "i1"}]
     liked, disliked = clickforest.load(folder, "savedmodel").score_many(rows)
