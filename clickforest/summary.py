@@ -26,7 +26,9 @@ class Summary(TypedDict):
     rows: dict[str, int]
     training_seconds: float | None
     refit: bool
-    """Whether the version learned the split-off rows after its metrics were measured."""
+    """Whether the version learned the split-off rows after it was chosen and measured on them."""
+    tested_after_refit: bool
+    """Whether its test metrics are from after that, as they are for a named test file."""
     notes: list[str]
     engines: dict[str, EngineSummary]
     comparison: dict[str, float] | None

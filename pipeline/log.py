@@ -72,7 +72,8 @@ class Log(Settings):
     time: str | None = None
     """The column by which to split."""
     refit: bool = True
-    """With `time` or a warm start: once measured, the model learns the split-off rows too."""
+    """With `time`, a warm start or a test file: once chosen, the model learns the split-off
+    rows too."""
     session: str | None = None
     """The column of a session's or request's id. Rows that share one lie in one split."""
     weight: str | None = None

@@ -18,12 +18,19 @@ class ForestSize(TypedDict):
 
 
 class EngineMetrics(TypedDict, total=False):
-    """As metrics.json shows them. The last three are a forest's."""
+    """As metrics.json shows them. Those from `trees` on are a forest's."""
 
     valid: Metrics
     test: Metrics
     latency_us: float
     trees: int
+    """Those that boosting grew, without the ones that only carry a linear column."""
+    label_trees: int
+    """Those of them that learned from the labels. The others imitate the network."""
+    label_share: float
+    """Of the logit, the share that does not come from imitating the network."""
+    counted: list[list[str]]
+    """The ids and combinations of ids whose counts the trees get."""
     curve: list[ForestSize]
     fuzzification: dict[str, Metrics]
 
@@ -35,6 +42,17 @@ class Samples(Stored):
     scores: list[float] = []
 
 
+class CountedLogs(Stored):
+    """What a warm start must know of a forest's counts."""
+
+    mean: float
+    deviation: float
+    """Of the label, as the counts were smoothed."""
+    rows: float
+    digests: list[str]
+    """The `rows_digest` of each log whose rows they hold, the newest first."""
+
+
 class VersionManifest(LogManifest):
     kind = "version"
 
@@ -43,3 +61,4 @@ class VersionManifest(LogManifest):
     metrics: EngineMetrics = {}
     weight_columns: int = 0
     """How many of a forest's table columns are linear weights."""
+    counts: CountedLogs | None = None

@@ -47,7 +47,7 @@ def summary(result: "Summary", best: Metrics | None = None) -> None:
         rows.append(["best possible", *(_number(best[key]) for key in keys), ""])
     simulated = "simulated " if best else ""
     title = f"{result['model']} on {measured[0]['rows']:,} {simulated}{split} rows"
-    if result["refit"]:
+    if result["refit"] and not result["tested_after_refit"]:
         title += ", before it learned the split-off rows"
     show(["engine", *(TITLES[key] for key in keys), "one row"], rows, title)
 

@@ -54,7 +54,7 @@ def render(records: Records, network: NetworkManifest, folder: Path, summary: Su
     # Samples shrink as the work of scoring a row grows, which keeps the report quick.
     first = records.read(split, [0])
     items = len(first.encoded.items) / first.rows
-    work = len(forest.stack.base) + 6 * forest.trees.count + items * forest.stack.table.shape[1]
+    work = forest.stack.columns + 6 * forest.trees.count + items * forest.stack.table.shape[1]
     limit = int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
     rarer_share = max(min(records.mean, 1 - records.mean), 1e-9) if task.has_classes else 1
     sample = records.sample(split, int(np.clip(_ENOUGH_CLICKS / rarer_share, limit, _MOST_ROWS)))

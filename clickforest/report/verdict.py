@@ -112,6 +112,8 @@ def _engines(
     )
     if scored.measurable and change.value > max(_FOREST_TOLERANCE, change.margin):
         return Finding("warn", "The forest is less accurate than the network.", text)
+    if scored.measurable and change.value < -change.margin:
+        return Finding("good", "The forest is more accurate than the network.", text)
     close = change.value + change.margin <= 2 * _FOREST_TOLERANCE
     if close and change.value <= _FOREST_TOLERANCE and scored.events >= _ENOUGH_EVENTS:
         return Finding("good", "The forest keeps the network's accuracy.", text)

@@ -23,7 +23,8 @@ class Training(msgspec.Struct):
     rows: dict[str, int] = {}
     training_seconds: float | None = None
     refit: bool = False
-    """Whether the version learned the split-off rows after its figures were measured."""
+    """Whether the version learned the split-off rows after it was chosen and measured on them."""
+    tested_after_refit: bool = False
     notes: list[str] = []
 
 

@@ -204,6 +204,7 @@ def summary_of(version: Version | None, engines: dict[str, EngineSummary]) -> Su
         "rows": training.rows,
         "training_seconds": training.training_seconds,
         "refit": training.refit,
+        "tested_after_refit": training.tested_after_refit,
         "notes": training.notes,
         "engines": engines,
         "comparison": msgspec.to_builtins(version.comparison) if version else None,

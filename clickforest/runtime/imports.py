@@ -1,4 +1,4 @@
-"""Imports TensorFlow and Beam quietly, and keeps libraries that we do not use from loading."""
+"""Imports the large libraries with the settings that we need, and keeps unused ones unloaded."""
 
 import logging
 import os
@@ -43,6 +43,21 @@ def tensorflow() -> ModuleType:
     import tensorflow
 
     return tensorflow
+
+
+def lightgbm() -> ModuleType:
+    """Imports it. By default its threads spin while they wait for each other, which makes it ten
+    times as slow when another process has one of the cores."""
+    spins = "GOMP_SPINCOUNT"
+    is_ours = not {spins, "OMP_WAIT_POLICY"} & os.environ.keys()
+    if is_ours:
+        os.environ[spins] = "3000"
+    try:
+        import lightgbm
+    finally:
+        if is_ours:
+            del os.environ[spins]
+    return lightgbm
 
 
 def is_imported(name: str) -> bool:

@@ -51,7 +51,10 @@ def _report(started: Run, repository: ModelRepository, version: Version) -> None
     assert owner and owner.network
     network = repository.network_path(owner.network, measured=owner.training.refit)
     forest, target = repository.measured_forest(owner), repository.report_path(owner)
-    if write_report(target, started.records, network, forest, summary):
+    records = started.records
+    if owner.training.tested_after_refit and records.refit:
+        records, forest = records.refit, repository.path(owner, "forest")
+    if write_report(target, records, network, forest, summary):
         repository.save()
         progress.say(f"Wrote {started.folder / 'report.html' if summary['published'] else target}")
 

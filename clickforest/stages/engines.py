@@ -1,17 +1,17 @@
 """Makes an engine's folder from a trained network: fitted, measured, and checked by loading it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from clickforest.job import Job
 from clickforest.models.export import export
-from clickforest.models.forest import budget, fit
-from clickforest.models.forest.distillation import DistillationSet
-from clickforest.models.forest.fuzzify import fuzzify
+from clickforest.models.forest import budget
+from clickforest.models.forest.candidate import Forest
+from clickforest.models.forest.fitting import ForestFitting
 from clickforest.models.teacher import Teacher
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.stored.records import LogManifest, Records
@@ -25,17 +25,17 @@ from clickforest.serving.forest.stack import Stack
 from clickforest.serving.manifest import EngineMetrics, Samples, VersionManifest
 from clickforest.serving.samples import sample_rows
 from clickforest.serving.scorer import Scorer
+from clickforest.stages.earlier_counts import EarlierCounts
+from clickforest.summary import HeldOutSplit
 
 MEASURED_ROWS = 1_000_000
 """A larger split is sampled."""
-_FUZZIFY_FROM = 1.0025  # times the network's loss
 
 
-def _figures(records: Records, score: Score) -> EngineMetrics:
-    """The metrics of each held-out split."""
+def _figures(records: Records, score: Score, splits: Iterable[HeldOutSplit]) -> EngineMetrics:
+    """The metrics of those of the splits that have rows."""
     figures: EngineMetrics = {}
-    split: Literal["valid", "test"]
-    for split in ("valid", "test") if records.rows["test"] else ("valid",):
+    for split in filter(records.rows.__getitem__, splits):
         chunks = records.chunks(split, MEASURED_ROWS)
         parts = [(c.label, score(c.encoded), c.weight, c.group) for c in chunks]
         label, scores, weight, group = map(np.concatenate, zip(*parts, strict=True))
@@ -92,74 +92,80 @@ def write_savedmodel(job: Job, measured: Teacher, served: Teacher, key: str, tar
             raise UserError(f"cannot write the SavedModel: {reason}") from None
 
     with progress.stage("Exporting the SavedModel"):
-        figures = _figures(measured.records, measured.scores)
+        figures = _figures(measured.records, measured.scores, ("valid", "test"))
+        if served is not measured:  # its records have test rows if a file was named for them
+            figures |= _figures(served.records, served.scores, ("test",))
         manifest = _manifest(served.records, "savedmodel")
         manifest.key, manifest.metrics = key, figures
         _write(job, served.records, served.scores, write, manifest, target)
 
 
-class _ForestFitting:
-    """The forests that imitate one network."""
+class _Forests:
+    """The forests of one network."""
 
     def __init__(self, job: Job, teacher: Teacher) -> None:
         self.job, self.records = job, teacher.records
         self.weight_columns = teacher.trained.networks[0].weight_columns
-        self.stack = Stack.over(self.records.schema, teacher.table(), self.weight_columns)
-        limit = fit.row_limit(self.stack, job.forest)
-        self.training_set = DistillationSet.of(self.records, teacher.logits, limit)
-        valid = self.records.validation(limit)
-        self.evaluator = fit.Evaluator(
-            valid, teacher.scores(valid.encoded), self.records.task, job.train.calibrate
+        stack = Stack.over(self.records.schema, teacher.table(), self.weight_columns)
+        options = job.forest
+        if options.form == "blend" and job.train.loss == "power":
+            # Trees on the labels would pull a median towards the mean.
+            options = options.model_copy(update={"form": "imitation"})
+        self.earlier = EarlierCounts(job, self.records)
+        calibrate = job.train.calibrate
+        self.fitting = ForestFitting(
+            self.records, stack, teacher.logits, options, calibrate, job.seed, self.earlier
         )
 
-    def grow(self, trees: int) -> list[fit.Forest]:
-        options = self.job.forest.model_copy(update={"trees": trees})
-        return fit.fit(self.stack, self.training_set, self.evaluator, options, self.job.seed)
-
-    def fuzzify(self, forest: fit.Forest) -> fit.Forest:
-        schema = self.records.schema
-        return fuzzify(forest, schema, self.training_set, self.evaluator, self.job.seed)
-
-    def scorer(self, forest: fit.Forest) -> ForestScorer:
+    def scorer(self, forest: Forest) -> ForestScorer:
         folder, schema = self.records.folder, self.records.schema
         manifest = _manifest(self.records, "forest")
         return ForestScorer(folder, schema, manifest, forest.stack, forest.trees)
 
-    def choose(self) -> tuple[fit.Forest, bool, EngineMetrics]:
-        """The best forest on validation rows, whether it is fuzzified, and what was tried."""
-        options = self.job.forest
-        forests = self.grow(options.trees)
+    def choose(self) -> tuple[Forest, EngineMetrics]:
+        """The best forest on validation rows, and what was tried."""
+        forests = self.fitting.candidates()
         rows = _latency_rows(self.scorer(forests[0]), self.job)
-        chosen, curve = budget.choose(forests, self.scorer, rows, options.latency_us)
+        chosen, curve = budget.choose(forests, self.scorer, rows, self.job.forest.latency_us)
         tried: EngineMetrics = {"curve": curve}
-        lags = chosen.loss > _FUZZIFY_FROM * self.evaluator.loss(self.evaluator.network_scores)
-        if not (lags if options.fuzzify is None else options.fuzzify):
-            return chosen, False, tried
-        refined = self.fuzzify(chosen)
-        tried["fuzzification"] = {"before": chosen.valid, "after": refined.valid}
-        better = refined.loss < chosen.loss
-        return refined if better else chosen, better, tried
+        if self.fitting.fuzzification:
+            tried["fuzzification"] = self.fitting.fuzzification
+        return chosen, tried
 
-    def write(self, forest: fit.Forest, key: str, figures: EngineMetrics, target: Path) -> None:
-        manifest = _manifest(self.records, "forest")
+    def write(self, forest: Forest, key: str, figures: EngineMetrics, target: Path) -> None:
+        manifest, counted = _manifest(self.records, "forest"), self.fitting.counted
         manifest.key, manifest.weight_columns = key, self.weight_columns
-        manifest.metrics = {**figures, "trees": forest.trees.count}
-        score = self.scorer(forest).score_encoded
-        _write(self.job, self.records, score, forest.save, manifest, target)
+        manifest.counts = self.earlier.with_today(counted.rows) if counted else None
+        design = forest.design
+        manifest.metrics = {
+            **figures,
+            "trees": forest.boosted_trees,
+            "label_trees": design.label_trees,
+            "label_share": design.weights[1] / (sum(design.weights) or 1),
+            "counted": forest.stack.counts.names(self.records.schema),
+        }
+
+        def write(folder: Path) -> None:
+            forest.save(folder)
+            if counted:
+                counted.table.save(folder)
+
+        _write(self.job, self.records, self.scorer(forest).score_encoded, write, manifest, target)
 
 
 def write_forest(
     job: Job, measured: Teacher, served: Teacher, key: str, target: Path, measured_target: Path
 ) -> None:
-    """If `served` is a refit, its forest gets the size that was chosen for `measured`'s."""
-    fitting = _ForestFitting(job, measured)
-    forest, fuzzified, tried = fitting.choose()
-    figures = _figures(measured.records, fitting.scorer(forest).score_encoded) | tried
+    """If `served` is a refit, its forest gets the design that was chosen for `measured`'s."""
+    forests = _Forests(job, measured)
+    forest, tried = forests.choose()
+    score = forests.scorer(forest).score_encoded
+    figures = _figures(measured.records, score, ("valid", "test")) | tried
     if served is not measured:
-        fitting.write(forest, key, figures, measured_target)
-        del fitting  # each holds a copy of the table
-        fitting = _ForestFitting(job, served)
-        forest = fitting.grow(forest.boosted_trees)[-1]
-        if fuzzified:
-            forest = fitting.fuzzify(forest)
-    fitting.write(forest, key, figures, target)
+        forests.write(forest, key, figures, measured_target)
+        design, columns = forest.design, forests.fitting.label_columns
+        del forests, forest, score  # each holds a copy of the table
+        forests = _Forests(job, served)
+        forest = forests.fitting.repeat(design, columns)
+        figures |= _figures(served.records, forests.scorer(forest).score_encoded, ("test",))
+    forests.write(forest, key, figures, target)

@@ -65,7 +65,7 @@ def log_key(job: Job, folder: Path) -> str:
     unused = {"seed"}
     if not job.session:
         unused.add("session")
-    if not (job.time or job.train.warm_start):
+    if job.refit and not (job.time or job.train.warm_start):
         unused.add("refit")
     described = job.model_dump(include=set(Log.model_fields) - unused)
     stamps = storage.stamps(path for _, path in job.data.files())

@@ -178,5 +178,6 @@ def _described(run: Run, network: Path) -> Training:
         rows=run.records.rows | {"rejected": run.records.manifest.rejected},
         training_seconds=sum(member.seconds for member in members),
         refit=run.records.refit is not None,
+        tested_after_refit=bool(run.records.refit and run.records.refit.rows["test"]),
         notes=column_notes(run.records),
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from clickforest.models.forest.fit import Forest
+from clickforest.models.forest.candidate import Forest
 from clickforest.runtime import progress
 from clickforest.serving import latency
 from clickforest.serving.fields import Row
@@ -12,6 +12,7 @@ from clickforest.serving.manifest import ForestSize
 from clickforest.serving.scorer import Scorer
 
 _ROUNDS = 5
+_AS_GOOD = 1.0001  # times the least loss; the smallest such forest is kept
 
 
 def choose(
@@ -31,9 +32,16 @@ def choose(
         progress.say(
             f"Note: no forest fits {budget_us:g} µs here, kept the smallest ({times[0]:.1f} µs)"
         )
-    chosen = min(fitting or forests[:1], key=lambda forest: forest.loss)
+    fitting = fitting or [forests[0]]
+    least = min(forest.loss for forest in fitting)
+    chosen = next(forest for forest in fitting if forest.loss <= least * _AS_GOOD)
     curve: list[ForestSize] = [
-        {"trees": f.trees.count, "latency_us": float(time), "valid": f.valid, "chosen": f is chosen}
+        {
+            "trees": f.boosted_trees,
+            "latency_us": float(time),
+            "valid": f.valid,
+            "chosen": f is chosen,
+        }
         for f, time in zip(forests, times, strict=True)
     ]
     return chosen, curve

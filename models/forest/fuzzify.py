@@ -5,12 +5,14 @@ of (x - threshold) / width. Embeddings, thresholds, widths and leaves then learn
 target. The cap on the widths shrinks as they do, so that little is lost when the tests harden.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from clickforest.models.adam import adam
 from clickforest.models.forest.base_trees import BASE_TREES
+from clickforest.models.forest.candidate import Evaluator, Forest
 from clickforest.models.forest.distillation import DistillationSet
-from clickforest.models.forest.fit import Evaluator, Forest
 from clickforest.models.forest.lightgbm_trees import Tree, for_scoring
 from clickforest.models.forest.soft_trees import SoftTrees, soft_gradients, soft_sums
 from clickforest.models.forest.stack_gradient import table_gradient
@@ -27,7 +29,7 @@ _RATES = {"threshold": 0.02, "width": 0.02, "value": 0.002, "table": 0.02}
 
 def _touched(rows: Encoded) -> tuple[np.ndarray, Encoded]:
     """The table rows that a batch uses, and the batch as it is for a table of only those."""
-    rows = Encoded.of(rows.ids, rows.values, rows.lists())
+    rows = rows.compact()
     used, index = np.unique(np.append(rows.ids, rows.items), return_inverse=True)
     ids, items = np.split(index.astype(np.int32), [rows.ids.size])
     return used, rows._replace(ids=ids.reshape(rows.ids.shape), items=items)
@@ -60,7 +62,7 @@ class _Descent:
         # The base trees stand for a straight line, whose slope is their gradient.
         base, sums = x[:, -1].astype(float), self.base.predict(x)
         self.slope = float(np.cov(base, sums, bias=True)[0, 1] / (base.var() or 1))
-        self.unit = float(sums.std())
+        self.unit = float(sums.std() if np.ptp(sums) else value.std() * np.sqrt(len(leaves)))
 
     def step(self, training_set: DistillationSet, batch: np.ndarray, step: int, steps: int) -> None:
         used, rows = _touched(training_set.rows.take(batch))
@@ -116,4 +118,5 @@ def fuzzify(
             advance(1)
     stack = descent.stack._replace(table=frozen(descent.stack.table))
     trees = forest.source[:BASE_TREES] + descent.hardened(forest.source[BASE_TREES:])
-    return evaluator(stack, trees, stack.embed(evaluator.valid.encoded))
+    refined = evaluator(stack, trees, stack.embed(evaluator.valid.encoded))
+    return replace(refined, design=forest.design._replace(fuzzified=True))

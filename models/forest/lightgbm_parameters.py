@@ -9,6 +9,7 @@ from typing import Annotated, Literal, cast
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from clickforest.runtime import imports
 from clickforest.runtime.errors import nearest, quoted
 
 Parameters = dict[str, bool | int | float | str]
@@ -43,7 +44,7 @@ _ACCEPTED: list[tuple[object, str]] = [
 _TYPES = {name: kind for kind, names in _ACCEPTED for name in names.split()}
 
 _REFUSED = {
-    "the trees are fitted to the network's scores, with the objective that `task` sets": (
+    "the trees are fitted with the objective that `task` sets": (
         "objective num_class is_unbalance scale_pos_weight sigmoid boost_from_average reg_sqrt "
         "alpha fair_c poisson_max_delta_step tweedie_variance_power pos_bagging_fraction "
         "neg_bagging_fraction"
@@ -55,7 +56,7 @@ _REFUSED = {
         "linear_tree linear_lambda zero_as_missing categorical_feature cat_l2 cat_smooth "
         "max_cat_threshold max_cat_to_onehot min_data_per_group"
     ),
-    "the trees' columns are embeddings, and not the job's features": (
+    "the trees' columns are embeddings and counts, and not the job's features": (
         "monotone_constraints monotone_constraints_method monotone_penalty feature_contri "
         "interaction_constraints max_bin_by_feature forcedsplits_filename forcedbins_filename "
         "cegb_penalty_feature_lazy cegb_penalty_feature_coupled ignore_column"
@@ -70,9 +71,7 @@ _ONLY_WITH = {
 
 def resolve(given: Mapping[str, object]) -> Parameters:
     """The entries under their main names. Raises ValueError for one that would not take effect."""
-    from lightgbm.basic import _ConfigAliases
-
-    aliases = _ConfigAliases._get_all_param_aliases()
+    aliases = imports.lightgbm().basic._ConfigAliases._get_all_param_aliases()
     main_names = {alias: name for name in aliases for alias in aliases[name]}
     resolved: Parameters = {}
     written: dict[str, str] = {}
@@ -115,8 +114,7 @@ def _typed(key: str, raw: object, kind: object) -> bool | int | float | str:
 
 def _check_together(resolved: Parameters) -> None:
     """Grows one tiny tree, so that LightGBM refuses now what it would refuse after training."""
-    import lightgbm
-
+    lightgbm = imports.lightgbm()
     modes = (resolved.get("boosting"), resolved.get("data_sample_strategy"))
     for mode, names in _ONLY_WITH.items():
         for name in names:

@@ -59,6 +59,10 @@ def for_scoring(trees: list[Tree], columns: int, logistic: bool = False) -> Tree
     return Trees(arrays)
 
 
+def logits(trees: list[Tree], x: np.ndarray) -> np.ndarray:
+    return for_scoring(trees, x.shape[1]).predict(x) if trees else np.zeros(len(x))
+
+
 def _by_leaf(tree: Tree) -> dict[str, np.ndarray]:
     """LightGBM lists splits as it made them. In `FIELDS` a left side keeps its leaf's number."""
     threshold = tree["threshold"]

@@ -1,6 +1,6 @@
 """The `forest` section of a job."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -9,15 +9,21 @@ from clickforest.runtime.settings import Settings
 
 
 class ForestOptions(Settings):
-    trees: NonNegativeInt = 200
+    form: Literal["blend", "imitation", "counts", "paper"] = "blend"
+    """`imitation` has the embeddings, and learns the network's scores. `counts` has counting
+    features and the raw numbers, and learns the labels. `blend` is both, weighted by validation
+    rows. `paper` fits trees on the stacked embeddings to the labels."""
+    trees: NonNegativeInt = 900
     """The most boosted trees; validation rows choose how many are kept."""
     leaves: int = Field(32, ge=2, le=4096)
-    depth: int = Field(6, ge=1, le=32)
-    rate: PositiveFloat = 0.2
+    depth: int | None = Field(None, ge=1, le=32)
+    """By default 6 for trees that imitate the network, and 8 for those that learn the labels."""
+    rate: PositiveFloat | None = None
+    """By default 0.2 and 0.06."""
     squares: int = Field(32, ge=0, le=1024)
     """Fitted quadratic columns. They are left out where the linear base alone is close enough."""
     max_rows: PositiveInt | None = None
-    """A larger split is sampled. By default 300,000, or fewer if their columns pass 256 MB."""
+    """The most rows in memory at once. By default 200,000, or what fits in 256 MB."""
     latency_us: PositiveFloat | None = None
     """Keep the most accurate forest whose `score` takes no longer on this machine."""
     fuzzify: bool | None = None

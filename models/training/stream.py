@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.pipeline.stored import strata
 from clickforest.pipeline.stored.records import Examples, Records
 
@@ -38,16 +37,13 @@ class Stream:
         if len(sizes) >= LEAST_BLOCKS * workers:
             self.blocks = np.sort(np.argsort(sizes, kind="stable")[number::workers])
             self.worker, self.size, self.own_rows = number, own, slice(None)
-        blocks_of = [records.schema.block(field.name) for field in records.schema.singles]
-        self.unknown = np.array([block.first + UNKNOWN for block in blocks_of], np.int32)
+        self.unknown = records.schema.unknown_rows
 
     def _buffer(
         self, slices: np.ndarray, random: np.random.Generator
     ) -> tuple[Examples, np.ndarray]:
         """The rows of one of `strata.deal`'s buffers, and the order in which to train on them."""
-        examples = Examples.concat(
-            [self.records.block("train", n).take(slice(start, end)) for n, start, end in slices]
-        )
+        examples = self.records.slices(slices)
         if self.forget and len(self.unknown):
             self._forget(examples.encoded.ids, random)
         order = random.permutation(examples.rows)

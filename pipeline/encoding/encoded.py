@@ -18,10 +18,17 @@ class Encoded(NamedTuple):
     """int64 [rows, list fields, 2]: where each list starts and ends in `items`."""
     items: np.ndarray
     """int32: the table rows of all the lists' items."""
+    hashes: np.ndarray
+    """uint32, like `ids`: a hash of each token that no vocabulary has, and 0 for the others.
+    Such tokens share a table row, but are counted apart."""
 
     @classmethod
     def of(
-        cls, ids: np.ndarray, values: np.ndarray, lists: Sequence[tuple[np.ndarray, np.ndarray]]
+        cls,
+        ids: np.ndarray,
+        values: np.ndarray,
+        lists: Sequence[tuple[np.ndarray, np.ndarray]],
+        hashes: np.ndarray | None = None,
     ) -> "Encoded":
         """`lists` has each list field's lengths and items; a single length is for all rows."""
         spans, start = np.empty((len(ids), len(lists), 2), np.int64), 0
@@ -29,9 +36,9 @@ class Encoded(NamedTuple):
             spans[:, slot, 1] = start + lengths.cumsum()
             spans[:, slot, 0] = spans[:, slot, 1] - lengths
             start += len(items)
-        return cls(
-            ids, values, spans, np.concatenate([np.zeros(0, np.int32), *(i for _, i in lists)])
-        )
+        all_items = np.concatenate([np.zeros(0, np.int32), *(items for _, items in lists)])
+        hashes = np.zeros(ids.shape, np.uint32) if hashes is None else hashes
+        return cls(ids, values, spans, all_items, hashes)
 
     @classmethod
     def concat(cls, parts: Sequence["Encoded"]) -> "Encoded":
@@ -43,10 +50,16 @@ class Encoded(NamedTuple):
                 [part.spans + shift for part, shift in zip(parts, shifts, strict=False)]
             ),
             np.concatenate([part.items for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
         )
 
     def take(self, rows: np.ndarray | slice) -> "Encoded":
-        return Encoded(self.ids[rows], self.values[rows], self.spans[rows], self.items)
+        ids, values, spans, items, hashes = self
+        return Encoded(ids[rows], values[rows], spans[rows], items, hashes[rows])
+
+    def compact(self) -> "Encoded":
+        """Without the items that none of its rows has."""
+        return Encoded.of(self.ids, self.values, self.lists(), self.hashes)
 
     def frozen(self) -> "Encoded":
         """As compiled code takes it."""

@@ -18,6 +18,15 @@ def _shape(schema: Schema) -> dict[str, object]:
     return shape
 
 
+def extends(new: Schema, old: Schema) -> bool:
+    """Whether each id of `old` has the same place in its block of `new`, as after a warm start."""
+    return _shape(new) == _shape(old) and all(
+        new.tokens(name)[:size].equals(old.tokens(name))
+        for name, size in old.vocabulary_sizes.items()
+        if old.fields[name].feature.is_counted
+    )
+
+
 def row_map(new: Schema, old: Schema) -> tuple[np.ndarray, np.ndarray]:
     """For each row of `new`, the row that `old` gives its token, and whether `old` knew it."""
     mine, theirs = _shape(new), _shape(old)

@@ -18,9 +18,11 @@ from clickforest.pipeline.layout.vocabulary import (
     MISSING,
     QUEUE_SIZE,
     RESERVED,
+    UNKNOWN,
     VocabularyTable,
     enqueue,
     flush,
+    short_hash,
 )
 from clickforest.pipeline.values import printed, words
 from clickforest.pipeline.values.tokens import canonicalize_id, copy
@@ -45,8 +47,11 @@ class Buffers(NamedTuple):
     """Every row's ids, and then the lists' items."""
     values: np.ndarray
     spans: np.ndarray
+    hashes: np.ndarray
     text: np.ndarray
     """The tokens of the row in hand."""
+    tokens: np.ndarray
+    """Where each single field's token starts and ends in `text`."""
     queue: np.ndarray
     lengths: np.ndarray
     """Of the row's lists, before they are cut."""
@@ -55,12 +60,14 @@ class Buffers(NamedTuple):
     @classmethod
     def of(cls, schema: Schema, rows: int, size: int) -> "Buffers":
         """For `rows` rows that take at most `size` bytes."""
-        lists = len(schema.lists)
+        singles, lists = len(schema.singles), len(schema.lists)
         return cls(
-            np.empty(rows * len(schema.singles) + (size if lists else 0), np.int32),
+            np.empty(rows * singles + (size if lists else 0), np.int32),
             np.empty((rows, len(schema.values)), np.float32),
             np.empty((rows, lists, 2), np.int64),
+            np.zeros((rows, singles), np.uint32),
             np.empty(_MOST_GROWTH * size, np.uint8),
+            np.empty((singles, 2), np.int64),
             np.empty(QUEUE_SIZE, LOOKUP),
             np.empty(lists, np.int64),
             words.TextBuffers.new(),
@@ -68,7 +75,7 @@ class Buffers(NamedTuple):
 
     def encoded(self, singles: int, items: int | None = None) -> Encoded:
         ids = self.found[: len(self.values) * singles].reshape(len(self.values), singles)
-        return Encoded(ids, self.values, self.spans, self.found[ids.size :][:items])
+        return Encoded(ids, self.values, self.spans, self.found[ids.size :][:items], self.hashes)
 
 
 @inlined
@@ -196,7 +203,7 @@ def encode_rows(
     `data` is a list of rows, each a list of cells. The first `shared` steps run for the first row
     alone, and the other rows, which lack those cells, copy the result.
     """
-    found, values, spans, text, queue, lengths, scratch = buffers
+    found, values, spans, hashes, text, tokens, queue, lengths, scratch = buffers
     zero, base = as_int(0), len(values) * singles
     # The next cell, the next item's place in `found`, and the look-ups that wait.
     at, place, waiting = header(data, zero)[1], base, zero
@@ -204,6 +211,7 @@ def encode_rows(
         at, used, ids = header(data, at)[1], zero, row * singles
         if row and shared:
             copy(found, zero, singles, found, ids)
+            copy(hashes[0], zero, singles, hashes[row], zero)
             copy(values[0], zero, values.shape[1], values[row], zero)
             for slot in range(spans.shape[1]):
                 spans[row, slot, 0], spans[row, slot, 1] = spans[0, slot, 0], spans[0, slot, 1]
@@ -213,6 +221,7 @@ def encode_rows(
             if op == Op.ID:
                 start = used
                 at, used = as_id(data, at, text, start)
+                tokens[slot, 0], tokens[slot, 1] = start, used
                 waiting = _enqueue(
                     vocabulary_table, step, buffers, start, used, ids + slot, waiting
                 )
@@ -254,4 +263,10 @@ def encode_rows(
             if at < 0:
                 return _GAVE_UP
         waiting = flush(vocabulary_table, text, found, queue, waiting)
+        for s in range(shared if row else 0, len(steps)):
+            if steps[s].op == Op.ID:
+                slot = steps[s].slot
+                hashes[row, slot] = 0
+                if found[ids + slot] == steps[s].first + UNKNOWN:
+                    hashes[row, slot] = short_hash(text, tokens[slot, 0], tokens[slot, 1])
     return place - base

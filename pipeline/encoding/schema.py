@@ -12,7 +12,7 @@ from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
 from clickforest.pipeline.features.lists import History, lengths_of
 from clickforest.pipeline.layout.table import Layout, TableField
-from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, VocabularyTable
+from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, UNKNOWN, VocabularyTable
 from clickforest.pipeline.values import cells, words
 from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.runtime.jit import frozen
@@ -61,6 +61,9 @@ class SchemaLayout(Layout[Feature]):
         self.inputs = {name: f for name, f in self.features.items() if f.has_column}
         """The features that have a column."""
         self.has_images = any(feature.holds_images for feature in self.inputs.values())
+        firsts = [self.block(field.name).first for field in self.singles]
+        self.unknown_rows = np.array(firsts, np.int32) + UNKNOWN
+        """Each single field's table row for an id that is not in its vocabulary."""
 
     def _declare(self, feature: Feature) -> list[slice]:
         groups = (self.singles, self.values, self.lists)
@@ -113,10 +116,12 @@ class Schema(SchemaLayout):
         ids: list[np.ndarray] = []
         values: list[np.ndarray] = []
         lists: list[Ragged] = []
+        hashes = np.zeros((rows, len(self.singles)), np.uint32)
         shared = context.lists() if context else []
         for name, feature in self.features.items():
+            singles, numbers, many = self.slots[name]
             if context and feature.has_column and name not in columns:
-                singles, numbers, many = self.slots[name]
+                hashes[:, singles] = context.hashes[0, singles]
                 ids += list(context.ids[0, singles, None])
                 values += list(context.values[0, numbers, None])
                 lists += shared[many]
@@ -125,7 +130,10 @@ class Schema(SchemaLayout):
                 ids += output.ids
                 values += output.values
                 lists += output.lists
-        return Encoded.of(_matrix(ids, rows, np.int32), _matrix(values, rows, np.float32), lists)
+                for slot, column in enumerate(output.hashes, singles.start):
+                    hashes[:, slot] = column
+        id_matrix, value_matrix = _matrix(ids, rows, np.int32), _matrix(values, rows, np.float32)
+        return Encoded.of(id_matrix, value_matrix, lists, hashes)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -57,6 +57,8 @@ class Output(NamedTuple):
     ids: Sequence[np.ndarray] = ()
     values: Sequence[np.ndarray] = ()
     lists: Sequence[Ragged] = ()
+    hashes: Sequence[np.ndarray] = ()
+    """For each of `ids`, if it can be unknown."""
 
 
 class Feature(Settings):
@@ -79,6 +81,8 @@ class Feature(Settings):
     """Whether the `packed` signature takes all columns of the kind as one matrix."""
     has_ids: ClassVar[bool] = True
     """False for a kind that gives a model values alone, and no row of the table."""
+    is_counted: ClassVar[bool] = True
+    """Whether the forest may count its ids. They must keep their meaning from log to log."""
     converts: ClassVar[bool] = False
     """Whether the row encoder gets every value through `plain`, and not only unusual ones."""
     fitted: ClassVar[tuple[str, ...]] = ()

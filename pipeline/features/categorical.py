@@ -37,7 +37,9 @@ class OneId(Feature):
         return column
 
     def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
-        return Output(ids=[layout.lookup(self.name, columns[self.name])])
+        block = layout.block(self.name)
+        rows, hashes = layout.vocabulary_table.rows_and_hashes(block, columns[self.name])
+        return Output(ids=[rows], hashes=[hashes])
 
     def steps(self, layout: FeatureLayout) -> list[Step]:
         return [Step(Op.ID, [self.name], self.name)]

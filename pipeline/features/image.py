@@ -19,6 +19,7 @@ class Image(OneId):
 
     kind: Literal["image"] = "image"
     holds_images = True
+    is_counted = False  # each run numbers its pictures anew
 
     tower: str = "small"
     """`small`, `paper` (Chen et al., 2016), or a pretrained ResNet in timm's layout, given as a

@@ -44,6 +44,7 @@ class Time(Feature):
     kind: Literal["time"] = "time"
     tensor_type = "float64"
     converts = True
+    is_counted = False  # on another weekday, every combination with it would be new
 
     unit: Literal["s", "ms"] = "s"
     """Of a number."""

@@ -78,6 +78,28 @@ class VocabularyTable(NamedTuple):
         _find_all(self, tuple(block), *buffers(values), rows, np.empty(QUEUE_SIZE, LOOKUP))
         return rows[index]
 
+    def rows_and_hashes(self, block: Block, tokens: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """`rows`, and the `short_hash` of each unknown token, or 0."""
+        values, index = distinct(tokens)
+        rows, hashes = self.rows(block, values), np.zeros(len(values), np.uint32)
+        _hash_unknown(*buffers(values), rows, block.first + UNKNOWN, hashes)
+        return rows[index], hashes[index]
+
+
+@inlined
+def short_hash(text: np.ndarray, start: int, end: int) -> np.uint32:
+    """Of a token. It is never 0."""
+    return np.uint32(fingerprint(text, start, end) >> np.uint64(32) | np.uint64(1))
+
+
+@routine
+def _hash_unknown(
+    text: np.ndarray, bounds: np.ndarray, rows: np.ndarray, unknown: int, out: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        if rows[i] == unknown:
+            out[i] = short_hash(text, bounds[i], bounds[i + 1])
+
 
 @inlined
 def _mixed(hashed: np.uint64, first: int) -> np.uint64:

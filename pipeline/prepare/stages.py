@@ -28,6 +28,8 @@ from clickforest.pipeline.values.arrays import one_array
 from clickforest.runtime import atomic, storage
 from clickforest.runtime.errors import UserError
 
+_MOST_ROWS_TO_REFIT = 1_000_000  # where the split-off rows are no newer than the others
+
 
 def prepare(
     log: Log,
@@ -62,7 +64,8 @@ def prepare(
             manifest = _described(plan, paths, parsed, splitting)
             manifest.overlap |= previous is not None and not splitting.new_share
             schema = _write_records(plan, runner, parsed, splitting, previous, draft, manifest)
-            if log.refit and log.splits_off and (log.time or previous):
+            is_cheap_and_measured = log.data.test and plan.source_rows <= _MOST_ROWS_TO_REFIT
+            if log.refit and log.splits_off and (log.time or previous or is_cheap_and_measured):
                 folder, own = draft / records.REFIT, manifest.model_copy()
                 folder.mkdir()
                 in_spill_order = {name: schema.features[name] for name in log.features}
@@ -116,7 +119,7 @@ def _write_records(
 ) -> Schema:
     """Writes a records folder, and fills in its manifest for the caller to write."""
     schema, counts = _fit(plan, runner, parsed, previous)
-    spills = plan.source_spills if plan.refit else plan.spills
+    spills = [spill for spill in plan.spills if not plan.refit or spill.source != "valid"]
     written = runner.map("Writing records", write.write, (plan, schema, splitting.rows), spills)
     gather.shards(plan, [shard for some in written for shard in some.shards], folder, manifest)
     manifest.images = storage.stamps(gather.pictures(schema, parsed, folder))

@@ -47,8 +47,9 @@ def write(shared: tuple[Plan, Schema, np.ndarray], spill: Spill) -> Written:
     if plan.log.negative_rate < 1:
         train &= (examples.label > 0) | (uniform(spill, 2) < plan.log.negative_rate)
     shuffled = np.flatnonzero(train)[np.argsort(uniform(spill, 3)[train])]
-    # A refit has no held-out rows. Its valid split repeats the newest rows, for the calibration.
-    held_out = [splits > 0] if plan.refit else [splits == 1, splits == 2]
+    # A refit's valid split repeats the rows that were split off, for the calibration.
+    repeats = plan.refit and spill.source == "train"
+    held_out = [splits > 0] if repeats else [splits == 1, splits == 2]
     shards = [
         _write_shard(plan, spill, split, examples.take(rows))
         for split, rows in zip(SPLITS, [shuffled, *map(np.flatnonzero, held_out)], strict=False)

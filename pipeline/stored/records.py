@@ -26,6 +26,7 @@ _TYPES = {
     "values": "<f4",
     "lengths": "<i4",
     "items": "<i4",
+    "unknown": "<i4",
     "label": "<f4",
     "weight": "<f4",
     "group": "<i8",
@@ -53,24 +54,32 @@ class Examples(NamedTuple):
 
 
 def pack(block: Examples) -> bytes:
-    lists = block.encoded.lists()
+    lists, hashes = block.encoded.lists(), block.encoded.hashes.view(np.int32).ravel()
+    cells = np.flatnonzero(hashes)
     arrays = {
         "ids": block.encoded.ids,
         "values": block.encoded.values,
         "lengths": np.array([lengths for lengths, _ in lists]),
         "items": np.concatenate([np.zeros(0, np.int32), *(items for _, items in lists)]),
+        "unknown": np.array([cells, hashes[cells]]),
         **{name: getattr(block, name) for name in ("label", "weight", "group")},
     }
     return tfrecord.pack({k: np.asarray(arrays[k], kind).tobytes() for k, kind in _TYPES.items()})
 
 
-def _unpack(record: bytes) -> Examples:
+def _unpack(record: bytes, unknown_rows: np.ndarray) -> Examples:
     arrays = {k: np.frombuffer(data, _TYPES[k]) for k, data in tfrecord.unpack(record).items()}
     rows = len(arrays["label"])
     lengths = arrays["lengths"].reshape(-1, rows)
     items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
     ids, values = (arrays[name].reshape(rows, -1) for name in ("ids", "values"))
     encoded = Encoded.of(ids, values, list(zip(lengths, items, strict=False)))
+    if "unknown" in arrays:
+        cells, hashes = arrays["unknown"].reshape(2, -1)
+    else:  # format 1 has lost the tokens, so each counts as one that was seen once
+        cells = np.flatnonzero(ids == unknown_rows)
+        hashes = np.random.default_rng(list(record[-4:])).integers(1, 2**31, len(cells), np.int32)
+    encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 
 
@@ -80,6 +89,7 @@ def feature_spec(schema: Schema) -> dict[str, object]:
         "ids": [-1, len(schema.singles)],
         "values": [-1, len(schema.values)],
         "lengths": [len(schema.lists), -1],
+        "unknown": [2, -1],
     }
     return {
         "features": {
@@ -179,13 +189,18 @@ class Records:
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
         return Examples.concat([self.block(split, number) for number in blocks])
 
+    def slices(self, slices: np.ndarray) -> Examples:
+        """The training rows of one of `strata.deal`'s buffers."""
+        parts = [self.block("train", block).take(slice(start, end)) for block, start, end in slices]
+        return Examples.concat(parts)
+
     def block(self, split: str, number: int) -> Examples:
         shard, offset, size, _ = self.index[split][number]
         path = self.folder / shard_name(split, shard)
         with path.open("rb", buffering=0) as file:
             file.seek(offset)
             try:
-                return _unpack(file.read(size))
+                return _unpack(file.read(size), self.schema.unknown_rows)
             except ValueError as error:
                 raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
 from clickforest.pipeline.layout.vocabulary import VocabularyTable
@@ -21,12 +22,17 @@ from clickforest.serving.tables import Rows
 
 @routine
 def _scores(
-    stack: Stack, trees: np.ndarray, rows: Encoded, block: np.ndarray, out: np.ndarray
+    stack: Stack,
+    trees: np.ndarray,
+    rows: Encoded,
+    scratch: np.ndarray,
+    block: np.ndarray,
+    out: np.ndarray,
 ) -> float:
     """Fills `out`, and gives its first."""
     for start in range(0, len(out), BLOCK):
         x = block[: len(out) - start]
-        fill(stack, rows, start, x)
+        fill(stack, rows, start, scratch, x)
         predict(trees, x, out[start : start + BLOCK])
     return out[0] if len(out) else np.nan
 
@@ -56,10 +62,18 @@ class ForestScorer(Scorer):
             and 0 <= manifest.weight_columns <= table.shape[1]
             and (stack := Stack.over(schema, table, manifest.weight_columns))
             and projections.shape[1] == len(stack.base)
-            and base.shape == (len(stack.base) + len(projections),) == (trees.columns,)
+            and base.shape == (len(stack.base) + len(projections),)
         ):
-            raise UserError("its tables do not fit each other")
-        return cls(folder, schema, manifest, stack.fitted(projections.T, base), trees)
+            raise _misfit()
+        stack = stack.fitted(projections.T, base)
+        if trees.columns > stack.columns:
+            linear = frozen(np.load(folder / "linear.npy"))
+            stack = stack._replace(counts=CountTable.load(folder, schema), linear=linear)
+            if linear.dtype != np.float32 or linear.shape != (stack.columns,):
+                raise _misfit()
+        if trees.columns != stack.columns:
+            raise _misfit()
+        return cls(folder, schema, manifest, stack, trees)
 
     def __reduce__(self) -> tuple[object, ...]:
         parts = self.folder, self.schema, self.manifest, self.stack, self.trees
@@ -83,10 +97,10 @@ class ForestScorer(Scorer):
 
     def _arguments(
         self, encoded: Encoded
-    ) -> tuple[Stack, np.ndarray, Encoded, np.ndarray, np.ndarray]:
+    ) -> tuple[Stack, np.ndarray, Encoded, np.ndarray, np.ndarray, np.ndarray]:
         rows = len(encoded.ids)
-        block = self.stack.block(min(rows, BLOCK))
-        return self.stack, self.trees.tables, encoded.frozen(), block, np.empty(rows)
+        scratch, block = self.stack.buffers(min(rows, BLOCK))
+        return self.stack, self.trees.tables, encoded.frozen(), scratch, block, np.empty(rows)
 
     def score_encoded(self, encoded: Encoded) -> np.ndarray:
         arguments = self._arguments(encoded)
@@ -104,11 +118,18 @@ class ForestScorer(Scorer):
         self.embed([{}])
 
 
+def _misfit() -> UserError:
+    return UserError("its tables do not fit each other")
+
+
 def _from_parts(
     folder: Path, schema: Schema, manifest: VersionManifest, stack: Stack, trees: Trees
 ) -> ForestScorer:
     """A pickle loses what the kernels need of the arrays: being read-only, aligned and padded."""
     schema.vocabulary_table = VocabularyTable(*map(frozen, schema.vocabulary_table))
     schema.folding = frozen(schema.folding)
-    stack = Stack(*map(frozen, stack)).fitted(stack.projections, stack.base)
+    table, plan, projections, base, counts, linear = stack
+    counts = CountTable(*map(frozen, counts))
+    stack = Stack(frozen(table), frozen(plan), projections, base, counts, frozen(linear))
+    stack = stack.fitted(projections, base)
     return ForestScorer(folder, schema, manifest, stack, trees)

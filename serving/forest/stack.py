@@ -2,8 +2,9 @@
 
 The columns are each field's table row (lists pooled), the values, dot products between fields,
 each history's matches with its candidate and its recent mean, squares of fitted projections of all
-those, and last a linear function of everything. Trees split on one column at a time, so they could
-only approximate the products and the sums.
+those, and a linear function of everything, the base. Trees split on one column at a time, so they
+could only approximate the products and the sums. Then come the counting features, if the forest
+has any, and last a linear function that was fitted to the labels.
 """
 
 import itertools
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.pipeline.counting.table import CountTable, fill_row
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.runtime.jit import aligned, frozen, inlined, routine
@@ -44,11 +46,14 @@ class Stack(NamedTuple):
     """float32 [the columns before the squares + 1, squares]: coefficients, then an intercept.
     Set it with `fitted`, as it is read in whole vectors."""
     base: np.ndarray
-    """float32 [columns]: the last column's coefficients on the others, then its intercept."""
+    """float32: the base's coefficients on the columns before it, then its intercept."""
+    counts: CountTable
+    linear: np.ndarray
+    """float32: the same for the column after the counts. Without that column it is empty."""
 
     @classmethod
     def over(cls, schema: Schema, table: np.ndarray, weight_columns: int) -> "Stack":
-        """With no squares, and a base of zero."""
+        """With no squares and no counts, and a base of zero."""
         count = len(schema.fields) if table.shape[1] > weight_columns else 0
         pairs = list(itertools.combinations(range(count), 2))
         if count > _MOST_FIELDS_PAIRED:
@@ -61,24 +66,32 @@ class Stack(NamedTuple):
         plan = np.array([(weight_columns, len(histories)), *pairs, *histories], np.int64)
         columns = len(schema.fields) * table.shape[1] + len(schema.values)
         columns += len(pairs) + (MATCHES + table.shape[1] - weight_columns) * len(histories) + 1
-        unfitted = (np.zeros(shape, np.float32) for shape in ((columns, 0), columns))
-        return cls(*map(frozen, (table, plan, *unfitted)))
+        projections, base, linear = (
+            frozen(np.zeros(shape, np.float32)) for shape in ((columns, 0), columns, 0)
+        )
+        return cls(frozen(table), frozen(plan), projections, base, CountTable.build(), linear)
+
+    @property
+    def columns(self) -> int:
+        return len(self.base) + self.counts.columns + bool(len(self.linear))
 
     def fitted(self, projections: np.ndarray, base: np.ndarray) -> "Stack":
         return self._replace(projections=aligned(projections, 4 * WIDTH), base=frozen(base))
 
-    def block(self, rows: int) -> np.ndarray:
-        """A buffer for `fill`, each of whose writes may run on for WIDTH numbers."""
-        return np.zeros((rows, len(self.base) + WIDTH), np.float32)
+    def buffers(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The last two arguments of `fill`, each of whose writes may run on for WIDTH numbers."""
+        return self.counts.scratch(), np.zeros((rows, self.columns + WIDTH), np.float32)
 
-    def embed(self, encoded: Encoded) -> np.ndarray:
-        """float32 [rows, columns]."""
-        out = np.empty((len(encoded.ids), len(self.base)), np.float32)
-        encoded, block = encoded.frozen(), self.block(_ROWS)
+    def embed(self, encoded: Encoded, chosen: np.ndarray | None = None) -> np.ndarray:
+        """float32 [rows, columns], or only the `chosen` columns."""
+        wanted = slice(self.columns) if chosen is None else chosen
+        scratch, block = self.buffers(_ROWS)
+        out = np.empty((len(encoded.ids), len(block[0, wanted])), np.float32)
+        encoded = encoded.frozen()
         for start in range(0, len(out), _ROWS):
             some = out[start : start + _ROWS]
-            fill(self, encoded, start, block[: len(some)])
-            some[:] = block[: len(some), :-WIDTH]
+            fill(self, encoded, start, scratch, block[: len(some)])
+            some[:] = block[: len(some), wanted]
         return out
 
 
@@ -157,11 +170,17 @@ def _square(projections: np.ndarray, x: np.ndarray) -> None:
                 store(own, columns + k, a * a if end == columns else a)
 
 
+@inlined
+def _add_linear_column(coefficients: np.ndarray, x: np.ndarray) -> None:
+    last = len(coefficients) - 1
+    x[last] = dot(x, 0, coefficients, 0, last) + coefficients[last]
+
+
 @routine
-def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
-    """Writes the columns of len(out) rows from `start` on to a `Stack.block`, left to right."""
-    table, plan, projections, base = stack
-    ids, values, spans, items = rows
+def fill(stack: Stack, rows: Encoded, start: int, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Writes the columns of len(out) rows from `start` on, left to right."""
+    table, plan, projections, base, counts, linear = stack
+    ids, values, spans, items, _ = rows
     size, skip, pairs = table.shape[1], plan[0, 0], len(plan) - 1 - plan[0, 1]
     for i in range(len(out)):
         x, row, at = out[i], start + i, 0
@@ -187,6 +206,8 @@ def fill(stack: Stack, rows: Encoded, start: int, out: np.ndarray) -> None:
             _match(table, skip, items[spans[row, slot, 0] : spans[row, slot, 1]], candidate, x[at:])
             at += MATCHES + size - skip
     _square(projections, out)
-    last = len(base) - 1
     for i in range(len(out)):
-        out[i, last] = dot(out[i], 0, base, 0, last) + base[last]
+        _add_linear_column(base, out[i])
+        fill_row(counts, rows, start + i, scratch, out[i][len(base) :])
+        if len(linear):
+            _add_linear_column(linear, out[i])

@@ -59,7 +59,7 @@ def background(records: Records | None, explained: Encoded) -> Encoded:
     odds = np.where(sample.label > 0, records.manifest.negative_rate, 1.0)
     order = np.argsort(np.random.default_rng(0).exponential(size=sample.rows) / odds)
     chosen = sample.encoded.take(order[:_BACKGROUND_ROWS])
-    return Encoded.of(chosen.ids, chosen.values, chosen.lists())
+    return chosen.compact()
 
 
 def read_images(rows: InputRows, notes: list[str]) -> ImageFiles:

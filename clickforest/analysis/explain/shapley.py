@@ -30,11 +30,9 @@ class FeatureGroups:
 
     def mix(self, pool: Encoded, donors: np.ndarray) -> Encoded:
         """`donors` [rows, groups] has the row of `pool` that each group is taken from."""
-        ids, values, spans = (
-            array[donors[:, owners], np.arange(len(owners))]
-            for array, owners in zip(pool, self._owners, strict=False)
-        )
-        return Encoded(ids, values, spans, pool.items)
+        single, value, many = ((donors[:, own], np.arange(len(own))) for own in self._owners)
+        ids, hashes = pool.ids[single], pool.hashes[single]
+        return Encoded(ids, pool.values[value], pool.spans[many], pool.items, hashes)
 
     def shapley(
         self, logits: Callable[[Encoded], np.ndarray], pool: Encoded, rows: int

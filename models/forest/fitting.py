@@ -1,0 +1,189 @@
+"""Fits the forests of one network, in the form that the job asks for."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from clickforest.models.forest import blend, imitation, label_columns
+from clickforest.models.forest.candidate import Design, Evaluator, Forest, sizes_up_to
+from clickforest.models.forest.distillation import DistillationSet
+from clickforest.models.forest.fuzzify import fuzzify
+from clickforest.models.forest.label_columns import LabelColumns
+from clickforest.models.forest.label_trees import LabelFitting, LabelTrees
+from clickforest.models.forest.options import ForestOptions
+from clickforest.pipeline.counting.log import TrainingLog, field_ids
+from clickforest.pipeline.counting.search import MOST_COMBINATIONS
+from clickforest.pipeline.counting.table import COLUMNS, CountTable
+from clickforest.pipeline.counting.totals import Counts
+from clickforest.pipeline.encoding.encoded import Score
+from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.metrics import Metrics
+from clickforest.pipeline.stored.records import Records
+from clickforest.runtime.errors import UserError
+from clickforest.serving.forest.stack import Stack
+from clickforest.serving.forest.trees import MAX_COLUMNS
+
+_MOST_ROWS, _MOST_BYTES = 200_000, 256 << 20
+_MOST_IMITATING = 200  # trees, in a blend
+_FUZZIFY_FROM = 1.0025  # times the network's loss
+
+
+class Counted(NamedTuple):
+    """Kept for the next warm start, whether or not today's trees use it."""
+
+    table: CountTable
+    rows: float
+
+
+class ForestFitting:
+    def __init__(
+        self,
+        records: Records,
+        stack: Stack,
+        network_logits: Score,
+        options: ForestOptions,
+        calibrate: bool,
+        seed: int,
+        earlier_counts: Callable[[], Counts | None] = lambda: None,
+    ) -> None:
+        columns = stack.columns + options.squares + COLUMNS * MOST_COMBINATIONS + 1
+        if columns > MAX_COLUMNS:
+            raise UserError(
+                f"the forest takes {MAX_COLUMNS:,} columns, not {columns:,}; lower `width`"
+            )
+        self.records, self.stack, self.options, self.seed = records, stack, options, seed
+        self._network_logits, self._earlier_counts = network_logits, earlier_counts
+        self._limit = options.max_rows or min(_MOST_ROWS, _MOST_BYTES // stack.base.nbytes)
+        valid = records.validation(self._limit)
+        network_scores = records.task.link(network_logits(valid.encoded))
+        self.evaluator = Evaluator(valid, network_scores, records.task, calibrate)
+        self.trees = int(options.lightgbm.get("num_iterations", options.trees))
+        self.label_columns: LabelColumns | None = None
+        self.counted: Counted | None = None
+        self.fuzzification: dict[str, Metrics] = {}
+
+    def candidates(self) -> list[Forest]:
+        """Forests from the smallest to the largest, among which validation rows may choose."""
+        form, valid = self.options.form, self.evaluator.valid
+        if form == "imitation":
+            return self._with_refined(self._imitate(self.trees))
+        most = min(self.trees // 2, _MOST_IMITATING) if form == "blend" else 0
+        smaller = self._imitate(most, only_if_needed=True)
+        if form == "blend":
+            smaller = self._with_refined(smaller)
+        best = min(smaller, key=lambda forest: forest.loss)
+        fitting = self._label_fitting(best, stops_early=True)
+        earlier = self._earlier_counts() if form != "paper" else None
+        self.label_columns = label_columns.choose(fitting, form, best.valid_logits, earlier)
+        labelled = self._learn_labels(fitting, self.trees - best.boosted_trees, earlier)
+        sizes, forests = sizes_up_to(labelled.boosted), []
+        for size, logits in zip(sizes, blend.staged_logits(labelled, valid, sizes), strict=True):
+            design = best.design._replace(label_trees=size, weights=self._weights(best, logits))
+            forests.append(blend.forest(best, labelled, design, logits, self.evaluator))
+        if form != "blend":
+            return self._with_refined(forests) if form == "paper" else forests
+        task = self.records.task
+        gaining = [f for f in forests if blend.clearly_gains(f.loss, best.loss, valid, task)]
+        return smaller + [forest for forest in gaining if forest.design.weights[1]]
+
+    def repeat(self, design: Design, columns: LabelColumns | None) -> Forest:
+        """A forest of the same design, for a refit. Its validation rows are training rows."""
+        self.label_columns, is_paper = columns, self.options.form == "paper"
+        forest = self._imitate(design.imitating_trees)[-1]
+        if design.fuzzified and not is_paper:
+            forest = self._fuzzify(forest)
+        if columns is None:
+            return forest
+        earlier = None if is_paper else self._earlier_counts()
+        fitting = self._label_fitting(forest, stops_early=False)
+        if not design.weights[1]:
+            counts = self._log.count(columns.combinations or [], earlier)
+            self.counted = Counted(counts.table(self._log.sources), counts.rows)
+            return forest
+        labelled = self._learn_labels(fitting, design.label_trees, earlier)
+        design = design._replace(imitating_trees=forest.boosted_trees, label_trees=labelled.boosted)
+        [logits] = blend.staged_logits(labelled, self.evaluator.valid, [labelled.boosted])
+        intercept = self._intercept_out_of_fold(forest, labelled, design)
+        forest = blend.forest(forest, labelled, design, logits, self.evaluator, intercept)
+        return self._fuzzify(forest) if design.fuzzified and is_paper else forest
+
+    @cached_property
+    def _log(self) -> TrainingLog:
+        return TrainingLog(self.records, self.options.max_rows or self._label_limit, self.seed)
+
+    @property
+    def _label_limit(self) -> int:
+        if self.options.form == "paper":
+            return self._limit
+        columns = len(self.records.schema.values) + 2 * COLUMNS * MOST_COMBINATIONS
+        return min(_MOST_ROWS, _MOST_BYTES // (4 * columns))
+
+    @cached_property
+    def _training_set(self) -> DistillationSet:
+        return DistillationSet.of(self.records, self._network_logits, self._limit)
+
+    def _imitate(self, trees: int, only_if_needed: bool = False) -> list[Forest]:
+        evaluator = self.evaluator
+        if self.options.form in ("counts", "paper"):
+            nothing = np.zeros(evaluator.valid.rows)
+            return [evaluator.measured(self.stack, [], nothing, Design())]
+        arguments = self.stack, self._training_set, evaluator, self.options, self.seed
+        return imitation.fit(*arguments, trees, only_if_needed)
+
+    def _label_fitting(self, imitating: Forest, stops_early: bool) -> LabelFitting:
+        valid = self.evaluator.valid if stops_early else None
+        return LabelFitting(imitating.stack, self._log, valid, self.options, self.seed)
+
+    def _learn_labels(
+        self, fitting: LabelFitting, trees: int, earlier: Counts | None
+    ) -> LabelTrees:
+        assert self.label_columns
+        combinations, embeddings, self._log.fold_field = self.label_columns
+        counts = None if combinations is None else self._log.count(combinations, earlier)
+        labelled = fitting.fit(counts, embeddings, trees)
+        self.counted = Counted(labelled.stack.counts, counts.rows) if counts else None
+        return labelled
+
+    def _weights(self, imitating: Forest, logits: np.ndarray) -> tuple[float, float]:
+        valid, task, network = self.evaluator.valid, self.records.task, imitating.valid_logits
+        if self.options.form != "blend":
+            fitted = task.calibration(logits - self.records.offset, valid.label, valid.weight)
+            return 0.0, fitted.slope if self.evaluator.calibrate else 1.0
+        first, second = blend.weights(network, logits, valid, task)
+        if self._log.fold_field is None:
+            return first, second
+        blended = first * network + second * logits
+        blended += self.evaluator.intercept(blended)
+        items = field_ids(valid.encoded)[:, self._log.fold_field]
+        share = blend.proven_across(items, network, blended, valid, task)
+        return 1 + share * (first - 1), share * second
+
+    def _intercept_out_of_fold(self, first: Forest, second: LabelTrees, design: Design) -> float:
+        """That which gives the network's mean score, on rows whose counts lack their labels."""
+        rows, task = self._log.first.take(slice(self._limit)), self.records.task
+        weight = rows.weight / np.where(rows.label > 0, 1, self.records.manifest.negative_rate)
+        logits = design.weights[1] * second.first_logits[: rows.rows]
+        if design.weights[0]:
+            scores = first.trees.predict(first.stack.embed(rows.encoded))
+            logits += design.weights[0] * task.inverse_link(scores)
+        mean = metrics.mean(task.link(self._network_logits(rows.encoded)), weight)
+        return task.with_mean(1.0, mean, logits, weight).intercept
+
+    def _with_refined(self, forests: list[Forest]) -> list[Forest]:
+        """The best one is fuzzified if the job asks, or if it lags behind the network."""
+        best, wanted = min(forests, key=lambda forest: forest.loss), self.options.fuzzify
+        lags = best.loss > _FUZZIFY_FROM * self.evaluator.loss(self.evaluator.network_scores)
+        if not (lags and self.options.form != "paper" if wanted is None else wanted):
+            return forests
+        refined = self._fuzzify(best)
+        self.fuzzification = {"before": best.valid, "after": refined.valid}
+        return [refined if f is best and refined.loss < best.loss else f for f in forests]
+
+    def _fuzzify(self, forest: Forest) -> Forest:
+        training_set, evaluator = self._training_set, self.evaluator
+        if self.options.form == "paper":
+            labels = self.records.sample("train", self._limit).label
+            training_set = training_set._replace(scores=labels)
+        return fuzzify(forest, self.records.schema, training_set, evaluator, self.seed)

@@ -1,0 +1,79 @@
+"""A log's training rows, in parts that each fit in memory and each resemble the whole."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+
+import numpy as np
+
+from clickforest.pipeline.counting import keys, search
+from clickforest.pipeline.counting.keys import Combination
+from clickforest.pipeline.counting.smoothing import Smoothing
+from clickforest.pipeline.counting.totals import FOLDS, CountedRows, Counts
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.stored import strata
+from clickforest.pipeline.stored.records import BLOCK_ROWS, Examples, Records
+
+
+def field_ids(rows: Encoded) -> np.ndarray:
+    """uint32 [rows, single fields], in which unknown tokens differ from each other."""
+    return rows.ids.view(np.uint32) + (rows.hashes >> 1)
+
+
+class TrainingLog:
+    def __init__(self, records: Records, most_rows: int, seed: int) -> None:
+        self.records, self.seed = records, seed
+        self.sources = keys.sources_of(records.schema)
+        self.smoothing = Smoothing.of(records)
+        blocks = records.blocks("train")
+        order = np.random.default_rng(seed).permutation(len(blocks.rows))
+        parts = -(-records.rows["train"] // max(most_rows, BLOCK_ROWS))
+        self._slices = strata.deal(blocks, order, parts)
+        self.first = records.slices(self._slices[0])
+        self.fold_field: int | None = None
+        """The slot of a single field whose rows of one id share a fold."""
+
+    @property
+    def parts(self) -> int:
+        return len(self._slices)
+
+    def others(self) -> Iterator[Examples]:
+        """The parts after `first`."""
+        return map(self.records.slices, self._slices[1:])
+
+    def only_first(self) -> "TrainingLog":
+        sample = copy(self)
+        sample._slices = self._slices[:1]
+        return sample
+
+    def field_that_splits(self, valid: Examples) -> int | None:
+        """A field whose ids recur in training, but are mostly new in validation rows, as articles
+        are. Folds must then differ in the same way, or other counts would stand in for that id."""
+        ids = np.vstack([field_ids(self.first.encoded), field_ids(valid.encoded)])
+        coverages = {}
+        for slot, column in enumerate(np.ascontiguousarray(ids.T)):
+            coverage = search.coverage(column, self.first.rows)
+            if coverage < search.LEAST_COVERAGE:
+                _, sizes = np.unique(column[: self.first.rows], return_counts=True)
+                if sizes.max() < self.first.rows / FOLDS:
+                    coverages[slot] = coverage
+        return min(coverages, key=coverages.__getitem__, default=None)
+
+    def weight(self, rows: Examples) -> np.ndarray:
+        return rows.weight / np.float32(self.records.manifest.mean_weight)
+
+    def counted(self, rows: Examples) -> CountedRows:
+        """A session's rows share a fold, so that none sees another's label."""
+        fold = np.random.default_rng(self.seed).integers(FOLDS, size=rows.rows)
+        if not self.records.manifest.group:  # then records hold the session in its place
+            fold = np.where(rows.group == 0, fold, rows.group % FOLDS)
+        if self.fold_field is not None:
+            fold = field_ids(rows.encoded)[:, self.fold_field] % FOLDS
+        ids = keys.ids_of(self.sources, rows.encoded)
+        return CountedRows(ids, rows.label, self.weight(rows), fold)
+
+    def count(self, combinations: Sequence[Combination], earlier: Counts | None = None) -> Counts:
+        def read() -> Iterator[CountedRows]:
+            yield self.counted(self.first)
+            yield from map(self.counted, self.others())
+
+        return Counts.of(combinations, read, self.smoothing, earlier)
