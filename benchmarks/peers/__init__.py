@@ -2,6 +2,7 @@
 
 # DeepCTR and tf.Transform need the same older TensorFlow, and both torch libraries the same torch.
 PINS = {
+    "catboost": ["catboost==1.2.10"],
     "tensorflow": [
         "apache-beam==2.79.0",
         "deepctr==0.9.4",
