@@ -21,7 +21,7 @@ def compare(
     out: Annotated[Path | None, typer.Option(help="A run's folder, to keep the records.")] = None,
     changes: Set = None,
 ) -> None:
-    """Rank models on validation rows, beside a constant, lr and LightGBM."""
+    """Rank models on validation rows, beside a constant, lr and boosted trees."""
     from clickforest.cli import views
 
     # An option takes one word, so the rest of `--models a b c` arrives as arguments.

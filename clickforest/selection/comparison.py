@@ -14,13 +14,13 @@ from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import TASKS
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime import imports
+from clickforest.runtime.errors import UserError
 from clickforest.runtime.settings import Settings
-from clickforest.selection import bootstrap
-from clickforest.selection.boosted import train_lightgbm
+from clickforest.selection import boosted, bootstrap
 from clickforest.selection.candidates import Candidate, constant, train_networks
 from clickforest.stages.run import prepared
 
-_BASELINES = ("constant", "lightgbm")
+_BASELINES = ("constant", *boosted.LIBRARIES)
 Verdict = Literal["best", "noise", "worse"]
 
 
@@ -37,7 +37,7 @@ class Result:
     auc_gap: bootstrap.Interval | None
     verdict: Verdict
     parameters: int
-    """For LightGBM, its splits and leaves."""
+    """For boosted trees, their splits and leaves."""
     training_seconds: float
     latency_us: float | None
     """Of the bare model, on one row that is already encoded."""
@@ -59,6 +59,11 @@ def _jobs(job: Job, given: Sequence[str | Mapping[str, object]]) -> dict[str, Jo
     wanted = given or [job.model.name, *promising(job.features.values())]
     jobs = {}
     for entry in [*wanted, *suited(job.features.values(), ("lr",))]:
+        if entry == "catboost" and entry not in boosted.installed():
+            raise UserError(
+                "the baseline 'catboost' needs CatBoost, which is not installed; "
+                "install clickforest with its `catboost` extra, or run `pip install catboost`"
+            )
         if entry in _BASELINES:
             continue
         options = {"name": entry} if isinstance(entry, str) else dict(entry)
@@ -107,7 +112,8 @@ def compare(
     """Trains each model on the same records, beside a constant, `lr` and LightGBM.
 
     A model is a name, or a mapping as in a job file; by default they are the job's and those that
-    `auto` tries. With `out`, the records are kept there for a later run.
+    `auto` tries. CatBoost is one more baseline where it is installed. With `out`, the records are
+    kept there for a later run.
     """
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
         checked, _ = frames.split_off(job, changes, Path(folder))
@@ -121,5 +127,6 @@ def compare(
             trainer, valid = Trainer(records, run.job.seed), records.validation(VALID_ROWS)
             candidates = {name: train_networks(trainer, one, valid) for name, one in jobs.items()}
             candidates["constant"] = constant(records, valid)
-            candidates["lightgbm"] = train_lightgbm(records, valid, run.job.seed)
+            for library in boosted.installed():
+                candidates[library] = boosted.train_boosted(library, records, valid, run.job.seed)
             return _ranked(candidates, valid, run.job)

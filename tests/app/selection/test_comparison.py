@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,12 @@ from clickforest.cli import views
 from clickforest.pipeline.stored.records import Records
 from clickforest.selection import comparison
 from clickforest.selection.comparison import compare
+
+
+@pytest.fixture(autouse=True)
+def without_catboost(monkeypatch):
+    """As if it were not installed. Its trees are slow, and test_boosted.py trains them."""
+    monkeypatch.setitem(sys.modules, "catboost", None)
 
 
 @pytest.fixture
@@ -35,7 +43,12 @@ def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, mo
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("deepfn", "did you mean 'deepfm'"), ("din", "sequence"), ({"name": "fm", "wdth": 1}, "wdth")],
+    [
+        ("deepfn", "did you mean 'deepfm'"),
+        ("din", "sequence"),
+        ({"name": "fm", "wdth": 1}, "wdth"),
+        ("catboost", "not installed; .* `catboost` extra"),
+    ],
 )
 def test_a_wrong_model_is_refused_before_any_work(small, tmp_path, model, message):
     with pytest.raises(clickforest.UserError, match=message):
