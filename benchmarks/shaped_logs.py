@@ -55,10 +55,11 @@ def wide_linear(random: Generator, rows: int) -> Signal:
 
 
 def additive_ids(random: Generator, rows: int) -> Signal:
-    """Ten ids with strong additive effects, and low-rank effects of five pairs."""
-    ids = _ids(random, rows, [20, 30, 50, 50, 100, 100, 200, 300, 500, 1000])
-    pairs = sum(_low_rank(random, a, b) for a, b in itertools.pairwise(ids[:6]))
-    return Signal(ids, [], _additive(random, ids, 1.5) + 0.8 * pairs - 1.5)
+    """Ten ids with strong additive effects, and a factorization machine's pairs of width 4."""
+    ids = _ids(random, rows, [10, 20, 30, 50, 100, 100, 200, 300, 500, 1000])
+    vectors = [random.normal(size=(column.max() + 1, 4))[column] for column in ids]
+    pairs = sum((a * b).sum(axis=1) for a, b in itertools.combinations(vectors, 2))
+    return Signal(ids, [], _additive(random, ids, 1.7) + 0.15 * (pairs - pairs.mean()) - 1.5)
 
 
 def sparse_crosses(random: Generator, rows: int) -> Signal:
