@@ -23,6 +23,8 @@ class FinalMLPOptions(MLPOptions):
 
 @register(
     FinalMLPOptions,
+    # With no linear weights, the embeddings must also carry each id's own effect.
+    train={"embeddings": {"rate": 0.3}},
     published={"hidden": [400] * 3, "second_hidden": [400] * 3, "train": {"embeddings": "adam"}},
 )
 def final_mlp(fields: Fields, options: FinalMLPOptions) -> Logit:

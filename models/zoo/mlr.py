@@ -15,8 +15,10 @@ class MLROptions(ModelOptions):
 @register(
     MLROptions,
     refuses=no_images,
-    train={"wide": {"rate": 0.1, "prior": 0.3, "decay": 1, "l1": 0.001, "l21": 0.01}},
-    published={"train": {"wide": {"l1": 1, "l21": 1, "decay": 0}}},
+    # Each expert gets only its share of the gradient, so at `lr`'s rate the decay would keep
+    # strong ids' weights far too small.
+    train={"wide": {"rate": 0.7, "decay": 0.25, "l1": 0.001, "l21": 0.01}},
+    published={"train": {"wide": {"rate": 0.1, "prior": 0.3, "l1": 1, "l21": 1, "decay": 0}}},
 )
 def mlr(fields: Fields, options: MLROptions) -> Logit:
     """A softmax gate over logistic experts."""
