@@ -14,6 +14,7 @@ from clickforest.runtime import imports, progress
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.threads import cores
 
+BINS = 31
 _PATIENCE = 3.0  # trees without a better validation loss, times the learning rate
 
 
@@ -32,7 +33,8 @@ def parameters(task: Task, options: ForestOptions, seed: int, own: Parameters) -
     shared: Parameters = {
         "objective": task.lightgbm_objective,
         "num_leaves": options.leaves,
-        "max_bin": 31,
+        "max_depth": options.depth,
+        "max_bin": BINS,
         "bin_construct_sample_cnt": 10_000,
         "use_missing": False,
         "enable_bundle": False,
@@ -43,8 +45,7 @@ def parameters(task: Task, options: ForestOptions, seed: int, own: Parameters) -
         "num_threads": cores(),
         "verbosity": -1,
     }
-    given = {"learning_rate": options.rate, "max_depth": options.depth}
-    stated: Parameters = {name: value for name, value in given.items() if value}
+    stated: Parameters = {"learning_rate": options.rate} if options.rate else {}
     return lightgbm_parameters.merged(shared | own | stated, options.lightgbm)
 
 

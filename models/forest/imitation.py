@@ -33,7 +33,6 @@ def fit(
         return [smallest]
     own: Parameters = {
         "learning_rate": 0.2,
-        "max_depth": 6,
         "feature_fraction": min(1, 80 / x.shape[1]),
         "min_data_in_leaf": 30,
         "lambda_l2": 5,

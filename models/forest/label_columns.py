@@ -20,7 +20,7 @@ from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime import progress
 
-_TRIAL_TREES, _TRIAL_RATE = 50, 0.25
+_TRIAL_TREES, _TRIAL_RATE = 30, 0.25
 _CARRIED_SHARE = 0.75  # of the combinations, so that new ones can always come in
 
 
@@ -64,7 +64,8 @@ def choose(
         plain = trial.fit(counts, embeddings, trees, _TRIAL_RATE)
         logits = valid_logits(plain)
         unexplained = _residuals(log, valid, ids, plain.first_logits, logits)
-        found = search.combinations(unexplained, usable, search.MOST_COMBINATIONS - len(singles))
+        room = search.MOST_COMBINATIONS - len(singles)
+        found = search.combinations(unexplained, log.sources, usable, room)
         trusted = trusted_columns(fitting.stack, records)
         if form == "blend" and len(trusted) and trees:
             other_logits = valid_logits(trial.fit(counts, trusted, trees, _TRIAL_RATE))

@@ -24,6 +24,7 @@ from clickforest.runtime.jit import frozen
 from clickforest.serving.forest.stack import Stack
 
 RATE = 0.06
+_FINE_BINS = 255
 _TRUSTED_CLICKS = 50  # per id
 _TRUSTED_PER_FIELD, _MOST_TRUSTED = 4, 64  # columns
 
@@ -121,11 +122,14 @@ class LabelFitting:
         curvature = float(task.curvature(task.link(rows.start)).mean())
         own: Parameters = {
             "learning_rate": rate,
-            "max_depth": 8,
-            "max_bin": 31,
             "feature_fraction": float(np.clip(24 / max(columns, 1), 0.15, 0.8)),
-            "min_data_in_leaf": max(round(count**0.5 / 2), 5),
+            "min_data_in_leaf": max(round(count**0.5 / 3), 5),
             "lambda_l2": curvature * min(count / 50, 500),
         }
 
+        if "max_bin" not in self.options.lightgbm:
+            # Coarse bins hide a row's fold in its counts, and raw numbers have nothing to hide.
+            values = len(self.log.records.schema.values)
+            bins = [_FINE_BINS] * values + [boosting.BINS] * (columns - values)
+            own["max_bin_by_feature"] = ",".join(map(str, bins))
         return boosting.parameters(task, self.options, self.seed, own)

@@ -16,10 +16,9 @@ class ForestOptions(Settings):
     trees: NonNegativeInt = 900
     """The most boosted trees; validation rows choose how many are kept."""
     leaves: int = Field(32, ge=2, le=4096)
-    depth: int | None = Field(None, ge=1, le=32)
-    """By default 6 for trees that imitate the network, and 8 for those that learn the labels."""
+    depth: int = Field(6, ge=1, le=32)
     rate: PositiveFloat | None = None
-    """By default 0.2 and 0.06."""
+    """By default 0.2 for trees that imitate the network, and 0.06 for those that learn labels."""
     squares: int = Field(32, ge=0, le=1024)
     """Fitted quadratic columns. They are left out where the linear base alone is close enough."""
     max_rows: PositiveInt | None = None

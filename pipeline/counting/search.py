@@ -108,7 +108,9 @@ def single_ids(sources: Sequence[Source], usable: Sequence[int]) -> list[Combina
     return [(source,) for source in ids[:_MOST_SINGLES]]
 
 
-def combinations(rows: Residuals, usable: Sequence[int], limit: int) -> list[Combination]:
+def combinations(
+    rows: Residuals, sources: Sequence[Source], usable: Sequence[int], limit: int
+) -> list[Combination]:
     """Pairs and triples that help, one after another.
 
     Each takes a part of what it explains out of the residuals, so that its near copies fall
@@ -120,7 +122,9 @@ def combinations(rows: Residuals, usable: Sequence[int], limit: int) -> list[Com
     chosen: list[Combination] = []
 
     def offer(candidates: Iterable[Combination]) -> None:
-        for candidate, found in evidence(rows, sorted({*candidates} - weighed.keys())).items():
+        # Trees combine numbers better on their own.
+        with_ids = {c for c in candidates if not all(sources[i].is_bucket for i in c)}
+        for candidate, found in evidence(rows, sorted(with_ids - weighed.keys())).items():
             weighed[candidate] = found
             if found.strength > _CLEAR_EVIDENCE and found.holds_in_valid:
                 heapq.heappush(queue, (-found.strength, candidate))
