@@ -109,13 +109,13 @@ def _broken_data(
     }
     before = incumbent.version.baseline
     if before and nights:
+        smallest_share = min(len(night.probe) for night in nights.values()) / everything
+        yield from _doubled_rows(records, incumbent, before, smallest_share)
         expected = fields.expected(incumbent, nights.get(NEW), today)
         for number, night in nights.items():
             known = f", in the rows of version {number}, which this log still has" * (number > NEW)
             found = _broken_night(records, incumbent, night, before, expected)
             yield from (f"{reason}{known}" for reason in found)
-        smallest_share = min(len(night.probe) for night in nights.values()) / everything
-        yield from _doubled_rows(records, incumbent, before, smallest_share)
         if records.manifest.overlap:  # its own figure is inflated
             today.skill, today.skill_error = before.skill, before.skill_error
     paths = [path for _, path in log.data.files()]

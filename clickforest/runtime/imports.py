@@ -51,7 +51,7 @@ def lightgbm() -> ModuleType:
     spins = "GOMP_SPINCOUNT"
     is_ours = not {spins, "OMP_WAIT_POLICY"} & os.environ.keys()
     if is_ours:
-        os.environ[spins] = "3000"
+        os.environ[spins] = "300"
     try:
         import lightgbm
     finally:

@@ -13,7 +13,7 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Examples, Records
-from clickforest.runtime import progress
+from clickforest.runtime import imports, progress
 from clickforest.runtime.threads import cores
 from clickforest.selection.candidates import Candidate, constant, one_row_us
 
@@ -106,8 +106,7 @@ Advance = Callable[[int], None]
 
 
 def _lightgbm(data: BoostingData, seed: int, advance: Advance) -> BoostedTrees:
-    import lightgbm
-
+    lightgbm = imports.lightgbm()
     train, valid = data.train, data.valid
     parameters = {
         "objective": data.task.lightgbm_objective,

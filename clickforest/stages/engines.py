@@ -133,9 +133,9 @@ class _Forests:
         return chosen, tried
 
     def write(self, forest: Forest, key: str, figures: EngineMetrics, target: Path) -> None:
-        manifest, counted = _manifest(self.records, "forest"), self.fitting.counted
+        manifest, counts = _manifest(self.records, "forest"), self.fitting.counts
         manifest.key, manifest.weight_columns = key, self.weight_columns
-        manifest.counts = self.earlier.with_today(counted.rows) if counted else None
+        manifest.counts = self.earlier.with_today(counts.rows) if counts else None
         design = forest.design
         manifest.metrics = {
             **figures,
@@ -147,8 +147,8 @@ class _Forests:
 
         def write(folder: Path) -> None:
             forest.save(folder)
-            if counted:
-                counted.table.save(folder)
+            if counts:
+                counts.table.save(folder)
 
         _write(self.job, self.records, self.scorer(forest).score_encoded, write, manifest, target)
 

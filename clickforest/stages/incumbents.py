@@ -34,6 +34,8 @@ def incumbents(
         if (label.column, label.task) != (run.job.label, run.job.task):
             progress.say(f"Note: version {version.number} has another label, and is not compared")
             return
+        if version.network == network and run.job.forest.gives_up_accuracy:
+            return
         served = _earlier_version(repository, version)
         if served.baseline is None:
             served = served._replace(baseline=_format_1_baseline(scorer.manifest.metrics["valid"]))

@@ -42,8 +42,9 @@ def weights(
 
 
 def clearly_gains(loss: float, other_loss: float, valid: Examples, task: Task) -> bool:
-    """Whether it is lower by more than one fitted weight gains by chance (Akaike's criterion)."""
-    return (other_loss - loss) * valid.rows > (1 if task.has_classes else 2 * other_loss)
+    """Whether it is lower by more than two fitted weights gain by chance (Akaike's criterion)."""
+    log_likelihood = (other_loss - loss) * valid.rows
+    return log_likelihood > 2 * (1 if task.has_classes else 2 * other_loss)
 
 
 def proven_across(

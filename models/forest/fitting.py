@@ -6,21 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.models.forest import blend, imitation, label_columns
+from clickforest.models.forest import blend, imitation, trusted_embeddings
 from clickforest.models.forest.candidate import Design, Evaluator, Forest, sizes_up_to
 from clickforest.models.forest.distillation import DistillationSet
 from clickforest.models.forest.fuzzify import fuzzify
-from clickforest.models.forest.label_columns import LabelColumns
 from clickforest.models.forest.label_trees import LabelFitting, LabelTrees
 from clickforest.models.forest.options import ForestOptions
-from clickforest.pipeline.counting.log import TrainingLog, field_ids
-from clickforest.pipeline.counting.search import MOST_COMBINATIONS
-from clickforest.pipeline.counting.table import COLUMNS, CountTable
+from clickforest.pipeline.counting import choice
+from clickforest.pipeline.counting.choice import MOST_COMBINATIONS
+from clickforest.pipeline.counting.log import TrainingLog, ids_in
+from clickforest.pipeline.counting.table import COLUMNS
 from clickforest.pipeline.counting.totals import Counts
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.metrics import Metrics
 from clickforest.pipeline.stored.records import Records
+from clickforest.runtime import progress
 from clickforest.runtime.errors import UserError
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.forest.trees import MAX_COLUMNS
@@ -30,11 +31,16 @@ _MOST_IMITATING = 200  # trees, in a blend
 _FUZZIFY_FROM = 1.0025  # times the network's loss
 
 
-class Counted(NamedTuple):
-    """Kept for the next warm start, whether or not today's trees use it."""
+class LabelColumns(NamedTuple):
+    """What the trees that learn from the labels get, beside the raw numbers."""
 
-    table: CountTable
-    rows: float
+    counted: choice.Choice | None
+    embeddings: np.ndarray
+    """Columns of the stack."""
+
+
+def _row_limit(options: ForestOptions, columns: int) -> int:
+    return options.max_rows or min(_MOST_ROWS, _MOST_BYTES // (4 * columns))
 
 
 class ForestFitting:
@@ -55,29 +61,30 @@ class ForestFitting:
             )
         self.records, self.stack, self.options, self.seed = records, stack, options, seed
         self._network_logits, self._earlier_counts = network_logits, earlier_counts
-        self._limit = options.max_rows or min(_MOST_ROWS, _MOST_BYTES // stack.base.nbytes)
+        self._limit = _row_limit(options, stack.columns)
         valid = records.validation(self._limit)
         network_scores = records.task.link(network_logits(valid.encoded))
         self.evaluator = Evaluator(valid, network_scores, records.task, calibrate)
-        self.trees = int(options.lightgbm.get("num_iterations", options.trees))
         self.label_columns: LabelColumns | None = None
-        self.counted: Counted | None = None
+        self.counts: Counts | None = None
+        """Kept for the next warm start, whether or not today's trees use them."""
         self.fuzzification: dict[str, Metrics] = {}
 
     def candidates(self) -> list[Forest]:
         """Forests from the smallest to the largest, among which validation rows may choose."""
         form, valid = self.options.form, self.evaluator.valid
         if form == "imitation":
-            return self._with_refined(self._imitate(self.trees))
-        most = min(self.trees // 2, _MOST_IMITATING) if form == "blend" else 0
-        smaller = self._imitate(most, only_if_needed=True)
+            return self._with_refined(self._imitate(self.options.most_trees))
+        smaller = self._imitate(
+            min(self.options.most_trees // 2, _MOST_IMITATING), only_if_needed=True
+        )
         if form == "blend":
             smaller = self._with_refined(smaller)
         best = min(smaller, key=lambda forest: forest.loss)
-        fitting = self._label_fitting(best, stops_early=True)
-        earlier = self._earlier_counts() if form != "paper" else None
-        self.label_columns = label_columns.choose(fitting, form, best.valid_logits, earlier)
-        labelled = self._learn_labels(fitting, self.trees - best.boosted_trees, earlier)
+        fitting = LabelFitting(best.stack, self._log, valid, self.options, self.seed)
+        self.label_columns = self._choose_label_columns(fitting, best)
+        trees = self.options.most_trees - best.boosted_trees
+        labelled = fitting.fit(self._count(), self.label_columns.embeddings, trees)
         sizes, forests = sizes_up_to(labelled.boosted), []
         for size, logits in zip(sizes, blend.staged_logits(labelled, valid, sizes), strict=True):
             design = best.design._replace(label_trees=size, weights=self._weights(best, logits))
@@ -94,15 +101,11 @@ class ForestFitting:
         forest = self._imitate(design.imitating_trees)[-1]
         if design.fuzzified and not is_paper:
             forest = self._fuzzify(forest)
-        if columns is None:
+        counts = self._count()
+        if columns is None or not design.weights[1]:
             return forest
-        earlier = None if is_paper else self._earlier_counts()
-        fitting = self._label_fitting(forest, stops_early=False)
-        if not design.weights[1]:
-            counts = self._log.count(columns.combinations or [], earlier)
-            self.counted = Counted(counts.table(self._log.sources), counts.rows)
-            return forest
-        labelled = self._learn_labels(fitting, design.label_trees, earlier)
+        fitting = LabelFitting(forest.stack, self._log, None, self.options, self.seed)
+        labelled = fitting.fit(counts, columns.embeddings, design.label_trees)
         design = design._replace(imitating_trees=forest.boosted_trees, label_trees=labelled.boosted)
         [logits] = blend.staged_logits(labelled, self.evaluator.valid, [labelled.boosted])
         intercept = self._intercept_out_of_fold(forest, labelled, design)
@@ -111,14 +114,13 @@ class ForestFitting:
 
     @cached_property
     def _log(self) -> TrainingLog:
-        return TrainingLog(self.records, self.options.max_rows or self._label_limit, self.seed)
-
-    @property
-    def _label_limit(self) -> int:
-        if self.options.form == "paper":
-            return self._limit
         columns = len(self.records.schema.values) + 2 * COLUMNS * MOST_COMBINATIONS
-        return min(_MOST_ROWS, _MOST_BYTES // (4 * columns))
+        limit = self._limit if self.options.form == "paper" else _row_limit(self.options, columns)
+        return TrainingLog(self.records, limit, self.seed)
+
+    @cached_property
+    def _earlier(self) -> Counts | None:
+        return self._earlier_counts()
 
     @cached_property
     def _training_set(self) -> DistillationSet:
@@ -132,19 +134,26 @@ class ForestFitting:
         arguments = self.stack, self._training_set, evaluator, self.options, self.seed
         return imitation.fit(*arguments, trees, only_if_needed)
 
-    def _label_fitting(self, imitating: Forest, stops_early: bool) -> LabelFitting:
-        valid = self.evaluator.valid if stops_early else None
-        return LabelFitting(imitating.stack, self._log, valid, self.options, self.seed)
+    def _choose_label_columns(self, fitting: LabelFitting, imitating: Forest) -> LabelColumns:
+        if self.options.form == "paper":
+            stacked = len(self.records.schema.fields) * self.stack.table.shape[1]
+            return LabelColumns(None, np.arange(stacked))
+        with progress.stage("Choosing what to count"):
+            counted = choice.choose(self._log, self.evaluator.valid, self._earlier)
+        self._log.fold_by = counted.fold_by
+        if self.options.form == "counts":
+            return LabelColumns(counted, trusted_embeddings.NONE)
+        found = trusted_embeddings.choose(fitting, counted.combinations, imitating.valid_logits)
+        return LabelColumns(counted, found)
 
-    def _learn_labels(
-        self, fitting: LabelFitting, trees: int, earlier: Counts | None
-    ) -> LabelTrees:
-        assert self.label_columns
-        combinations, embeddings, self._log.fold_field = self.label_columns
-        counts = None if combinations is None else self._log.count(combinations, earlier)
-        labelled = fitting.fit(counts, embeddings, trees)
-        self.counted = Counted(labelled.stack.counts, counts.rows) if counts else None
-        return labelled
+    def _count(self) -> Counts | None:
+        """Counts the whole log. None for a form without counts."""
+        if self.label_columns is None or self.label_columns.counted is None:
+            return None
+        combinations, self._log.fold_by = self.label_columns.counted
+        with progress.stage("Counting"):
+            self.counts = self._log.count(combinations, self._earlier)
+        return self.counts
 
     def _weights(self, imitating: Forest, logits: np.ndarray) -> tuple[float, float]:
         valid, task, network = self.evaluator.valid, self.records.task, imitating.valid_logits
@@ -152,11 +161,11 @@ class ForestFitting:
             fitted = task.calibration(logits - self.records.offset, valid.label, valid.weight)
             return 0.0, fitted.slope if self.evaluator.calibrate else 1.0
         first, second = blend.weights(network, logits, valid, task)
-        if self._log.fold_field is None:
+        if not self._log.fold_by:
             return first, second
         blended = first * network + second * logits
         blended += self.evaluator.intercept(blended)
-        items = field_ids(valid.encoded)[:, self._log.fold_field]
+        items = ids_in(valid.encoded, self._log.fold_by)
         share = blend.proven_across(items, network, blended, valid, task)
         return 1 + share * (first - 1), share * second
 

@@ -31,6 +31,15 @@ class ForestOptions(Settings):
     lightgbm: dict[str, Any] = {}
     """More LightGBM parameters, under any of their names. They win over the keys above."""
 
+    @property
+    def most_trees(self) -> int:
+        return int(self.lightgbm.get("num_iterations", self.trees))
+
+    @property
+    def gives_up_accuracy(self) -> bool:
+        """Whether it asks for something other than the most accurate forest."""
+        return self.form != "blend" or self.latency_us is not None
+
     @field_validator("lightgbm")
     @classmethod
     def _resolve(cls, given: dict[str, object]) -> lightgbm_parameters.Parameters:

@@ -30,4 +30,4 @@ def carried(table: CountTable, then: Smoothing, rows: float, now: Smoothing, new
         combinations.append(combination)
         priors.append(prior)
         totals.append(Totals(keys[alive], np.array([count[alive], labels[alive]])))
-    return Counts(combinations, priors, totals, now, rows * kept)
+    return Counts((), combinations, priors, totals, now, rows * kept)

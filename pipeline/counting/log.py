@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from clickforest.pipeline.counting import keys, search
+from clickforest.pipeline.counting import keys
 from clickforest.pipeline.counting.keys import Combination
 from clickforest.pipeline.counting.smoothing import Smoothing
 from clickforest.pipeline.counting.totals import FOLDS, CountedRows, Counts
@@ -14,9 +14,10 @@ from clickforest.pipeline.stored import strata
 from clickforest.pipeline.stored.records import BLOCK_ROWS, Examples, Records
 
 
-def field_ids(rows: Encoded) -> np.ndarray:
-    """uint32 [rows, single fields], in which unknown tokens differ from each other."""
-    return rows.ids.view(np.uint32) + (rows.hashes >> 1)
+def ids_in(rows: Encoded, slots: Sequence[int]) -> np.ndarray:
+    """uint32 [rows]: one key for the ids of these single fields. Unknown tokens differ."""
+    ids = rows.ids[:, slots].view(np.uint32) ^ rows.hashes[:, slots]
+    return keys.keys_of(np.ascontiguousarray(ids.T), tuple(range(len(slots))))
 
 
 class TrainingLog:
@@ -29,8 +30,8 @@ class TrainingLog:
         parts = -(-records.rows["train"] // max(most_rows, BLOCK_ROWS))
         self._slices = strata.deal(blocks, order, parts)
         self.first = records.slices(self._slices[0])
-        self.fold_field: int | None = None
-        """The slot of a single field whose rows of one id share a fold."""
+        self.fold_by: list[int] = []
+        """Slots of single fields. Rows that are equal in all of them share a fold."""
 
     @property
     def parts(self) -> int:
@@ -45,19 +46,6 @@ class TrainingLog:
         sample._slices = self._slices[:1]
         return sample
 
-    def field_that_splits(self, valid: Examples) -> int | None:
-        """A field whose ids recur in training, but are mostly new in validation rows, as articles
-        are. Folds must then differ in the same way, or other counts would stand in for that id."""
-        ids = np.vstack([field_ids(self.first.encoded), field_ids(valid.encoded)])
-        coverages = {}
-        for slot, column in enumerate(np.ascontiguousarray(ids.T)):
-            coverage = search.coverage(column, self.first.rows)
-            if coverage < search.LEAST_COVERAGE:
-                _, sizes = np.unique(column[: self.first.rows], return_counts=True)
-                if sizes.max() < self.first.rows / FOLDS:
-                    coverages[slot] = coverage
-        return min(coverages, key=coverages.__getitem__, default=None)
-
     def weight(self, rows: Examples) -> np.ndarray:
         return rows.weight / np.float32(self.records.manifest.mean_weight)
 
@@ -66,8 +54,8 @@ class TrainingLog:
         fold = np.random.default_rng(self.seed).integers(FOLDS, size=rows.rows)
         if not self.records.manifest.group:  # then records hold the session in its place
             fold = np.where(rows.group == 0, fold, rows.group % FOLDS)
-        if self.fold_field is not None:
-            fold = field_ids(rows.encoded)[:, self.fold_field] % FOLDS
+        if self.fold_by:
+            fold = (ids_in(rows.encoded, self.fold_by) >> 1) % FOLDS
         ids = keys.ids_of(self.sources, rows.encoded)
         return CountedRows(ids, rows.label, self.weight(rows), fold)
 
@@ -76,4 +64,4 @@ class TrainingLog:
             yield self.counted(self.first)
             yield from map(self.counted, self.others())
 
-        return Counts.of(combinations, read, self.smoothing, earlier)
+        return Counts.of(self.sources, combinations, read, self.smoothing, earlier)

@@ -1,4 +1,4 @@
-"""Chooses the ids and the combinations of ids that are worth counting."""
+"""Searches for combinations of ids whose other rows predict what a model has left over."""
 
 import heapq
 import itertools
@@ -13,11 +13,9 @@ from clickforest.pipeline.counting.keys import MOST_SOURCES, Combination, Source
 from clickforest.runtime.jit import as_int, compiled
 from clickforest.runtime.threads import cores, in_threads
 
-MOST_COMBINATIONS = 64
-"""Single ids included. Each costs a look-up when a row is scored."""
 _MOST_TRIPLES = 500  # with no more than these, all are tried
 _EXTENDED = 8  # otherwise, so many of the best pairs are tried with each other source
-_MOST_SINGLES, _MOST_COMBINED = 40, 40
+_MOST_COMBINED = 40
 _PRIOR_ROWS = 20
 _CLEAR_EVIDENCE = 2.5  # standard errors
 _EXPLAINED_SHARE = 0.5
@@ -100,12 +98,6 @@ def usable_sources(rows: Residuals) -> list[int]:
     varying = np.flatnonzero(np.ptp(rows.ids[:, : rows.training_rows], axis=1)).tolist()
     kept = [s for s in varying if coverage(rows.ids[s], rows.training_rows) >= LEAST_COVERAGE]
     return [source for (source,) in evidence(rows, [(source,) for source in kept])]
-
-
-def single_ids(sources: Sequence[Source], usable: Sequence[int]) -> list[Combination]:
-    """They are counted with no more evidence, since trees have no other way to see them."""
-    ids = [source for source in usable if not sources[source].is_bucket]
-    return [(source,) for source in ids[:_MOST_SINGLES]]
 
 
 def combinations(

@@ -24,6 +24,11 @@ _SLOTS_PER_KEY = 2
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 
 
+def rate_columns(combinations: int) -> np.ndarray:
+    """Those for a linear model. A new id's count would lie far outside of a frequent field's."""
+    return COLUMNS * np.arange(combinations) + 1
+
+
 class Entries(NamedTuple):
     """All that is stored of one combination."""
 

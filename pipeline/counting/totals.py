@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,7 @@ def _row_sums(rows: CountedRows) -> np.ndarray:
 
 @dataclass
 class Counts:
+    sources: Sequence[Source]
     combinations: list[Combination]
     priors: list[int]
     totals: list[Totals]
@@ -85,6 +87,7 @@ class Counts:
     @classmethod
     def of(
         cls,
+        sources: Sequence[Source],
         combinations: Sequence[Combination],
         read: Callable[[], Iterable[CountedRows]],
         smoothing: Smoothing,
@@ -105,7 +108,8 @@ class Counts:
             return smoothing.prior(coded.indices.to_numpy(), some.label, some.weight)
 
         priors = list(in_threads(prior, combinations, cores()))
-        counts = cls([*combinations], priors, [*starts], smoothing, earlier.rows if earlier else 0)
+        carried_rows = earlier.rows if earlier else 0
+        counts = cls(sources, [*combinations], priors, [*starts], smoothing, carried_rows)
         for rows in read():
             counts._add(rows, limit)
         if all(len(totals.keys) < limit for totals in counts.totals):
@@ -161,10 +165,21 @@ class Counts:
         self._each(fill)
         return out.reshape(-1, len(rows.label)).T
 
-    def table(self, sources: Sequence[Source]) -> CountTable:
-        each = zip(self.combinations, self.priors, self.totals, strict=True)
+    def columns(self, ids: np.ndarray) -> np.ndarray:
+        """float32 [rows, columns] for rows that were not counted, as `table` gives them."""
+        found = [np.zeros((ids.shape[1], 0), np.int16)]
+        for combination, prior, totals in self._described():
+            sums = totals.sums_of(keys.keys_of(ids, combination))
+            found.append(self.smoothing.encode(sums, prior))
+        return np.hstack(found) / np.float32(STEPS)
+
+    def _described(self) -> Iterable[tuple[Combination, int, Totals]]:
+        return zip(self.combinations, self.priors, self.totals, strict=True)
+
+    @cached_property
+    def table(self) -> CountTable:
         entries = [
             Entries(combination, prior, totals.keys, self.smoothing.encode(totals.sums, prior))
-            for combination, prior, totals in each
+            for combination, prior, totals in self._described()
         ]
-        return CountTable.build(sources, entries)
+        return CountTable.build(self.sources, entries)

@@ -1,1 +1,1 @@
-"""How good scores are, and their calibration."""
+"""Tasks and their metrics, and a linear model that needs no more than those."""

@@ -88,7 +88,9 @@ def test_the_published_model_learns_the_newest_rows_but_no_named_file(model, tmp
         summary["engines"]["forest"]["valid"]["auc"]
         < clickforest.evaluate(tmp_path, log[4500:]).metrics["auc"] - 0.1
     )
-    assert "before it learned the newest rows" in (tmp_path / "report.html").read_text()
+    tested = clickforest.evaluate(tmp_path, test).metrics["log_loss"]
+    assert summary["engines"]["forest"]["test"]["log_loss"] == pytest.approx(tested)
+    assert "The validation figures are from before that." in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("time", [None, "time"])

@@ -49,9 +49,11 @@ def test_the_forest_keeps_up_with_its_network(trained):
 def test_a_budget_picks_the_best_forest_that_fits(trained, job, tmp_path, monkeypatch):
     monkeypatch.setattr(latency, "measure", lambda scorer, *_, **__: {"p50_us": scorer.trees.count})
     folder = shutil.copytree(trained, tmp_path / "run")
-    for budget, allowed in ((21, {8, 20}), (1, {8})):
-        made = clickforest.forest(job, folder, {"forest.latency_us": budget})["engines"]["forest"]
-        fitting = [point for point in made["curve"] if point["trees"] in allowed]
-        assert made["trees"] == min(fitting, key=lambda point: point["valid"]["log_loss"])["trees"]
-        assert len(made["curve"]) == 3
+    for budget, allowed in ((21, {0, 12}), (1, {0})):
+        changes = {"forest.latency_us": budget, "forest.form": "imitation"}
+        made = clickforest.forest(job, folder, changes)["engines"]["forest"]
+        losses = {point["trees"]: point["valid"]["log_loss"] for point in made["curve"]}
+        assert losses.keys() == {0, 12, 25}
+        assert made["trees"] in allowed
+        assert losses[made["trees"]] <= 1.0001 * min(losses[trees] for trees in allowed)
     assert clickforest.load(folder).version == 3

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import clickforest
-from clickforest.models.forest import fit, lightgbm_trees
+from clickforest.models.forest import imitation, lightgbm_trees
 from clickforest.models.forest.base_trees import BASE_TREES
+from clickforest.models.forest.candidate import Evaluator
 from clickforest.models.forest.distillation import DistillationSet
 from clickforest.models.forest.fuzzify import fuzzify
 from clickforest.models.forest.options import ForestOptions
@@ -25,8 +26,9 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
 
     valid, training_set = records.sample("valid"), DistillationSet.of(records, teacher, 4000)
     options = ForestOptions(trees=12, leaves=8, rate=0.4, squares=0)
-    evaluator = fit.Evaluator(valid, valid.label, records.task, calibrate=False)
-    sound = fit.fit(Stack.over(records.schema, table, 1), training_set, evaluator, options, 0)[-1]
+    evaluator = Evaluator(valid, valid.label, records.task, calibrate=False)
+    stack = Stack.over(records.schema, table, 1)
+    sound = imitation.fit(stack, training_set, evaluator, options, 0, options.trees)[-1]
 
     def gap(forest):
         text = lightgbm_trees.serialize(forest.source, forest.trees.columns, forest.task)
@@ -37,7 +39,7 @@ def test_it_mends_disturbed_thresholds(job, tmp_path, changes):
 
     shifted = [t | {"threshold": t["threshold"] + 0.25} for t in sound.source[BASE_TREES:]]
     trees = sound.source[:BASE_TREES] + shifted
-    disturbed = evaluator(sound.stack, trees, sound.stack.embed(valid.encoded))
+    disturbed = evaluator(sound.stack, trees, sound.stack.embed(valid.encoded), sound.design)
     before = gap(disturbed)
     mended = fuzzify(disturbed, records.schema, training_set, evaluator, 0)
     assert gap(disturbed) == before > 3 * gap(sound)

@@ -1,12 +1,11 @@
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from clickforest.job import yamltext
-from clickforest.models.forest import fit, lightgbm_trees
+from clickforest.models.forest import boosting, lightgbm_trees
 from clickforest.models.forest.options import ForestOptions
 from clickforest.pipeline.measures.task import REGRESSION
 from clickforest.runtime.errors import UserError
@@ -21,8 +20,10 @@ def read(text):
 
 
 def grown(text):
-    training_set = SimpleNamespace(task=REGRESSION, scores=TARGET, weight=None, offset=0)
-    return fit._boost(X, training_set, np.zeros(len(X)), read(f"{{trees: 20, {text}}}"), 0)
+    options = read(f"{{trees: 20, {text}}}")
+    chosen = boosting.parameters(REGRESSION, options, 0, {"learning_rate": 0.2})
+    rows = boosting.Matrix(X, TARGET, None, np.zeros(len(X)))
+    return boosting.grow([rows], 1, chosen, options.most_trees)
 
 
 def model_txt(text):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from clickforest.models.forest.stack_gradient import table_gradient
+from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.runtime.jit import frozen
 from clickforest.serving.forest.stack import MATCHES, Stack
@@ -22,7 +23,8 @@ def test_the_tables_gradient(pairs):
     columns = 4 * 4 + 2 + len(pairs) + MATCHES + 3 + 1
     projections = random.normal(0, 0.03, (columns, 2)).astype(np.float32)
     base = random.normal(size=columns + 2).astype(np.float32)
-    stack = Stack(*map(frozen, (table, np.array([(1, 1), *pairs, (1, 0)]), projections, base)))
+    plan, no_linear = np.array([(1, 1), *pairs, (1, 0)]), frozen(np.zeros(0, np.float32))
+    stack = Stack(*map(frozen, (table, plan, projections, base)), CountTable.build(), no_linear)
     stack = stack.fitted(projections, base)
     x = stack.embed(rows)
     by_x = random.normal(size=x.shape).astype(np.float32)

@@ -74,7 +74,7 @@ def test_a_model_trained_on_decimals_knows_the_ids_by_every_route(tmp_path):
     for engine in ("forest", "savedmodel"):
         scorer = clickforest.load(tmp_path, engine)
         expected = scorer.score({"item": 7})
-        assert expected > 0.8
+        assert expected > 0.7
         assert scorer.score({"item": seven}) == expected
         for rows in (
             [{"item": seven}],

@@ -99,6 +99,7 @@ def test_three_routes_agree(routes, batch):
     assert compiled is not None, "the row encoder gave up on usual values"
     assert_same(compiled, arrow.ids, arrow.values, arrow.lists())
     np.testing.assert_array_equal(compiled.values, arrow.values)
+    np.testing.assert_array_equal(compiled.hashes, arrow.hashes)
     assert_same(arrow, *in_tensorflow(batch))
 
 
@@ -116,6 +117,7 @@ def test_a_shared_context_equals_whole_rows(routes, context, batch, data):
     }
     for encoded in (encoder.from_context(context, batch), encoder.from_columns(columns, context)):
         assert_same(encoded, whole.ids, whole.values, whole.lists())
+        np.testing.assert_array_equal(encoded.hashes, whole.hashes)
 
 
 def test_records_hold_what_the_scorers_compute(trained_on_everything, routes, tmp_path):
@@ -126,7 +128,7 @@ def test_records_hold_what_the_scorers_compute(trained_on_everything, routes, tm
         lists = [np.split(items, lengths.cumsum()[:-1]) for lengths, items in encoded.lists()]
         return [
             b"/".join(map(bytes, row))
-            for row in zip(encoded.ids, encoded.values, *lists, strict=True)
+            for row in zip(encoded.ids, encoded.hashes, encoded.values, *lists, strict=True)
         ]
 
     scored = routes[0].from_dicts(frame.to_dict("records"))

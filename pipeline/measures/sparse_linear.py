@@ -37,19 +37,20 @@ def _posterior_means(gram: np.ndarray, moment: np.ndarray, means: np.ndarray) ->
         share, variance = included / (len(means) + 2), squares / included
 
 
+def logits(x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    return x @ coefficients[:-1].astype(np.float32) + coefficients[-1]
+
+
 def fit(x: np.ndarray, label: np.ndarray, weight: np.ndarray, task: Task) -> np.ndarray:
     """The coefficients on the columns of `x`, then the intercept."""
 
-    def logits_of(coefficients: np.ndarray) -> np.ndarray:
-        return x @ coefficients[:-1].astype(np.float32) + coefficients[-1]
-
     def loss_of(coefficients: np.ndarray) -> float:
-        return task.loss(label, task.link(logits_of(coefficients)), weight)
+        return task.loss(label, task.link(logits(x, coefficients)), weight)
 
     fitted = np.zeros(x.shape[1] + 1)
     fitted[-1] = task.inverse_link(np.array(metrics.mean(label, weight) if weight.any() else 0.5))
     for _ in range(_NEWTON_STEPS if np.ptp(label) and weight.any() else 0):
-        step = _newton_target(x, label, weight, task, logits_of(fitted), fitted) - fitted
+        step = _newton_target(x, label, weight, task, fitted) - fitted
         # With rare clicks, a whole step can overshoot by far.
         fitted = min((fitted + size * step for size in _STEP_SIZES), key=loss_of)
     return fitted
@@ -60,14 +61,14 @@ def _newton_target(
     label: np.ndarray,
     weight: np.ndarray,
     task: Task,
-    logits: np.ndarray,
     fitted: np.ndarray,
 ) -> np.ndarray:
-    """The best coefficients if the loss were quadratic around those that give `logits`."""
+    """The best coefficients if the loss were quadratic around the `fitted` ones."""
     unit, spread = task.unit(float(label.std())), x.std(axis=0).clip(_LEAST_SPREAD)
-    scores = task.link(logits)
+    present = logits(x, fitted)
+    scores = task.link(present)
     curvature = task.curvature(scores).clip(1e-6)
-    target = (logits + (label - scores) / curvature) / unit
+    target = (present + (label - scores) / curvature) / unit
     noise = 1 if task.has_classes else task.loss(label, scores, weight) / unit**2 + 1e-9
     precision = weight * curvature / noise
     centre = (precision / precision.sum()).astype(np.float32) @ x
