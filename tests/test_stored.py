@@ -61,3 +61,19 @@ def test_a_later_version_can_be_rolled_back_to_the_stored_one(run, tmp_path):
     assert clickforest.rollback(folder) == 1
     for name in ("network/weights-0.npz", "forest/1/model.txt"):
         assert (folder / name).read_bytes() == (run / name).read_bytes()
+
+
+def test_a_forest_with_counts_and_its_records():
+    run = STORED / "format-2" / "counted"
+    expected, scorer = json.loads((run / "expected.json").read_text()), clickforest.load(run)
+    assert scorer.stack.counts.columns
+    np.testing.assert_allclose(scorer.score_many(expected["rows"]), expected["forest"], atol=1e-5)
+    rows = Records(run / "records").sample("test").encoded
+    np.testing.assert_allclose(scorer.score_encoded(rows), expected["test"], atol=1e-5)
+
+
+def test_records_of_format_1_count_each_unknown_id_once():
+    records = Records(STORED / "format-1" / "records")
+    rows = records.sample("train").encoded
+    hashes = rows.hashes[rows.ids == records.schema.unknown_rows]
+    assert 0 < len(hashes) == len(set(hashes)) == np.count_nonzero(rows.hashes)

@@ -7,7 +7,7 @@ from clickforest.pipeline.counting.log import ids_in
 from clickforest.pipeline.counting.totals import FOLDS
 from clickforest.pipeline.stored.records import Examples
 
-_FEWEST_REPEATS = 0.01  # of the rows
+_REPEATS = (0.01, 0.8)  # of the rows; with more, the log just has few distinct ones
 _DOUBLED = 0.1  # of the disagreement that chance gives two rows
 
 
@@ -35,7 +35,7 @@ def _has_doubled_rows(train: Examples, slots: list[int]) -> bool:
     row_keys = ids_in(train.encoded, slots)
     order = np.argsort(row_keys, kind="stable")
     repeats = np.diff(row_keys[order]) == 0
-    if repeats.sum() <= _FEWEST_REPEATS * train.rows:
+    if not _REPEATS[0] * train.rows < repeats.sum() < _REPEATS[1] * train.rows:
         return False
     disagreement = np.mean(np.diff(train.label[order])[repeats] ** 2)
     return bool(disagreement < _DOUBLED * 2 * train.label.var())
