@@ -74,6 +74,6 @@ def test_a_forest_with_counts_and_its_records():
 
 def test_records_of_format_1_count_each_unknown_id_once():
     records = Records(STORED / "format-1" / "records")
-    rows = records.sample("train").encoded
+    rows = records.sample("test").encoded
     hashes = rows.hashes[rows.ids == records.schema.unknown_rows]
     assert 0 < len(hashes) == len(set(hashes)) == np.count_nonzero(rows.hashes)

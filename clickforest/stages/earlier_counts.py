@@ -28,7 +28,7 @@ class EarlierCounts:
     def __init__(self, job: Job, records: Records) -> None:
         self._records = records
         self._found: tuple[Path, CountedLogs] | None = None
-        if not job.train.warm_start or records.manifest.new_share < 1:
+        if not (job.train.warm_start and records.manifest.all_new):
             return
         for folder in version_folders(Path(job.train.warm_start), "forest").values():
             with suppress(UserError):  # a damaged version

@@ -24,6 +24,7 @@ _ABOUT_THE_FILES = (
     "repeats",
     "rows_digest",
     "new_share",
+    "all_new",
     learned.FILE,
     probe.FILE,
     manifest.NAME,

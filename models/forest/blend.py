@@ -47,7 +47,7 @@ def clearly_gains(loss: float, other_loss: float, valid: Examples, task: Task) -
     return log_likelihood > 2 * (1 if task.has_classes else 2 * other_loss)
 
 
-def proven_across(
+def significant_share(
     items: np.ndarray, network: np.ndarray, blended: np.ndarray, valid: Examples, task: Task
 ) -> float:
     """The share of a blend's gain that the luck of a few items does not explain, from 0 to 1.
@@ -61,7 +61,7 @@ def proven_across(
 
 def forest(
     imitating: Forest,
-    labelled: LabelTrees,
+    label_side: LabelTrees,
     design: Design,
     label_logits: np.ndarray,
     evaluator: Evaluator,
@@ -75,22 +75,24 @@ def forest(
     logits = first * imitating.valid_logits + second * label_logits
     if intercept is None:
         intercept = evaluator.intercept(logits)
-    kept = labelled.trees[: BASE_TREES + design.label_trees]
+    kept = label_side.trees[: BASE_TREES + design.label_trees]
     trees = lightgbm_trees.calibrated(kept, Calibration(second, intercept))
     if first:
         trees = lightgbm_trees.calibrated(imitating.source, Calibration(first)) + trees
     else:
         design = design._replace(imitating_trees=0)
-    stack = imitating.stack._replace(counts=labelled.stack.counts, linear=labelled.stack.linear)
+    stack = imitating.stack._replace(counts=label_side.stack.counts, linear=label_side.stack.linear)
     return evaluator.measured(stack, trees, logits + intercept, design)
 
 
-def staged_logits(labelled: LabelTrees, valid: Examples, sizes: Sequence[int]) -> list[np.ndarray]:
+def staged_logits(
+    label_side: LabelTrees, valid: Examples, sizes: Sequence[int]
+) -> list[np.ndarray]:
     """The logits with each of these numbers of boosted trees."""
-    x, found = labelled.stack.embed(valid.encoded), []
+    x, found = label_side.stack.embed(valid.encoded), []
     logits, done = np.zeros(valid.rows), 0
     for size in sizes:
-        more = labelled.trees[done : BASE_TREES + size]
+        more = label_side.trees[done : BASE_TREES + size]
         logits = logits + lightgbm_trees.logits(more, x)
         done += len(more)
         found.append(logits)

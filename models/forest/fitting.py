@@ -75,20 +75,19 @@ class ForestFitting:
         form, valid = self.options.form, self.evaluator.valid
         if form == "imitation":
             return self._with_refined(self._imitate(self.options.most_trees))
-        smaller = self._imitate(
-            min(self.options.most_trees // 2, _MOST_IMITATING), only_if_needed=True
-        )
+        most_imitating = min(self.options.most_trees // 2, _MOST_IMITATING)
+        smaller = self._imitate(most_imitating, only_if_needed=True)
         if form == "blend":
             smaller = self._with_refined(smaller)
         best = min(smaller, key=lambda forest: forest.loss)
         fitting = LabelFitting(best.stack, self._log, valid, self.options, self.seed)
         self.label_columns = self._choose_label_columns(fitting, best)
         trees = self.options.most_trees - best.boosted_trees
-        labelled = fitting.fit(self._count(), self.label_columns.embeddings, trees)
-        sizes, forests = sizes_up_to(labelled.boosted), []
-        for size, logits in zip(sizes, blend.staged_logits(labelled, valid, sizes), strict=True):
+        label_side = fitting.fit(self._count(), self.label_columns.embeddings, trees)
+        sizes, forests = sizes_up_to(label_side.boosted), []
+        for size, logits in zip(sizes, blend.staged_logits(label_side, valid, sizes), strict=True):
             design = best.design._replace(label_trees=size, weights=self._weights(best, logits))
-            forests.append(blend.forest(best, labelled, design, logits, self.evaluator))
+            forests.append(blend.forest(best, label_side, design, logits, self.evaluator))
         if form != "blend":
             return self._with_refined(forests) if form == "paper" else forests
         task = self.records.task
@@ -105,11 +104,13 @@ class ForestFitting:
         if columns is None or not design.weights[1]:
             return forest
         fitting = LabelFitting(forest.stack, self._log, None, self.options, self.seed)
-        labelled = fitting.fit(counts, columns.embeddings, design.label_trees)
-        design = design._replace(imitating_trees=forest.boosted_trees, label_trees=labelled.boosted)
-        [logits] = blend.staged_logits(labelled, self.evaluator.valid, [labelled.boosted])
-        intercept = self._intercept_out_of_fold(forest, labelled, design)
-        forest = blend.forest(forest, labelled, design, logits, self.evaluator, intercept)
+        label_side = fitting.fit(counts, columns.embeddings, design.label_trees)
+        design = design._replace(
+            imitating_trees=forest.boosted_trees, label_trees=label_side.boosted
+        )
+        [logits] = blend.staged_logits(label_side, self.evaluator.valid, [label_side.boosted])
+        intercept = self._intercept_out_of_fold(forest, label_side, design)
+        forest = blend.forest(forest, label_side, design, logits, self.evaluator, intercept)
         return self._fuzzify(forest) if design.fuzzified and is_paper else forest
 
     @cached_property
@@ -140,7 +141,7 @@ class ForestFitting:
             return LabelColumns(None, np.arange(stacked))
         with progress.stage("Choosing what to count"):
             counted = choice.choose(self._log, self.evaluator.valid, self._earlier)
-        self._log.fold_by = counted.fold_by
+        self._log.fold(counted.folding)
         if self.options.form == "counts":
             return LabelColumns(counted, trusted_embeddings.NONE)
         found = trusted_embeddings.choose(fitting, counted.combinations, imitating.valid_logits)
@@ -150,7 +151,8 @@ class ForestFitting:
         """Counts the whole log. None for a form without counts."""
         if self.label_columns is None or self.label_columns.counted is None:
             return None
-        combinations, self._log.fold_by = self.label_columns.counted
+        combinations, folding = self.label_columns.counted
+        self._log.fold(folding)
         with progress.stage("Counting"):
             self.counts = self._log.count(combinations, self._earlier)
         return self.counts
@@ -166,14 +168,15 @@ class ForestFitting:
         blended = first * network + second * logits
         blended += self.evaluator.intercept(blended)
         items = ids_in(valid.encoded, self._log.fold_by)
-        share = blend.proven_across(items, network, blended, valid, task)
+        share = blend.significant_share(items, network, blended, valid, task)
         return 1 + share * (first - 1), share * second
 
     def _intercept_out_of_fold(self, first: Forest, second: LabelTrees, design: Design) -> float:
         """That which gives the network's mean score, on rows whose counts lack their labels."""
-        rows, task = self._log.first.take(slice(self._limit)), self.records.task
+        some = slice(None, None, -(-self._log.first.rows // self._limit))  # they lie by stratum
+        rows, task = self._log.first.take(some), self.records.task
         weight = rows.weight / np.where(rows.label > 0, 1, self.records.manifest.negative_rate)
-        logits = design.weights[1] * second.first_logits[: rows.rows]
+        logits = design.weights[1] * second.first_logits[some]
         if design.weights[0]:
             scores = first.trees.predict(first.stack.embed(rows.encoded))
             logits += design.weights[0] * task.inverse_link(scores)

@@ -48,8 +48,8 @@ def choose(
     counts = trial.log.count(combinations)
 
     def losses(embeddings: np.ndarray) -> np.ndarray:
-        labelled = trial.fit(counts, embeddings, min(trees, _TRIAL_TREES), _TRIAL_RATE)
-        [own] = blend.staged_logits(labelled, valid, [labelled.boosted])
+        label_side = trial.fit(counts, embeddings, min(trees, _TRIAL_TREES), _TRIAL_RATE)
+        [own] = blend.staged_logits(label_side, valid, [label_side.boosted])
         first, second = blend.weights(other_side, own, valid, task)
         logits = first * other_side + second * own
         logits = task.calibration(logits, valid.label, valid.weight)(logits)

@@ -10,24 +10,26 @@ _REMEMBERED_LOGS = 5
 _LEAST_COUNT = 0.05
 
 
-def carried(table: CountTable, then: Smoothing, rows: float, now: Smoothing, new: int) -> Counts:
-    """The counts of `rows` rows, faded to make room for `new` ones, and at today's mean label.
+def carried(
+    table: CountTable, old: Smoothing, old_rows: float, new: Smoothing, new_rows: int
+) -> Counts:
+    """The old counts, faded to make room for the new rows, and moved to their mean label.
 
     They fade by the share that the new rows have of a few such logs or, if that is more, of the
     earlier rows. So a small log does not wipe out what a large one counted.
     """
-    kept = np.exp(-new / max(rows, _REMEMBERED_LOGS * new))
+    kept = np.exp(-new_rows / max(old_rows, _REMEMBERED_LOGS * new_rows))
     combinations, priors, totals = [], [], []
     for combination, prior, keys, columns in table.entries():
-        count, labels = then.decode(columns, prior) * kept
-        if now.task.has_classes:
-            odds = now.mean * (1 - then.mean) / (then.mean * (1 - now.mean))
+        count, labels = old.decode(columns, prior) * kept
+        if new.task.has_classes:
+            odds = new.mean * (1 - old.mean) / (old.mean * (1 - new.mean))
             clicks = labels.clip(0, count)
             labels = count * odds * clicks / (odds * clicks + count - clicks + 1e-30)
         else:
-            labels += count * (now.mean - then.mean)
+            labels += count * (new.mean - old.mean)
         alive = count >= _LEAST_COUNT
         combinations.append(combination)
         priors.append(prior)
         totals.append(Totals(keys[alive], np.array([count[alive], labels[alive]])))
-    return Counts((), combinations, priors, totals, now, rows * kept)
+    return Counts((), combinations, priors, totals, new, old_rows * kept)

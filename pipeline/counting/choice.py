@@ -6,7 +6,7 @@ import numpy as np
 
 from clickforest.pipeline.counting import folds, keys, search
 from clickforest.pipeline.counting.keys import Combination
-from clickforest.pipeline.counting.log import TrainingLog
+from clickforest.pipeline.counting.log import Folding, TrainingLog
 from clickforest.pipeline.counting.table import rate_columns
 from clickforest.pipeline.counting.totals import Counts
 from clickforest.pipeline.measures import sparse_linear
@@ -20,15 +20,15 @@ _MOST_CARRIED = 48  # so that new ones can always come in
 
 class Choice(NamedTuple):
     combinations: list[Combination]
-    fold_by: list[int]
-    """As in `TrainingLog`."""
+    folding: Folding
 
 
 def choose(whole: TrainingLog, valid: Examples, earlier: Counts | None) -> Choice:
     """Each id that validation rows share, since trees have no other way to see it. Then those
     combinations that tell more than a linear model of the numbers and of the ids' own rates."""
     log, task = whole.only_first(), whole.records.task
-    train, log.fold_by = log.first, folds.fields_to_fold_by(log.first, valid)
+    train, folding = log.first, folds.folding_for(whole, valid)
+    log.fold(folding)
     ids = np.hstack([keys.ids_of(log.sources, rows.encoded) for rows in (train, valid)])
     constant = task.inverse_link(np.full(ids.shape[1], log.smoothing.mean))
     usable = search.usable_sources(_residuals(log, valid, ids, constant))
@@ -45,7 +45,7 @@ def choose(whole: TrainingLog, valid: Examples, earlier: Counts | None) -> Choic
 
     carried = [c for c in (earlier.combinations if earlier else []) if set(c) <= set(usable)]
     combinations = dict.fromkeys([*singles, *carried[:_MOST_CARRIED], *found])
-    return Choice([*combinations][:MOST_COMBINATIONS], log.fold_by)
+    return Choice([*combinations][:MOST_COMBINATIONS], folding)
 
 
 def _residuals(

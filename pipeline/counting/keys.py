@@ -19,7 +19,7 @@ Combination = tuple[int, ...]
 _NEWEST_EVENTS = ("last", "last but one")
 
 
-class Reads(IntEnum):
+class SourceKind(IntEnum):
     """What a source takes from its field. Values from EVENT on count back from the newest."""
 
     ID = 0
@@ -31,7 +31,7 @@ class Source(NamedTuple):
     """Something that gives each row one id."""
 
     name: str
-    reads: int
+    kind: int
     slot: int
     first: int
     """Ids are counted from here, since a warm start moves blocks but keeps the order in each."""
@@ -48,19 +48,19 @@ def sources_of(schema: SchemaLayout) -> list[Source]:
         if not feature.is_counted:
             continue
         if not field.many:
-            sources.append(Source(name, Reads.ID, field.slot, first, feature.holds_numbers))
+            sources.append(Source(name, SourceKind.ID, field.slot, first, feature.holds_numbers))
         elif name in histories:
             for age, title in enumerate(_NEWEST_EVENTS):
-                sources.append(Source(f"{name}.{title}", Reads.EVENT + age, field.slot, first))
+                sources.append(Source(f"{name}.{title}", SourceKind.EVENT + age, field.slot, first))
         elif feature.name not in whole_lists:
             whole_lists.add(feature.name)
-            sources.append(Source(feature.name, Reads.WHOLE_LIST, field.slot, first))
+            sources.append(Source(feature.name, SourceKind.WHOLE_LIST, field.slot, first))
     return sources
 
 
 def as_array(sources: Sequence[Source]) -> np.ndarray:
     """As `read_ids` takes them."""
-    return frozen(np.array([(s.reads, s.slot, s.first) for s in sources], np.int64).reshape(-1, 3))
+    return frozen(np.array([(s.kind, s.slot, s.first) for s in sources], np.int64).reshape(-1, 3))
 
 
 @inlined
@@ -80,18 +80,18 @@ def key_of(state: np.uint64) -> np.uint32:
 def read_ids(sources: np.ndarray, rows: Encoded, row: int, out: np.ndarray) -> None:
     """Each source's id for one row, as uint32."""
     for i in range(len(sources)):
-        reads, slot, first = sources[i, 0], sources[i, 1], sources[i, 2]
-        if reads == Reads.ID:
+        kind, slot, first = sources[i, 0], sources[i, 1], sources[i, 2]
+        if kind == SourceKind.ID:
             out[i] = (rows.ids[row, slot] - first) ^ rows.hashes[row, slot]
             continue
         start, end = rows.spans[row, slot, 0], rows.spans[row, slot, 1]
-        if reads == Reads.WHOLE_LIST:
+        if kind == SourceKind.WHOLE_LIST:
             total = np.uint64(0)
             for item in rows.items[start:end]:  # a sum, so that their order does not matter
                 total += np.uint64(key_of(mix(np.uint64(0), item - first)))
             out[i] = total
         else:
-            at = end - 1 - (reads - Reads.EVENT)
+            at = end - 1 - (kind - SourceKind.EVENT)
             out[i] = rows.items[at] - first if at >= start else 0
 
 

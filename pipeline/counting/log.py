@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ def ids_in(rows: Encoded, slots: Sequence[int]) -> np.ndarray:
     return keys.keys_of(np.ascontiguousarray(ids.T), tuple(range(len(slots))))
 
 
+class Folding(NamedTuple):
+    """Which rows must share a fold, if not those of a session."""
+
+    slots: Sequence[int] = ()
+    """Those that are equal in all of these single fields."""
+    has_doubled_rows: bool = False
+
+
 class TrainingLog:
     def __init__(self, records: Records, most_rows: int, seed: int) -> None:
         self.records, self.seed = records, seed
@@ -31,7 +40,13 @@ class TrainingLog:
         self._slices = strata.deal(blocks, order, parts)
         self.first = records.slices(self._slices[0])
         self.fold_by: list[int] = []
-        """Slots of single fields. Rows that are equal in all of them share a fold."""
+
+    def fold(self, folding: Folding) -> None:
+        """A log with doubled rows is cut to its first part, since a row would see its twin in
+        another, and validation rows, which have twins too, could not tell."""
+        self.fold_by = list(folding.slots)
+        if folding.has_doubled_rows:
+            del self._slices[1:]
 
     @property
     def parts(self) -> int:
@@ -50,7 +65,7 @@ class TrainingLog:
         return rows.weight / np.float32(self.records.manifest.mean_weight)
 
     def counted(self, rows: Examples) -> CountedRows:
-        """A session's rows share a fold, so that none sees another's label."""
+        """Without `fold_by`, a session's rows share a fold, so that none sees another's label."""
         fold = np.random.default_rng(self.seed).integers(FOLDS, size=rows.rows)
         if not self.records.manifest.group:  # then records hold the session in its place
             fold = np.where(rows.group == 0, fold, rows.group % FOLDS)

@@ -71,7 +71,7 @@ def _suggested(rows: Residuals, candidate: Combination) -> np.ndarray:
     return _by_other_rows(keys.keys_of(ids, candidate), residual, curvature, training, prior)
 
 
-def _weigh(rows: Residuals, candidate: Combination) -> Evidence:
+def _evidence_for(rows: Residuals, candidate: Combination) -> Evidence:
     train, valid = np.split(_suggested(rows, candidate) * rows.residual, [rows.training_rows])
     # Among training rows, each two of one key are multiplied twice.
     agreement = train.sum() / 2 + valid.sum()
@@ -89,8 +89,8 @@ def coverage(ids: np.ndarray, training_rows: int) -> float:
 
 def evidence(rows: Residuals, candidates: Iterable[Combination]) -> dict[Combination, Evidence]:
     """The strongest first."""
-    weighed = in_threads(lambda one: (one, _weigh(rows, one)), candidates, cores())
-    return dict(sorted(weighed, key=lambda pair: -pair[1].strength))
+    tried = in_threads(lambda one: (one, _evidence_for(rows, one)), candidates, cores())
+    return dict(sorted(tried, key=lambda pair: -pair[1].strength))
 
 
 def usable_sources(rows: Residuals) -> list[int]:
@@ -109,15 +109,15 @@ def combinations(
     behind. Once any has helped, the room that is left goes to those with weaker evidence.
     """
     usable = sorted(usable[:_MOST_COMBINED])
-    weighed: dict[Combination, Evidence] = {}
+    tried: dict[Combination, Evidence] = {}
     queue: list[tuple[float, Combination]] = []
     chosen: list[Combination] = []
 
     def offer(candidates: Iterable[Combination]) -> None:
         # Trees combine numbers better on their own.
         with_ids = {c for c in candidates if not all(sources[i].is_bucket for i in c)}
-        for candidate, found in evidence(rows, sorted(with_ids - weighed.keys())).items():
-            weighed[candidate] = found
+        for candidate, found in evidence(rows, sorted(with_ids - tried.keys())).items():
+            tried[candidate] = found
             if found.strength > _CLEAR_EVIDENCE and found.holds_in_valid:
                 heapq.heappush(queue, (-found.strength, candidate))
 
@@ -126,7 +126,7 @@ def combinations(
         offer(itertools.combinations(usable, 3))
     while queue and len(chosen) < limit:
         _, candidate = heapq.heappop(queue)
-        strength = _weigh(rows, candidate).strength
+        strength = _evidence_for(rows, candidate).strength
         if queue and strength < -queue[0][0]:
             heapq.heappush(queue, (-strength, candidate))
             continue
@@ -135,6 +135,6 @@ def combinations(
         rows = rows._replace(residual=rows.residual - explained)
         if len(candidate) < MOST_SOURCES and len(chosen) <= _EXTENDED:
             offer(tuple(sorted({*candidate, source})) for source in usable)
-    weaker = [c for c, found in weighed.items() if found.strength > 0 and found.holds_in_valid]
-    weaker.sort(key=lambda candidate: -weighed[candidate].strength)
+    weaker = [c for c, found in tried.items() if found.strength > 0 and found.holds_in_valid]
+    weaker.sort(key=lambda candidate: -tried[candidate].strength)
     return list(dict.fromkeys(chosen + weaker))[:limit] if chosen else []

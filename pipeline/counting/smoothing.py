@@ -28,7 +28,7 @@ class Smoothing(NamedTuple):
         return self.task.inverse_link(np.array(self.mean))
 
     def prior(self, key_numbers: np.ndarray, label: np.ndarray, weight: np.ndarray) -> int:
-        """As by how many more rows each key's label is drawn towards the mean.
+        """The number of imagined rows with the mean label that each key gets.
 
         They are few if rows of one key have much the same label, as their correlation tells.
         """

@@ -52,6 +52,8 @@ class Split(NamedTuple):
     """What a model learns from the train split."""
     whole: LearnedRows
     """What it learns from all rows of the training files."""
+    all_new: bool
+    """Whether this log and the earlier one are known to share next to no rows."""
 
 
 class _Assigned(NamedTuple):
@@ -168,6 +170,14 @@ def _assign(shared: tuple[Plan, SplitRule], spill: Spill) -> _Assigned:
     return _Assigned(np.bincount(splits, minlength=3), moved, latest, fingerprints)
 
 
+def _are_apart(fingerprints: np.ndarray, ceiling: np.uint64, earlier: LearnedRows) -> bool:
+    """The smaller log decides: a long window has few of yesterday's rows, but has all of them."""
+    ceiling = min(ceiling, earlier.ceiling)
+    ours, theirs = (each[each <= ceiling] for each in (fingerprints, earlier.fingerprints))
+    shared = np.count_nonzero(learned.among(ours, theirs))
+    return bool(shared <= _LEAST_OVERLAP * min(len(ours), len(theirs)))
+
+
 def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
     """Stores each row's split, for `plan.splits`."""
     rule, spills = _rule(plan, runner, earlier), plan.source_spills
@@ -197,4 +207,7 @@ def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
     only_train = train[~learned.among(train, held_out)]
     random = not (plan.log.data.valid or rule.by_time or any(r.moved for r in assigned))
     in_train = replace(whole, fingerprints=only_train, latest_time=latest_in_train)
-    return Split(rows, random, rule.new_share, repeats, in_train, whole)
+    all_new = False
+    if earlier:
+        all_new = _are_apart(collected(earlier.context, True, False), ceiling, earlier)
+    return Split(rows, random, rule.new_share, repeats, in_train, whole, all_new)

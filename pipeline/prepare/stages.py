@@ -104,6 +104,7 @@ def _described(
         max_bad_rows=log.data.max_bad_rows,
         random_split=splitting.random,
         new_share=splitting.new_share,
+        all_new=splitting.all_new,
         repeats=splitting.repeats,
     )
 

@@ -136,6 +136,8 @@ class RecordsManifest(LogManifest):
     """Whether valid is a random sample of the training files."""
     new_share: float = 1.0
     """Of the rows that the model before had not learned."""
+    all_new: bool = False
+    """Whether its log and this one are known to share next to no rows."""
     repeats: float | None = None
     """The share of rows that equal an earlier row."""
     images: dict[str, list[int | float]] = {}

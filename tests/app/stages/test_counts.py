@@ -85,3 +85,6 @@ def test_a_warm_start_counts_each_row_once(first_night, tmp_path):
     np.testing.assert_allclose(counted(today, **{"forest.trees": 30}), expected, rtol=0.01)
     window = pd.concat([today[1000:], crosses.log(2000, seed=3)])
     np.testing.assert_allclose(counted(window), rows_of(window), rtol=0.01)
+    moved_on = pd.concat([window[1000:], crosses.log(1000, seed=4)])
+    named = {"train": moved_on, "valid": TEST[:1000], "test": TEST[1000:]}
+    np.testing.assert_allclose(counted(named), rows_of(moved_on), rtol=0.01)

@@ -115,3 +115,14 @@ def test_the_kernel_gives_the_counts_of_every_kind(trained_on_everything):
     found = stack._replace(counts=counts.table).embed(rows)[:, len(stack.base) :]
     np.testing.assert_array_equal(found, counts.columns(ids_of(sources, rows)))
     assert 0.5 < np.mean(found[:, ::2] > 0) < 1
+
+
+def test_a_refit_on_a_sorted_log_keeps_the_mean_score(tmp_path):
+    train = crosses.log(12_000, shift=-1.5).sort_values("click")
+    records = clickforest.prepare(crosses.job({"train": train, "test": FRESH[:99]}), tmp_path)
+    chosen, first = fitted(records)
+    _, fitting = fitted(records.refit, trees=0)
+    fitting._limit = 3000  # as under a wide stack
+    forest = fitting.repeat(chosen.design, first.label_columns)
+    scores = records.task.link(fresh_logits(records.refit, forest))
+    assert scores.mean() == pytest.approx(train.click.mean(), rel=0.06)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import clickforest
 from clickforest.pipeline.counting import choice
@@ -6,11 +7,12 @@ from clickforest.pipeline.counting.log import TrainingLog
 from tests import crosses
 
 
-def chosen(job, folder):
+def chosen(job, folder, most_rows=100_000):
     records = clickforest.prepare(job, folder)
-    log = TrainingLog(records, 100_000, 0)
-    combinations, fold_by = choice.choose(log, records.validation(100_000), None)
-    return ["".join(log.sources[i].name for i in c) for c in combinations], fold_by, log
+    log = TrainingLog(records, most_rows, 0)
+    combinations, folding = choice.choose(log, records.validation(100_000), None)
+    log.fold(folding)
+    return ["".join(log.sources[i].name for i in c) for c in combinations], log.fold_by, log
 
 
 def test_the_planted_pair_and_triple_come_first(tmp_path):
@@ -26,7 +28,6 @@ def test_an_id_that_is_new_in_validation_rows_is_not_counted_and_sets_the_folds(
     names, fold_by, log = chosen(crosses.job({"train": train, "valid": valid}), tmp_path)
     assert not any("rare" in name for name in names)
     assert fold_by == [log.records.schema.fields["rare"].slot]
-    log.fold_by = fold_by
     cells = np.column_stack([log.first.encoded.ids[:, fold_by], log.counted(log.first).fold])
     assert len(np.unique(cells, axis=0)) == 300
 
@@ -39,10 +40,11 @@ def test_a_sessions_rows_share_a_fold(tmp_path):
     assert len(np.unique(cells[:, 1])) == 16
 
 
-def test_a_doubled_row_does_not_see_its_twin(tmp_path):
+@pytest.mark.parametrize("most_rows", [100_000, 1000])
+def test_a_doubled_row_does_not_see_its_twin(tmp_path, most_rows):
     once = crosses.log(3000).assign(rare=np.arange(3000))
-    _, fold_by, log = chosen(crosses.job(once.loc[[*once.index, *once.index[:600]]]), tmp_path)
-    log.fold_by, source = fold_by, log.records.schema.fields["rare"].slot
-    counts = log.count([(source,)])
+    job = crosses.job(once.loc[[*once.index, *once.index[:900]]])
+    *_, log = chosen(job, tmp_path, most_rows)
+    counts = log.count([(log.records.schema.fields["rare"].slot,)])
     assert counts.totals[0].sums[0].max() == 2
     assert not counts.out_of_fold(log.counted(log.first)).any()
