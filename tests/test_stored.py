@@ -14,7 +14,7 @@ from clickforest.models.teacher import Teacher
 from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Trainer
-from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored import manifest, tfrecord
 from clickforest.pipeline.stored.records import Records
 from tests import nights
 
@@ -72,8 +72,13 @@ def test_a_forest_with_counts_and_its_records():
     np.testing.assert_allclose(scorer.score_encoded(rows), expected["test"], atol=1e-5)
 
 
-def test_records_of_format_1_count_each_unknown_id_once():
-    records = Records(STORED / "format-1" / "records")
-    rows = records.sample("test").encoded
+def test_records_without_hashes_count_each_unknown_id_once(monkeypatch):
+    records, unpack = Records(STORED / "format-2" / "counted" / "records"), tfrecord.unpack
+
+    def as_in_format_1(record):
+        return {name: data for name, data in unpack(record).items() if name != "unknown"}
+
+    monkeypatch.setattr(tfrecord, "unpack", as_in_format_1)
+    rows = records.sample("train").encoded
     hashes = rows.hashes[rows.ids == records.schema.unknown_rows]
     assert 0 < len(hashes) == len(set(hashes)) == np.count_nonzero(rows.hashes)
