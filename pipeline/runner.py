@@ -57,6 +57,8 @@ def store(path: str, value: object) -> None:
 
 _load_shared = functools.lru_cache(maxsize=1)(load)
 _loading = threading.Lock()
+_interrupted: set[str] = set()
+"""Scratch folders that are being removed under the tasks that still run in this process."""
 
 
 def _numbers(folder: str, outcome: str) -> list[int]:
@@ -65,6 +67,14 @@ def _numbers(folder: str, outcome: str) -> list[int]:
 
 
 def _work(numbered: tuple[int, object], folder: str) -> None:
+    try:
+        _store_result(numbered, folder)
+    except Exception:
+        if folder not in _interrupted:
+            raise
+
+
+def _store_result(numbered: tuple[int, object], folder: str) -> None:
     """A user's mistake is a result: raised here, the runner would retry it and bury its message."""
     number, task = numbered
     if any(failed < number for failed in _numbers(folder, "failed")):
@@ -109,8 +119,12 @@ class Runner:
         store(f"{folder}/shared", (function, shared))
         with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
             if tasks:
-                # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
-                ThreadPoolExecutor(1).submit(self._run, folder, tasks).result()
+                try:
+                    # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
+                    ThreadPoolExecutor(1).submit(self._run, folder, tasks).result()
+                except KeyboardInterrupt:
+                    _interrupted.add(folder)
+                    raise
         _load_shared.cache_clear()
         if failed := _numbers(folder, "failed"):
             raise load(f"{folder}/failed/{min(failed)}.result")
