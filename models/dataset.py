@@ -41,7 +41,7 @@ def dataset(directory: Folder, split: str = "train", batch_size: int = 512) -> "
             examples = records.read(split, blocks).take(slice(start - first, stop - first))
             weight = examples.weight
             if split == "train":  # the network predicts the rate before negatives were dropped
-                weight = weight / np.where(examples.label > 0, 1, records.manifest.negative_rate)
+                weight = records.weight_with_dropped(examples)
             yield image_cache.batch(examples.encoded), examples.label[:, None], weight
 
     spec = trained.networks[0].example_spec()

@@ -175,7 +175,7 @@ class ForestFitting:
         """That which gives the network's mean score, on rows whose counts lack their labels."""
         some = slice(None, None, -(-self._log.first.rows // self._limit))  # they lie by stratum
         rows, task = self._log.first.take(some), self.records.task
-        weight = rows.weight / np.where(rows.label > 0, 1, self.records.manifest.negative_rate)
+        weight = self.records.weight_with_dropped(rows)
         logits = design.weights[1] * second.first_logits[some]
         if design.weights[0]:
             scores = first.trees.predict(first.stack.embed(rows.encoded))

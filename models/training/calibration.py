@@ -42,7 +42,7 @@ def calibration_of_refit(members: Sequence[Member], records: Records, slope: flo
     networks = [build_network(m.record, m.weights, records.schema, records.task) for m in members]
     logits_of = Teacher(Trained(networks, Calibration()), records).logits
     task, train = records.task, records.sample("train", defaults.VALID_ROWS)
-    weight = train.weight / np.where(train.label > 0, 1, records.manifest.negative_rate)
+    weight = records.weight_with_dropped(train)
     overall = task.with_mean(slope, records.mean, logits_of(train.encoded), weight)
     newest = records.validation(defaults.VALID_ROWS)
     logits = logits_of(newest.encoded)

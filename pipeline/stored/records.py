@@ -177,6 +177,10 @@ class Records:
             return mean
         return mean / (mean + (1 - mean) / self.manifest.negative_rate)
 
+    def weight_with_dropped(self, train: Examples) -> np.ndarray:
+        """The weights of training rows, with each negative standing for the dropped ones too."""
+        return train.weight / np.where(train.label > 0, 1, self.manifest.negative_rate)
+
     @cached_property
     def refit(self) -> "Records | None":
         folder = self.folder / REFIT
