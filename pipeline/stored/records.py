@@ -15,6 +15,7 @@ from clickforest.pipeline.measures import outliers
 from clickforest.pipeline.measures.task import TASKS, Task
 from clickforest.pipeline.stored import strata, tfrecord
 from clickforest.pipeline.stored.manifest import Manifest
+from clickforest.pipeline.stored.shards import Shards
 from clickforest.runtime.errors import UserError
 
 BLOCK_ROWS = 512
@@ -151,7 +152,7 @@ class RecordsManifest(LogManifest):
 
 class Records:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.shards = folder, Shards(folder)
         self.manifest = RecordsManifest.read(folder, verify=False)  # blocks have checksums
         self.schema = Schema.load(folder / "schema")
         self.label, self.task, self.rows = (
@@ -202,13 +203,12 @@ class Records:
 
     def block(self, split: str, number: int) -> Examples:
         shard, offset, size, _ = self.index[split][number]
-        path = self.folder / shard_name(split, shard)
-        with path.open("rb", buffering=0) as file:
-            file.seek(offset)
-            try:
-                return _unpack(file.read(size), self.schema.unknown_rows)
-            except ValueError as error:
-                raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
+        name = shard_name(split, shard)
+        try:
+            return _unpack(self.shards.read(name, offset, size), self.schema.unknown_rows)
+        except ValueError as error:
+            path = f"{self.shards.location}/{name}"
+            raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
 
     def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
         """A split in bounded memory; with `limit`, a sample of about that many rows."""
