@@ -9,10 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from clickforest.models.counts.tower import CountTower
 from clickforest.models.fields import Tensor
 from clickforest.models.network import Batch
 from clickforest.models.trained import Trained
+from clickforest.pipeline.counting import graph as count_graph
 from clickforest.pipeline.encoding import feeds, graph
+from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.stored import tfrecord
 
 
@@ -26,12 +29,27 @@ def raw_batch(trained: Trained, tables: Any, inputs: Mapping[str, Tensor]) -> Ba
     return {"ids": ids, "values": values, "lists": lists, "pictures": pictures}
 
 
+def _tower_logit(
+    tower: CountTower, schema: Schema, module: Any, inputs: Mapping[str, Tensor], batch: Batch
+) -> Tensor:
+    """As `CountTower.logits`."""
+    x, encoding = batch["values"], (schema, inputs, batch["ids"], batch["lists"])
+    if combinations := tower.design.combinations:
+        x = tf.concat([x, count_graph.columns(module.counts, combinations, *encoding)], 1)
+    linear, layer = tower.linear.astype(np.float32), tower.hidden
+    hidden = tf.nn.relu(tf.matmul(x, layer[:-2]) + layer[-2])
+    return tf.linalg.matvec(x, linear[:-1]) + linear[-1] + tf.linalg.matvec(hidden, layer[-1])
+
+
 def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) -> None:
     """`warm_up` has a feed for each column."""
     schema, module = trained.schema, tf.Module()
     module.tables = graph.lookup_tables(schema)
     # Bare variables: tracking the layers would store Keras's own functions too.
     module.weights = [v.value for network in trained.networks for v in network.variables]
+    tower = trained.tower if trained.tower and trained.tower.is_used else None
+    if tower:
+        module.counts = count_graph.lookup_table(tower.table)
     names = feeds.input_names(schema)
     specs = {
         c: tf.TensorSpec(f.tensor_shape(), f.tensor_type, names[c])
@@ -41,6 +59,8 @@ def export(trained: Trained, folder: Path, warm_up: Mapping[str, np.ndarray]) ->
     def score(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         batch = raw_batch(trained, module.tables, inputs)
         logit = trained.calibrated_logit([network.call(batch) for network in trained.networks])
+        if tower:
+            logit = tower.design.blend(logit, _tower_logit(tower, schema, module, inputs, batch))
         return {"score": keras.activations.get(trained.networks[0].task.activation)(logit)}
 
     groups = feeds.packed_groups(schema)

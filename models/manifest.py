@@ -5,7 +5,9 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, JsonValue
 
 from clickforest.models.options import TrainOptions
+from clickforest.pipeline.counting.log import Folding
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.layout.table import Tensor
 from clickforest.pipeline.measures.task import Calibration
 from clickforest.pipeline.stored.manifest import Manifest, Stored
 
@@ -56,12 +58,27 @@ class TrainingRecord(Stored):
         return str(self.model["name"])
 
 
+class TowerDesign(Stored):
+    """What validation rows chose for a network's count tower. A refit repeats it."""
+
+    combinations: list[tuple[int, ...]]
+    folding: Folding
+    epochs: int
+    weights: tuple[float, float] = (1.0, 0.0)
+    """Of the network's logit and of the tower's."""
+    intercept: float = 0.0
+
+    def blend(self, network: Tensor, tower: Tensor) -> Tensor:
+        return self.weights[0] * network + self.weights[1] * tower + self.intercept
+
+
 class NetworkManifest(Manifest):
     kind = "network"
 
     members: list[TrainingRecord]
     label: Label
     calibration: Calibration
+    tower: TowerDesign | None = None
     records: str = ""
     """The key of the records' content."""
 

@@ -77,6 +77,9 @@ class TrainOptions(Settings):
     average: float = Field(0.7, ge=0, lt=1)
     """The share that earlier checks keep in the running average of the weights."""
     calibrate: bool = True
+    counts: bool | None = None
+    """Add a count tower to the network, if validation rows show a gain. By default, unless the
+    model's `recipe` is `published` or the loss is `power`."""
     warm_start: str | None = None
     """An earlier run's folder, which may be this run's own."""
     bmuf: BMUF | None = None

@@ -29,11 +29,13 @@ class Teacher:
         return [Predictor(network, self.image_cache) for network in self.trained.networks]
 
     def logits(self, encoded: Encoded) -> np.ndarray:
+        """The networks' alone, without the count tower."""
         outputs = [predict(encoded).astype(np.float64) for predict in self._predictors]
         return self.trained.calibrated_logit(outputs)
 
     def scores(self, encoded: Encoded) -> np.ndarray:
-        return self.records.task.link(self.logits(encoded))
+        """The SavedModel's."""
+        return self.records.task.link(self.trained.with_counts(self.logits(encoded), encoded))
 
     def table(self) -> np.ndarray:
         """The first network's table, with each known picture's vector in the row of its name.

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from clickforest.models.counts.tower import CountTower
 from clickforest.models.fields import Tensor
 from clickforest.models.manifest import NetworkManifest, TrainingRecord
 from clickforest.models.network import MAIN_TASK, Network
 from clickforest.models.registry import parse_model
+from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.measures.task import TASKS, Calibration, Task
 from clickforest.runtime.settings import Settings
@@ -40,6 +42,7 @@ def build_network(
 class Trained:
     networks: list[Network]
     calibration: Calibration
+    tower: CountTower | None = None
 
     @property
     def schema(self) -> Schema:
@@ -52,6 +55,10 @@ class Trained:
         total: Tensor = sum(outputs[1:], outputs[0])
         return self.calibration(total[:, MAIN_TASK] / len(outputs))
 
+    def with_counts(self, logits: np.ndarray, rows: Encoded) -> np.ndarray:
+        """The SavedModel's logits, from the networks' calibrated ones."""
+        return self.tower.blended(logits, rows) if self.tower else logits
+
     @classmethod
     def load(cls, folder: Path) -> "Trained":
         manifest, schema = NetworkManifest.read(folder), Schema.load(folder / "schema")
@@ -60,4 +67,5 @@ class Trained:
             weights = load_arrays(folder / f"weights-{number}.npz")
             with Settings.within(str(folder)):
                 networks.append(build_network(record, weights, schema, task))
-        return cls(networks, manifest.calibration)
+        tower = CountTower.load(folder, schema, manifest.tower) if manifest.tower else None
+        return cls(networks, manifest.calibration, tower)

@@ -112,9 +112,9 @@ class _Forests:
             # Trees on the labels would pull a median towards the mean.
             options = options.model_copy(update={"form": "imitation"})
         self.earlier = EarlierCounts(job, self.records)
-        calibrate = job.train.calibrate
+        calibrate, tower = job.train.calibrate, teacher.trained.tower
         self.fitting = ForestFitting(
-            self.records, stack, teacher.logits, options, calibrate, job.seed, self.earlier
+            self.records, stack, teacher.logits, options, calibrate, job.seed, self.earlier, tower
         )
 
     def scorer(self, forest: Forest) -> ForestScorer:

@@ -1,4 +1,4 @@
-"""Adds up a forest's two sides, with the weights that validation rows give them."""
+"""Adds up a forest's two sides with their weights."""
 
 from collections.abc import Sequence
 
@@ -8,55 +8,8 @@ from clickforest.models.forest import lightgbm_trees
 from clickforest.models.forest.base_trees import BASE_TREES
 from clickforest.models.forest.candidate import Design, Evaluator, Forest
 from clickforest.models.forest.label_trees import LabelTrees
-from clickforest.pipeline.measures import metrics
-from clickforest.pipeline.measures.task import Calibration, Task
+from clickforest.pipeline.measures.task import Calibration
 from clickforest.pipeline.stored.records import Examples
-
-# Before any row is seen, the network has all the weight. Weight moves from side to side easily,
-# but their sum stays near 1, since the network's slope has been calibrated with more care.
-_SHARE_DEVIATION, _SUM_DEVIATION = 0.5, 0.08
-_STEPS = 12
-
-
-def weights(
-    network: np.ndarray, labels: np.ndarray, valid: Examples, task: Task
-) -> tuple[float, float]:
-    """The most probable weights of two logits on the validation rows. Neither is negative."""
-    if not valid.weight.any() or np.ptp(valid.label[valid.weight > 0]) == 0:
-        return 1.0, 0.0
-    noise = 1.0 if task.has_classes else task.loss(valid.label, network, valid.weight) + 1e-30
-    weight = valid.weight / valid.weight.mean(dtype=float) / noise
-    own, other = (z - metrics.mean(z, valid.weight) for z in (network, labels))
-    # The changes of the sum, of the second side's share, and of the intercept.
-    x = np.column_stack([own, other - own, np.ones(valid.rows)])
-    prior, theta = np.diag([_SUM_DEVIATION**-2, _SHARE_DEVIATION**-2, 1e-9 / noise]), np.zeros(3)
-    for _ in range(_STEPS):
-        scores = task.link(network + x @ theta)
-        gradient = x.T @ (weight * (scores - valid.label)) + prior @ theta
-        hessian = (x.T * (weight * task.curvature(scores))) @ x + prior
-        step = np.linalg.solve(hessian, gradient)
-        theta -= step / max(1, np.abs(step).max() / task.largest_step)
-    total = max(1 + float(theta[0]), 0)
-    share = float(np.clip(theta[1], 0, total))
-    return total - share, share
-
-
-def clearly_gains(loss: float, other_loss: float, valid: Examples, task: Task) -> bool:
-    """Whether it is lower by more than two fitted weights gain by chance (Akaike's criterion)."""
-    log_likelihood = (other_loss - loss) * valid.rows
-    return log_likelihood > 2 * (1 if task.has_classes else 2 * other_loss)
-
-
-def significant_share(
-    items: np.ndarray, network: np.ndarray, blended: np.ndarray, valid: Examples, task: Task
-) -> float:
-    """The share of a blend's gain that the luck of a few items does not explain, from 0 to 1.
-
-    It is for validation rows that are mostly of new items, since those of one item err together.
-    """
-    losses = [task.row_losses(valid.label, task.link(logits)) for logits in (network, blended)]
-    gain = metrics.mean_with_error(losses[0] - losses[1], valid.weight, items)
-    return 1 - (gain.error / gain.value) ** 2 if gain.value > gain.error else 0.0
 
 
 def forest(
@@ -81,7 +34,8 @@ def forest(
         trees = lightgbm_trees.calibrated(imitating.source, Calibration(first)) + trees
     else:
         design = design._replace(imitating_trees=0)
-    stack = imitating.stack._replace(counts=label_side.stack.counts, linear=label_side.stack.linear)
+    *_, counts, linear, hidden = label_side.stack
+    stack = imitating.stack._replace(counts=counts, linear=linear, hidden=hidden)
     return evaluator.measured(stack, trees, logits + intercept, design)
 
 

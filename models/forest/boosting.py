@@ -1,14 +1,12 @@
 """Grows trees with LightGBM, on one part of the training rows after another."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
-
-import numpy as np
 
 from clickforest.models.forest import lightgbm_parameters, lightgbm_trees
 from clickforest.models.forest.lightgbm_parameters import Parameters
 from clickforest.models.forest.lightgbm_trees import Tree
 from clickforest.models.forest.options import ForestOptions
+from clickforest.models.matrix import Matrix
 from clickforest.pipeline.measures.task import Task
 from clickforest.runtime import imports, progress
 from clickforest.runtime.errors import UserError
@@ -16,16 +14,6 @@ from clickforest.runtime.threads import cores
 
 BINS = 31
 _PATIENCE = 3.0  # trees without a better validation loss, times the learning rate
-
-
-class Matrix(NamedTuple):
-    """Rows as LightGBM takes them."""
-
-    x: np.ndarray
-    target: np.ndarray
-    weight: np.ndarray
-    start: np.ndarray
-    """The logits to which the trees add."""
 
 
 def parameters(task: Task, options: ForestOptions, seed: int, own: Parameters) -> Parameters:

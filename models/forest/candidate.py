@@ -26,6 +26,8 @@ class Design(NamedTuple):
     weights: tuple[float, float] = (1.0, 0.0)
     """Of the logit that imitates the network, and of the one that learned the labels."""
     fuzzified: bool = False
+    tower_share: float = 0.0
+    """Of the second logit, the share that the count tower's hidden layer takes from the trees."""
 
 
 @dataclass
@@ -47,8 +49,10 @@ class Forest:
     def save(self, folder: Path) -> None:
         model_txt = lightgbm_trees.serialize(self.source, self.trees.columns, self.task)
         (folder / "model.txt").write_text(model_txt)
-        table, _, projections, base, _, linear = self.stack
+        table, _, projections, base, _, linear, hidden = self.stack
         arrays = {"table": table, "projections": projections.T, "base": base, "linear": linear}
+        if len(hidden):
+            arrays["hidden"] = hidden
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array)
         np.savez(folder / "trees.npz", allow_pickle=False, **self.trees.arrays())

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.models.counts import weighing
+from clickforest.models.counts.tower import CountTower
 from clickforest.models.forest import blend, imitation, trusted_embeddings
 from clickforest.models.forest.candidate import Design, Evaluator, Forest, sizes_up_to
 from clickforest.models.forest.distillation import DistillationSet
@@ -14,7 +16,7 @@ from clickforest.models.forest.label_trees import LabelFitting, LabelTrees
 from clickforest.models.forest.options import ForestOptions
 from clickforest.pipeline.counting import choice
 from clickforest.pipeline.counting.choice import MOST_COMBINATIONS
-from clickforest.pipeline.counting.log import TrainingLog, ids_in
+from clickforest.pipeline.counting.log import TrainingLog, part_rows
 from clickforest.pipeline.counting.table import COLUMNS
 from clickforest.pipeline.counting.totals import Counts
 from clickforest.pipeline.encoding.encoded import Score
@@ -26,8 +28,8 @@ from clickforest.runtime.errors import UserError
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.forest.trees import MAX_COLUMNS
 
-_MOST_ROWS, _MOST_BYTES = 200_000, 256 << 20
 _MOST_IMITATING = 200  # trees, in a blend
+_LEAST_TOWER_SHARE = 0.15
 _FUZZIFY_FROM = 1.0025  # times the network's loss
 
 
@@ -40,7 +42,7 @@ class LabelColumns(NamedTuple):
 
 
 def _row_limit(options: ForestOptions, columns: int) -> int:
-    return options.max_rows or min(_MOST_ROWS, _MOST_BYTES // (4 * columns))
+    return options.max_rows or part_rows(columns)
 
 
 class ForestFitting:
@@ -53,6 +55,7 @@ class ForestFitting:
         calibrate: bool,
         seed: int,
         earlier_counts: Callable[[], Counts | None] = lambda: None,
+        tower: CountTower | None = None,
     ) -> None:
         columns = stack.columns + options.squares + COLUMNS * MOST_COMBINATIONS + 1
         if columns > MAX_COLUMNS:
@@ -61,6 +64,7 @@ class ForestFitting:
             )
         self.records, self.stack, self.options, self.seed = records, stack, options, seed
         self._network_logits, self._earlier_counts = network_logits, earlier_counts
+        self._tower = tower
         self._limit = _row_limit(options, stack.columns)
         valid = records.validation(self._limit)
         network_scores = records.task.link(network_logits(valid.encoded))
@@ -84,14 +88,17 @@ class ForestFitting:
         self.label_columns = self._choose_label_columns(fitting, best)
         trees = self.options.most_trees - best.boosted_trees
         label_side = fitting.fit(self._count(), self.label_columns.embeddings, trees)
+        share = self._tower_share(label_side)
+        label_side = self._with_tower(label_side, share)
         sizes, forests = sizes_up_to(label_side.boosted), []
         for size, logits in zip(sizes, blend.staged_logits(label_side, valid, sizes), strict=True):
-            design = best.design._replace(label_trees=size, weights=self._weights(best, logits))
+            weights = self._weights(best, logits)
+            design = best.design._replace(label_trees=size, weights=weights, tower_share=share)
             forests.append(blend.forest(best, label_side, design, logits, self.evaluator))
         if form != "blend":
             return self._with_refined(forests) if form == "paper" else forests
         task = self.records.task
-        gaining = [f for f in forests if blend.clearly_gains(f.loss, best.loss, valid, task)]
+        gaining = [f for f in forests if weighing.clearly_gains(f.loss, best.loss, valid, task)]
         return smaller + [forest for forest in gaining if forest.design.weights[1]]
 
     def repeat(self, design: Design, columns: LabelColumns | None) -> Forest:
@@ -105,6 +112,7 @@ class ForestFitting:
             return forest
         fitting = LabelFitting(forest.stack, self._log, None, self.options, self.seed)
         label_side = fitting.fit(counts, columns.embeddings, design.label_trees)
+        label_side = self._with_tower(label_side, design.tower_share)
         design = design._replace(
             imitating_trees=forest.boosted_trees, label_trees=label_side.boosted
         )
@@ -115,7 +123,7 @@ class ForestFitting:
 
     @cached_property
     def _log(self) -> TrainingLog:
-        columns = len(self.records.schema.values) + 2 * COLUMNS * MOST_COMBINATIONS
+        columns = choice.most_columns(self.records.schema)
         limit = self._limit if self.options.form == "paper" else _row_limit(self.options, columns)
         return TrainingLog(self.records, limit, self.seed)
 
@@ -139,8 +147,11 @@ class ForestFitting:
         if self.options.form == "paper":
             stacked = len(self.records.schema.fields) * self.stack.table.shape[1]
             return LabelColumns(None, np.arange(stacked))
-        with progress.stage("Choosing what to count"):
-            counted = choice.choose(self._log, self.evaluator.valid, self._earlier)
+        if self._tower:
+            counted = choice.Choice(self._tower.design.combinations, self._tower.design.folding)
+        else:
+            with progress.stage("Choosing what to count"):
+                counted = choice.choose(self._log, self.evaluator.valid, self._earlier)
         self._log.fold(counted.folding)
         if self.options.form == "counts":
             return LabelColumns(counted, trusted_embeddings.NONE)
@@ -157,19 +168,30 @@ class ForestFitting:
             self.counts = self._log.count(combinations, self._earlier)
         return self.counts
 
+    def _tower_share(self, label_side: LabelTrees) -> float:
+        """Of the side that learns the labels. A small one is not worth its time in service."""
+        if not (self._tower and self._tower.design.epochs and self.counts):
+            return 0.0
+        valid = self.evaluator.valid
+        [trees] = blend.staged_logits(label_side, valid, [label_side.boosted])
+        [tower] = blend.staged_logits(self._with_tower(label_side, 1.0), valid, [0])
+        first, second = weighing.weights(trees, tower, valid, self.records.task)
+        share = second / (first + second or 1)
+        return share if share >= _LEAST_TOWER_SHARE else 0.0
+
+    def _with_tower(self, label_side: LabelTrees, share: float) -> LabelTrees:
+        return (
+            label_side.with_hidden(self._tower.hidden, share)
+            if self._tower and share
+            else label_side
+        )
+
     def _weights(self, imitating: Forest, logits: np.ndarray) -> tuple[float, float]:
         valid, task, network = self.evaluator.valid, self.records.task, imitating.valid_logits
         if self.options.form != "blend":
             fitted = task.calibration(logits - self.records.offset, valid.label, valid.weight)
             return 0.0, fitted.slope if self.evaluator.calibrate else 1.0
-        first, second = blend.weights(network, logits, valid, task)
-        if not self._log.fold_by:
-            return first, second
-        blended = first * network + second * logits
-        blended += self.evaluator.intercept(blended)
-        items = ids_in(valid.encoded, self._log.fold_by)
-        share = blend.significant_share(items, network, blended, valid, task)
-        return 1 + share * (first - 1), share * second
+        return weighing.by_items(network, logits, valid, task, self._log.fold_by)
 
     def _intercept_out_of_fold(self, first: Forest, second: LabelTrees, design: Design) -> float:
         """That which gives the network's mean score, on rows whose counts lack their labels."""

@@ -8,6 +8,7 @@ from clickforest.models.forest.candidate import Design, Evaluator, Forest, sizes
 from clickforest.models.forest.distillation import DistillationSet
 from clickforest.models.forest.lightgbm_parameters import Parameters
 from clickforest.models.forest.options import ForestOptions
+from clickforest.models.matrix import Matrix
 from clickforest.runtime import progress
 from clickforest.serving.forest.stack import Stack
 
@@ -39,7 +40,7 @@ def fit(
     }
     chosen = boosting.parameters(training_set.task, options, seed, own)
     start = np.asarray(start + training_set.offset)
-    rows = boosting.Matrix(x, training_set.scores, training_set.weight, start)
+    rows = Matrix(x, training_set.scores, training_set.weight, start)
     boosted = boosting.grow([rows], 1, chosen, trees)
     return [smallest] + [
         evaluator(stack, first_trees + boosted[:size], valid_x, Design(imitating_trees=size))

@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.models.counts import hidden
 from clickforest.models.forest import boosting, lightgbm_trees
 from clickforest.models.forest.base_trees import BASE_TREES, base_trees
-from clickforest.models.forest.boosting import Matrix
 from clickforest.models.forest.lightgbm_parameters import Parameters
 from clickforest.models.forest.lightgbm_trees import Tree
 from clickforest.models.forest.options import ForestOptions
+from clickforest.models.matrix import Matrix
 from clickforest.pipeline.counting.log import TrainingLog
 from clickforest.pipeline.counting.table import rate_columns
 from clickforest.pipeline.counting.totals import Counts
 from clickforest.pipeline.measures import sparse_linear
+from clickforest.pipeline.measures.task import Calibration
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime.jit import frozen
 from clickforest.serving.forest.stack import Stack
@@ -33,12 +35,24 @@ class LabelTrees(NamedTuple):
     stack: Stack
     trees: list[Tree]
     """Those that carry the linear start, and then the boosted ones."""
+    first: Matrix
+    """The values, counts and start of the log's first part. The counts are out of fold."""
     first_logits: np.ndarray
-    """Of all the trees, on the log's first part, with counts that are out of fold."""
+    """Of all the trees, on those rows."""
 
     @property
     def boosted(self) -> int:
         return len(self.trees) - BASE_TREES
+
+    def with_hidden(self, layer: np.ndarray, share: float) -> "LabelTrees":
+        """The trees' correction of the linear start gives up a share to a hidden layer's."""
+        layer = np.vstack([layer[:-1], layer[-1] * np.float32(share)])
+        start = self.first.start + hidden.correction(layer, self.first.x)
+        logits = start + (1 - share) * (self.first_logits - self.first.start)
+        first_trees, _ = base_trees(start, self.stack.columns - 1)
+        boosted = lightgbm_trees.calibrated(self.trees[BASE_TREES:], Calibration(1 - share))
+        stack = self.stack._replace(hidden=frozen(layer))
+        return LabelTrees(stack, first_trees + boosted, self.first._replace(start=start), logits)
 
 
 @dataclass
@@ -92,7 +106,9 @@ class LabelFitting:
         first_logits = first.start + lightgbm_trees.logits(boosted, x)
         boosted = [tree | {"split_feature": places[tree["split_feature"]]} for tree in boosted]
         first_trees, _ = base_trees(first.start, stack.columns - 1)
-        return LabelTrees(stack, first_trees + boosted, first_logits)
+        if len(embeddings):
+            first = first._replace(x=np.delete(x, np.s_[len(values) : len(stacked)], axis=1))
+        return LabelTrees(stack, first_trees + boosted, first, first_logits)
 
     def _parameters(self, rows: Matrix, rate: float) -> Parameters:
         task, (count, columns) = self.log.records.task, rows.x.shape

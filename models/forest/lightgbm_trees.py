@@ -43,7 +43,8 @@ def serialize(trees: list[Tree], columns: int, task: Task) -> str:
 def calibrated(trees: list[Tree], calibration: Calibration) -> list[Tree]:
     """A model file has no place for a calibration, so it is multiplied into the leaves."""
     trees = [tree | {"leaf_value": tree["leaf_value"] * calibration.slope} for tree in trees]
-    trees[0]["leaf_value"] += calibration.intercept
+    for tree in trees[:1]:
+        tree["leaf_value"] += calibration.intercept
     return trees
 
 

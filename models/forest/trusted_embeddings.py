@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from clickforest.models.counts import weighing
 from clickforest.models.forest import blend
 from clickforest.models.forest.label_trees import LabelFitting
 from clickforest.pipeline.counting.keys import Combination
@@ -50,7 +51,7 @@ def choose(
     def losses(embeddings: np.ndarray) -> np.ndarray:
         label_side = trial.fit(counts, embeddings, min(trees, _TRIAL_TREES), _TRIAL_RATE)
         [own] = blend.staged_logits(label_side, valid, [label_side.boosted])
-        first, second = blend.weights(other_side, own, valid, task)
+        first, second = weighing.weights(other_side, own, valid, task)
         logits = first * other_side + second * own
         logits = task.calibration(logits, valid.label, valid.weight)(logits)
         return task.row_losses(valid.label, task.link(logits))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clickforest.models.counts.tower import CountTower
 from clickforest.models.manifest import NetworkManifest
 from clickforest.models.network import Network
 from clickforest.models.trained import build_network
@@ -27,6 +28,7 @@ def save(
     target: Path,
     key: str = "",
     records_key: str = "",
+    tower: CountTower | None = None,
 ) -> None:
     with atomic.publishing(target) as draft:
         records.schema.save(draft / "schema")
@@ -35,10 +37,13 @@ def save(
             np.savez(draft / f"state-{number}.npz", *member.state)
         if learned.FILE in records.manifest.files:  # format 1 has none
             shutil.copyfile(records.folder / learned.FILE, draft / learned.FILE)
+        if tower:
+            tower.save(draft)
         NetworkManifest(
             key=key,
             records=records_key,
             members=[member.record for member in members],
             label=records.label,
             calibration=calibration,
+            tower=tower.design if tower else None,
         ).write(draft)

@@ -7,8 +7,9 @@ import numpy as np
 from clickforest.pipeline.counting import folds, keys, search
 from clickforest.pipeline.counting.keys import Combination
 from clickforest.pipeline.counting.log import Folding, TrainingLog
-from clickforest.pipeline.counting.table import rate_columns
+from clickforest.pipeline.counting.table import COLUMNS, rate_columns
 from clickforest.pipeline.counting.totals import Counts
+from clickforest.pipeline.encoding.schema import SchemaLayout
 from clickforest.pipeline.measures import sparse_linear
 from clickforest.pipeline.stored.records import Examples
 
@@ -21,6 +22,11 @@ _MOST_CARRIED = 48  # so that new ones can always come in
 class Choice(NamedTuple):
     combinations: list[Combination]
     folding: Folding
+
+
+def most_columns(schema: SchemaLayout) -> int:
+    """Of a matrix of values and counts, with room for a copy of the counts."""
+    return len(schema.values) + 2 * COLUMNS * MOST_COMBINATIONS
 
 
 def choose(whole: TrainingLog, valid: Examples, earlier: Counts | None) -> Choice:

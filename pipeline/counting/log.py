@@ -14,6 +14,13 @@ from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.stored import strata
 from clickforest.pipeline.stored.records import BLOCK_ROWS, Examples, Records
 
+_MOST_ROWS, _MOST_BYTES = 200_000, 256 << 20
+
+
+def part_rows(columns: int) -> int:
+    """How many rows of so many float32 columns are held in memory at once."""
+    return min(_MOST_ROWS, _MOST_BYTES // (4 * columns))
+
 
 def ids_in(rows: Encoded, slots: Sequence[int]) -> np.ndarray:
     """uint32 [rows]: one key for the ids of these single fields. Unknown tokens differ."""

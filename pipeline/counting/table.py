@@ -85,6 +85,12 @@ class CountTable(NamedTuple):
         """A buffer for `fill_row`."""
         return np.empty(len(self.sources) + len(self.combinations), np.uint32)
 
+    def look_up(self, rows: Encoded) -> np.ndarray:
+        """float32 [rows, columns]."""
+        out = np.empty((len(rows.ids), self.columns), np.float32)
+        _fill_all(self, rows.frozen(), self.scratch(), out)
+        return out
+
     def save(self, folder: Path) -> None:
         np.save(folder / _FILE, self.combinations)
         np.save(folder / _SLOTS_FILE, self.slots)
@@ -147,3 +153,9 @@ def fill_row(
         word = slots[_find(slots, combinations[i, _START], combinations[i, _SIZE], key)]
         out[np.uint64(COLUMNS * i)] = np.int16(word >> np.uint64(32)) * np.float32(1 / STEPS)
         out[np.uint64(COLUMNS * i + 1)] = np.int16(word >> np.uint64(48)) * np.float32(1 / STEPS)
+
+
+@routine
+def _fill_all(table: CountTable, rows: Encoded, scratch: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        fill_row(table, rows, row, scratch, out[row])

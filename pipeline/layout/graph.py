@@ -10,6 +10,18 @@ from clickforest.pipeline.layout.table import Layout, Tensor
 from clickforest.pipeline.layout.vocabulary import MISSING, RESERVED, UNKNOWN
 from clickforest.pipeline.values import tokens, words
 
+HASH_FACTOR = np.int64(tokens.HASH_FACTOR - 2**64)
+
+
+def high_half(words: Tensor) -> Tensor:
+    """Of int64 words, as if they had no sign."""
+    return tf.bitwise.right_shift(words, 32) & 0xFFFFFFFF
+
+
+def short_hashes(ids: Tensor) -> Tensor:
+    """As `vocabulary.short_hash`."""
+    return _high_hash(_canonical_ids(ids)) | 1
+
 
 def token_keys(ids: Tensor, firsts: np.ndarray | int) -> Tensor:
     """63 bits for a token of a block. Among 20M ids, two share a key once in 40,000 exports."""
@@ -95,10 +107,9 @@ def _high_hash(ids: Tensor) -> Tensor:
     flat = tf.reshape(ids, [-1])
     lengths = tf.strings.length(flat)
     data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(flat), tf.uint8), tf.int64)
-    factor = tf.constant(tokens.HASH_FACTOR - 2**64, tf.int64)
-    powers = tf.math.cumprod(tf.fill([tf.maximum(tf.reduce_max(lengths), 1)], factor))
+    powers = tf.math.cumprod(tf.fill([tf.maximum(tf.reduce_max(lengths), 1)], HASH_FACTOR))
     owners = tf.repeat(tf.range(tf.size(flat)), lengths)
     from_end = tf.gather(tf.cumsum(lengths), owners) - 1 - tf.range(tf.size(data))
     terms = (data + 1) * tf.gather(powers, from_end)
     total = tf.math.unsorted_segment_sum(terms, owners, tf.size(flat))
-    return tf.reshape(tf.bitwise.right_shift(total, 32) & 0xFFFFFFFF, tf.shape(ids))
+    return tf.reshape(high_half(total), tf.shape(ids))

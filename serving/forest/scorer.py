@@ -13,6 +13,7 @@ from clickforest.runtime.errors import UserError
 from clickforest.runtime.jit import bound, frozen, routine
 from clickforest.serving.fields import Row
 from clickforest.serving.forest.kernel import BLOCK, predict
+from clickforest.serving.forest.simd.vectors import WIDTH
 from clickforest.serving.forest.stack import Stack, fill
 from clickforest.serving.forest.trees import Trees
 from clickforest.serving.manifest import VersionManifest
@@ -71,6 +72,11 @@ class ForestScorer(Scorer):
             stack = stack._replace(counts=CountTable.load(folder, schema), linear=linear)
             if linear.dtype != np.float32 or linear.shape != (stack.columns,):
                 raise _misfit()
+            if (folder / "hidden.npy").exists():
+                stack = stack._replace(hidden=frozen(np.load(folder / "hidden.npy")))
+                shape = len(schema.values) + stack.counts.columns + 2, WIDTH
+                if stack.hidden.dtype != np.float32 or stack.hidden.shape != shape:
+                    raise _misfit()
         if trees.columns != stack.columns:
             raise _misfit()
         return cls(folder, schema, manifest, stack, trees)
@@ -128,8 +134,10 @@ def _from_parts(
     """A pickle loses what the kernels need of the arrays: being read-only, aligned and padded."""
     schema.vocabulary_table = VocabularyTable(*map(frozen, schema.vocabulary_table))
     schema.folding = frozen(schema.folding)
-    table, plan, projections, base, counts, linear = stack
+    table, plan, projections, base, counts, linear, hidden = stack
     counts = CountTable(*map(frozen, counts))
-    stack = Stack(frozen(table), frozen(plan), projections, base, counts, frozen(linear))
+    stack = Stack(
+        frozen(table), frozen(plan), projections, base, counts, frozen(linear), frozen(hidden)
+    )
     stack = stack.fitted(projections, base)
     return ForestScorer(folder, schema, manifest, stack, trees)

@@ -4,7 +4,7 @@ The columns are each field's table row (lists pooled), the values, dot products 
 each history's matches with its candidate and its recent mean, squares of fitted projections of all
 those, and a linear function of everything, the base. Trees split on one column at a time, so they
 could only approximate the products and the sums. Then come the counting features, if the forest
-has any, and last a linear function that was fitted to the labels.
+has any, and last a function of those and the values that was fitted to the labels.
 """
 
 import itertools
@@ -22,6 +22,7 @@ from clickforest.serving.forest.simd.vectors import (
     load,
     load_all,
     multiply_add,
+    relu,
     splat,
     store,
     total,
@@ -50,6 +51,9 @@ class Stack(NamedTuple):
     counts: CountTable
     linear: np.ndarray
     """float32: the same for the column after the counts. Without that column it is empty."""
+    hidden: np.ndarray
+    """float32 [values + counts + 2, WIDTH], or empty: a hidden layer whose output is added to that
+    column. Its last rows are the biases and the output weights."""
 
     @classmethod
     def over(cls, schema: Schema, table: np.ndarray, weight_columns: int) -> "Stack":
@@ -66,10 +70,11 @@ class Stack(NamedTuple):
         plan = np.array([(weight_columns, len(histories)), *pairs, *histories], np.int64)
         columns = len(schema.fields) * table.shape[1] + len(schema.values)
         columns += len(pairs) + (MATCHES + table.shape[1] - weight_columns) * len(histories) + 1
-        projections, base, linear = (
-            frozen(np.zeros(shape, np.float32)) for shape in ((columns, 0), columns, 0)
+        projections, base, linear, hidden = (
+            frozen(np.zeros(shape, np.float32)) for shape in ((columns, 0), columns, 0, (0, WIDTH))
         )
-        return cls(frozen(table), frozen(plan), projections, base, CountTable.build(), linear)
+        counts = CountTable.build()
+        return cls(frozen(table), frozen(plan), projections, base, counts, linear, hidden)
 
     @property
     def columns(self) -> int:
@@ -176,10 +181,21 @@ def _add_linear_column(coefficients: np.ndarray, x: np.ndarray) -> None:
     x[last] = dot(x, 0, coefficients, 0, last) + coefficients[last]
 
 
+@inlined
+def _hidden_output(layer: np.ndarray, values: np.ndarray, counts: np.ndarray) -> np.float32:
+    columns = len(values) + len(counts)
+    a, b = load_all(layer, columns * WIDTH), splat(0)  # two sums take turns, as in `_square`
+    for i in range(len(values)):
+        a, b = b, multiply_add(splat(values[i]), load_all(layer, i * WIDTH), a)
+    for i in range(len(counts)):
+        a, b = b, multiply_add(splat(counts[i]), load_all(layer, (len(values) + i) * WIDTH), a)
+    return total(relu(a + b) * load_all(layer, (columns + 1) * WIDTH))
+
+
 @routine
 def fill(stack: Stack, rows: Encoded, start: int, scratch: np.ndarray, out: np.ndarray) -> None:
     """Writes the columns of len(out) rows from `start` on, left to right."""
-    table, plan, projections, base, counts, linear = stack
+    table, plan, projections, base, counts, linear, hidden = stack
     ids, values, spans, items, _ = rows
     size, skip, pairs = table.shape[1], plan[0, 0], len(plan) - 1 - plan[0, 1]
     for i in range(len(out)):
@@ -211,3 +227,6 @@ def fill(stack: Stack, rows: Encoded, start: int, scratch: np.ndarray, out: np.n
         fill_row(counts, rows, start + i, scratch, out[i][len(base) :])
         if len(linear):
             _add_linear_column(linear, out[i])
+        if len(hidden):
+            counted = out[i][len(base) : len(linear) - 1]
+            out[i, len(linear) - 1] += _hidden_output(hidden, values[start + i], counted)

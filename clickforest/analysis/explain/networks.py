@@ -73,7 +73,8 @@ class NetworksOnRows:
     def logits(self, rows: Encoded) -> np.ndarray:
         starts = range(0, len(rows.ids), _BATCH_ROWS)
         batches = (rows.take(slice(start, start + _BATCH_ROWS)) for start in starts)
-        return np.concatenate([self.logit(batch, self.cnn_outputs) for batch in batches])
+        logits = np.concatenate([self.logit(batch, self.cnn_outputs) for batch in batches])
+        return self.trained.with_counts(logits, rows)
 
     def check_exported_as(self, scorer: Scorer, served: np.ndarray) -> None:
         """A SavedModel is explained through its networks, so they must give its scores."""

@@ -102,6 +102,11 @@ def sqrt(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     return call(builder, f"llvm.sqrt.v{WIDTH}f32", _FLOATS, vector)
 
 
+@intrinsic(_VECTOR, _VECTOR)
+def relu(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", vector, _FLOATS(None)), vector, _FLOATS(None))
+
+
 _OPERATORS = {add: "fadd", sub: "fsub", mul: "fmul", truediv: "fdiv"}
 for _operator, _name in _OPERATORS.items():
     type_callable(_operator)(lambda _: lambda a, b: _VECTOR if a == b == _VECTOR else None)

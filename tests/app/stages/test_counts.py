@@ -7,6 +7,8 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
+from sklearn.metrics import roc_auc_score
 
 import clickforest
 from clickforest.pipeline.counting.table import CountTable
@@ -33,7 +35,6 @@ def test_the_test_figures_are_the_published_forests_which_has_counted_every_row(
     auc = metrics.auc(TEST.click.to_numpy(), scorer.score_many(TEST), np.ones(len(TEST)))
     assert summary["tested_after_refit"]
     assert auc == pytest.approx(engines["forest"]["test"]["auc"])
-    assert auc > engines["savedmodel"]["test"]["auc"] + 0.15
     assert engines["forest"]["test"]["predicted_over_observed"] == pytest.approx(1, abs=0.1)
     expected = TEST.rare.map(TRAIN.rare.value_counts()).fillna(0)  # many are in no vocabulary
     np.testing.assert_allclose(counts_of(scorer, "rare", TEST), expected, atol=0.01)
@@ -45,7 +46,6 @@ def test_the_report_counts_only_the_boosted_trees(first_night):
     assert 0 < forest["trees"] <= 60
     assert clickforest.load(folder).trees.count - forest["trees"] in (8, 16)
     assert f"a forest of {forest['trees']} trees" in page
-    assert "The forest is more accurate than the network." in page
 
 
 def test_every_interface_and_stock_lightgbm_agree(first_night):
@@ -59,6 +59,24 @@ def test_every_interface_and_stock_lightgbm_agree(first_night):
     others, expected = rows.drop(columns="rare"), scorer.score_many(rows.assign(**once))
     for candidates in (others, others.to_dict("records")):
         np.testing.assert_array_equal(scorer.rank(once, candidates), expected)
+
+
+def test_the_savedmodel_has_the_counts_in_plain_tensorflow(first_night, tmp_path):
+    folder, summary = first_night
+    job = crosses.job({"train": TRAIN, "test": TEST})
+    alone = clickforest.run(job, tmp_path, {"train.counts": False, "refit": False})["engines"]
+    assert alone["forest"]["test"]["auc"] > alone["savedmodel"]["test"]["auc"] + 0.15
+    assert "The forest is more accurate than the network." in (tmp_path / "report.html").read_text()
+
+    signature = tf.saved_model.load(folder / "savedmodel" / "1").signatures["serving_default"]
+    inputs = {name: tf.constant(TEST[name].astype(str).tolist()) for name in crosses.IDS}
+    scores = signature(**inputs, x=tf.constant(TEST.x, tf.float32))["score"].numpy()
+    auc = roc_auc_score(TEST.click, scores)
+    assert auc == pytest.approx(summary["engines"]["savedmodel"]["test"]["auc"], abs=1e-4)
+    assert auc > alone["savedmodel"]["test"]["auc"] + 0.15
+    assert scores.mean() == pytest.approx(TEST.click.mean(), rel=0.1)
+    explained = clickforest.explain(folder, TEST[:3], "savedmodel")
+    np.testing.assert_allclose(explained.scores["score"], scores[:3], atol=1e-4)
 
 
 def test_a_table_without_a_free_slot_is_refused(first_night, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from clickforest.job import yamltext
 from clickforest.models.forest import boosting, lightgbm_trees
 from clickforest.models.forest.options import ForestOptions
+from clickforest.models.matrix import Matrix
 from clickforest.pipeline.measures.task import REGRESSION
 from clickforest.runtime.errors import UserError
 
@@ -22,7 +23,7 @@ def read(text):
 def grown(text):
     options = read(f"{{trees: 20, {text}}}")
     chosen = boosting.parameters(REGRESSION, options, 0, {"learning_rate": 0.2})
-    rows = boosting.Matrix(X, TARGET, None, np.zeros(len(X)))
+    rows = Matrix(X, TARGET, None, np.zeros(len(X)))
     return boosting.grow([rows], 1, chosen, options.most_trees)
 
 

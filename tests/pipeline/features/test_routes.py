@@ -6,6 +6,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickforest.pipeline.counting import graph as count_graph
+from clickforest.pipeline.counting.log import TrainingLog
 from clickforest.pipeline.encoding import graph
 from clickforest.pipeline.features import KINDS
 from clickforest.pipeline.stored.records import Records
@@ -51,14 +53,33 @@ def padded(lists):
     return [[*map(as_text, items), *[""] * (width - len(items))] for items in lists]
 
 
+def counts_of_everything(records):
+    """Each source alone, and in a pair and a triple."""
+    log = TrainingLog(records, 10_000, seed=0)
+    sources = range(len(log.sources))
+    return log.count(
+        [tuple(sources[i : i + size]) for size in (1, 2, 3) for i in sources[:-2]]
+        + [(s,) for s in sources[-2:]]
+    )
+
+
 @pytest.fixture(scope="module")
 def routes(trained_on_everything):
-    schema = Records(trained_on_everything / "records").schema
+    records = Records(trained_on_everything / "records")
+    schema = records.schema
     encoder, table = Encoder(schema), graph.lookup_tables(schema)
+    counts = counts_of_everything(records)
+    words = count_graph.lookup_table(counts.table)
+
+    def encode(inputs):
+        ids, values, lists = graph.encode(schema, table, inputs)
+        counted = count_graph.columns(words, counts.combinations, schema, inputs, ids, lists)
+        return ids, values, lists, counted
+
     specs = {
         name: tf.TensorSpec(f.tensor_shape(), f.tensor_type) for name, f in schema.inputs.items()
     }
-    traced = tf.function(lambda x: graph.encode(schema, table, x), [specs], autograph=False)
+    traced = tf.function(encode, [specs], autograph=False)
 
     def in_tensorflow(batch):
         """From the raw values as a plain TensorFlow user would give them, not through our code."""
@@ -75,7 +96,7 @@ def routes(trained_on_everything):
                 inputs[name] = tf.constant(values, specs[name].dtype)
         return tf.nest.map_structure(np.array, traced(inputs))
 
-    return encoder, in_tensorflow
+    return encoder, in_tensorflow, counts.table
 
 
 def assert_same(encoded, ids, values, lists):
@@ -93,14 +114,16 @@ def test_every_kind_is_covered(routes):
 @settings(max_examples=150)
 @given(batch=st.lists(rows(), min_size=1, max_size=3))
 def test_three_routes_agree(routes, batch):
-    encoder, in_tensorflow = routes
+    encoder, in_tensorflow, counts = routes
     arrow = encoder.schema.encode(encoder.clean(encoder.raw_columns(batch)))
     compiled = encoder.row_encoder().run(batch, {})
     assert compiled is not None, "the row encoder gave up on usual values"
     assert_same(compiled, arrow.ids, arrow.values, arrow.lists())
     np.testing.assert_array_equal(compiled.values, arrow.values)
     np.testing.assert_array_equal(compiled.hashes, arrow.hashes)
-    assert_same(arrow, *in_tensorflow(batch))
+    *encoding, counted = in_tensorflow(batch)
+    assert_same(arrow, *encoding)
+    np.testing.assert_array_equal(counted, counts.look_up(arrow))
 
 
 @settings(max_examples=60)

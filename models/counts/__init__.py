@@ -1,0 +1,1 @@
+"""The count tower: a small network on the counting features, beside the model's own network."""
