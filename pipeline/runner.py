@@ -1,27 +1,24 @@
-"""Runs independent tasks as a Beam pipeline.
+"""Runs Beam transforms on the runner that a job names, and gives their results."""
 
-Each stage is `Create | Map`, and tasks pass their results through files. That is all that every
-runner supports, keeps data out of the local runner's memory, and makes a retried task harmless.
-"""
-
-import functools
-import glob
-import os
-import pickle
-import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import PositiveInt
 
-from clickforest.runtime import imports, progress, storage
+from clickforest.pipeline.pickles import load, store
+from clickforest.runtime import progress, storage
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.settings import Settings
-from clickforest.runtime.threads import cores, in_threads
+from clickforest.runtime.threads import cores
+
+if TYPE_CHECKING:
+    from apache_beam import PTransform
+
+__all__ = ["BeamSettings", "Runner", "load", "store"]
 
 Shared = TypeVar("Shared")
 Work = TypeVar("Work")
@@ -32,73 +29,62 @@ class BeamSettings(Settings):
     options: list[str] = []
     """Pipeline options for any runner, such as --runner=DataflowRunner. By default, local."""
     scratch: str | None = None
-    """A folder or URL that all workers can reach. By default, inside the run folder."""
+    """A folder, or a URL if workers are on other machines. By default, inside the run folder."""
     workers: PositiveInt | None = None
     """Local threads. By default, one per core."""
-
-
-def is_small(paths: Sequence[str]) -> bool:
-    """Whether plain threads get through these files in about the second that Beam adds."""
-    if any(map(storage.is_remote, paths)):
-        return False
-    packed = sum(os.path.getsize(path) for path in paths if path.endswith((".gz", ".parquet")))
-    return 3 * packed + sum(map(os.path.getsize, paths)) < 128 << 20
-
-
-def load(path: str) -> Any:
-    with storage.open_file(path) as file:
-        return pickle.loads(file.read())
-
-
-def store(path: str, value: object) -> None:
-    with storage.create(path) as file:
-        file.write(pickle.dumps(value, protocol=5))
-
-
-_load_shared = functools.lru_cache(maxsize=1)(load)
-_loading = threading.Lock()
-_interrupted: set[str] = set()
-"""Scratch folders that are being removed under the tasks that still run in this process."""
-
-
-def _numbers(folder: str, outcome: str) -> list[int]:
-    pattern = f"{folder if storage.is_remote(folder) else glob.escape(folder)}/{outcome}/*.result"
-    return [int(os.path.basename(path).partition(".")[0]) for path in storage.match(pattern)]
-
-
-def _work(numbered: tuple[int, object], folder: str) -> None:
-    try:
-        _store_result(numbered, folder)
-    except Exception:
-        if folder not in _interrupted:
-            raise
-
-
-def _store_result(numbered: tuple[int, object], folder: str) -> None:
-    """A user's mistake is a result: raised here, the runner would retry it and bury its message."""
-    number, task = numbered
-    if any(failed < number for failed in _numbers(folder, "failed")):
-        return
-    with _loading:
-        function, shared = _load_shared(f"{folder}/shared")
-    try:
-        store(f"{folder}/done/{number}.result", function(shared, task))
-    except (UserError, OSError) as error:
-        if storage.is_remote(folder) and isinstance(error, OSError):
-            raise
-        store(f"{folder}/failed/{number}.result", error)
 
 
 @dataclass(frozen=True)
 class Runner:
     settings: BeamSettings
     scratch: str
-    inline: bool = False
-    """Plain threads, where starting Beam would take longer than the work and no runner is named."""
+
+    def __post_init__(self) -> None:
+        from clickforest.pipeline.beam import launch
+
+        options = tuple(self.settings.options)
+        if options and not storage.is_remote(self.scratch) and launch.is_remote(options):
+            raise UserError(
+                f"the workers of {launch.runner_name(options).rpartition('.')[2]} cannot reach "
+                f"the local scratch folder {self.scratch.rpartition('/')[0]}; set `beam.scratch` "
+                "(for predict, --scratch) to a URL that they all can, such as s3://bucket/scratch"
+            )
 
     @property
     def workers(self) -> int:
         return self.settings.workers or cores()
+
+    def run(
+        self, title: str, transform: "PTransform", shared: object, tasks: int, results: int = 0
+    ) -> dict[Any, Any]:
+        """One pipeline, from the numbers below `tasks` to the transform's (key, value) pairs.
+
+        Each `Step` is given `shared`. The progress bar expects `results` pairs, or one per task.
+        """
+        from clickforest.pipeline.beam import launch
+        from clickforest.pipeline.beam.context import Context
+
+        if not tasks:
+            return {}
+        options = tuple(self.settings.options)
+        in_process = launch.runner_name(options) == launch.LOCAL
+        context = Context(f"{self.scratch}/{uuid.uuid4().hex}", in_process)
+        finished = 0
+
+        def count() -> int:
+            nonlocal finished
+            with suppress(OSError, UserError):  # the pipeline may well outlive a network error
+                finished = context.count_results()
+            return finished
+
+        with context.broadcasting(shared), progress.polling(title, results or tasks, count):
+            # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
+            arguments = (options, self.workers, context, transform, tasks)
+            ThreadPoolExecutor(1).submit(launch.run, *arguments).result()
+        context.raise_first_failure()
+        found = context.results()
+        storage.remove_tree(context.folder)
+        return found
 
     def map(
         self,
@@ -108,48 +94,15 @@ class Runner:
         tasks: Sequence[Work],
     ) -> list[Result]:
         """`function(shared, task)` for each task, in order."""
-        if not self.settings.options and (self.inline or len(tasks) <= 1):
-            with progress.stage(title, len(tasks)) as advance:
-                results = []
-                for result in in_threads(functools.partial(function, shared), tasks, self.workers):
-                    results.append(result)
-                    advance(1)
-                return results
-        folder = f"{self.scratch}/{uuid.uuid4().hex}"
-        store(f"{folder}/shared", (function, shared))
-        with progress.polling(title, len(tasks), lambda: len(_numbers(folder, "done"))):
-            if tasks:
-                try:
-                    # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
-                    ThreadPoolExecutor(1).submit(self._run, folder, tasks).result()
-                except KeyboardInterrupt:
-                    _interrupted.add(folder)
-                    raise
-        _load_shared.cache_clear()
-        if failed := _numbers(folder, "failed"):
-            raise load(f"{folder}/failed/{min(failed)}.result")
-        return [load(f"{folder}/done/{number}.result") for number in range(len(tasks))]
+        from clickforest.pipeline.beam.steps import Step
 
-    def _run(self, folder: str, tasks: Sequence[object]) -> None:
-        beam = imports.beam()
-        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+        step = title >> Step(_call)
+        results = self.run(title, step, (function, shared, tasks), len(tasks))
+        return [results[number] for number in range(len(tasks))]
 
-        workers = min(self.workers, len(tasks))
-        # Arrow and Numba release the GIL, so threads do as well as processes and start at once.
-        # `in_memory` gives each worker a thread; the other modes open ports on all interfaces.
-        local = [f"--direct_num_workers={workers}", "--direct_running_mode=in_memory"]
-        options = PipelineOptions([*local, "--dask_partition_size=1", *self.settings.options])
-        # DirectRunner would download Prism.
-        name = options.view_as(StandardOptions).runner or "DirectRunner"
-        if name.lower().removesuffix("runner") == "direct":
-            name = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
-        elif name.lower().removesuffix("runner") == "dask":
-            name = "apache_beam.runners.dask.dask_runner.DaskRunner"
-        try:
-            pipeline = beam.Pipeline(name, options)
-        except ValueError as error:
-            raise UserError(f"Beam refuses its options: {str(error)[:500]}") from None
-        _ = pipeline | beam.Create(list(enumerate(tasks))) | beam.Map(_work, folder)
-        result = pipeline.run()
-        with getattr(result, "client", None) or nullcontext():  # Dask's runner leaves it open
-            result.wait_until_finish()
+
+def _call(
+    work: tuple[Callable[[Shared, Work], Result], Shared, Sequence[Work]], number: int
+) -> Iterator[tuple[int, Result]]:
+    function, shared, tasks = work
+    yield number, function(shared, tasks[number])

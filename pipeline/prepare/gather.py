@@ -1,4 +1,4 @@
-"""Last stage: moves the shards into the records folder, and stores their index and the images."""
+"""Last stage: stores the shards' index and the images, and brings the shards from scratch."""
 
 import os
 import shutil
@@ -16,9 +16,12 @@ from clickforest.pipeline.stored.records import RecordsManifest
 from clickforest.pipeline.values import images
 from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.threads import in_threads
+
+_COPIES, _COPY_BYTES = 8, 8 << 20
 
 
-def shards(
+def index(
     plan: Plan, written: Sequence[write.Shard], draft: Path, manifest: RecordsManifest
 ) -> None:
     """Notes the sizes of the splits and the label's statistics in the manifest."""
@@ -27,17 +30,11 @@ def shards(
         blocks = [shard.blocks for shard in written if shard.split == split]
         if not blocks and split != "test":
             raise plan.too_few(split)
-        index = np.concatenate([np.zeros((0, 4), np.int64), *blocks])
-        np.save(draft / f"{split}.index.npy", index)
+        lines = np.concatenate([np.zeros((0, 4), np.int64), *blocks])
+        np.save(draft / f"{split}.index.npy", lines)
         means = [shard.means for shard in written if shard.split == split]
         np.save(draft / f"{split}.means.npy", np.concatenate([np.zeros(0), *means]))
-        rows[split] = int(index[:, 3].sum())
-        for name in (records.shard_name(split, some[0, 0]) for some in blocks):
-            if storage.is_remote(plan.scratch):
-                with storage.open_file(f"{plan.scratch}/{name}") as source:
-                    (draft / name).write_bytes(source.read())
-            else:
-                shutil.move(f"{plan.scratch}/{name}", draft / name)
+        rows[split] = int(lines[:, 3].sum())
     weight, total, squares = np.sum([s.sums for s in written if s.split == "train"], axis=0)
     if weight == 0:
         raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
@@ -45,6 +42,21 @@ def shards(
     manifest.mean = float(total / weight)
     manifest.deviation = float(max(squares / weight - manifest.mean**2, 0) ** 0.5)
     manifest.mean_weight = float(weight / rows["train"])
+
+
+def fetch_shards(plan: Plan, written: Sequence[write.Written], draft: Path) -> None:
+    """From the scratch folder. Those in an object store are streamed, several at a time."""
+
+    def fetch(shard: write.Shard) -> None:
+        name = records.shard_name(shard.split, shard.blocks[0, 0])
+        if not storage.is_remote(plan.shards):
+            shutil.move(f"{plan.shards}/{name}", draft / name)
+            return
+        with storage.open_file(f"{plan.shards}/{name}") as source, (draft / name).open("wb") as to:
+            shutil.copyfileobj(source, to, _COPY_BYTES)
+
+    shards = [shard for some in written for shard in some.shards]
+    list(in_threads(fetch, shards, _COPIES))
 
 
 def pictures(schema: Schema, parsed: Sequence[parse.Parsed], draft: Path) -> list[str]:

@@ -47,6 +47,11 @@ def uniform(spill: Spill, purpose: int) -> np.ndarray:
     return (scrambled(states) >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
+def training_rows(spill: Spill, splits: np.ndarray, refit: bool) -> np.ndarray:
+    """A mask. In a refit, the rows that were split off count too."""
+    return np.full(spill.rows, spill.source == "train") if refit else splits == 0
+
+
 @dataclass
 class Plan:
     log: Log
@@ -54,6 +59,8 @@ class Plan:
     scratch: str
     identity: list[str]
     """The columns by whose cells a row is recognised in a later log."""
+    shards: str
+    """The folder into which workers write the shards."""
     spills: list[Spill] = field(default_factory=list)
     refit: bool = False
     """Whether the rows that were split off count as training rows."""
@@ -78,7 +85,7 @@ class Plan:
         return {name: place for place, name in enumerate(names)}
 
     def write(self, number: int, columns: dict[str, pa.Array]) -> np.ndarray:
-        """Each column is a stream of its own, since most tasks read one. Gives their bounds."""
+        """Each column is a stream of its own, since most steps read a few. Gives their bounds."""
         bounds = [0]
         with storage.create(self._path(number)) as file:
             for name in self._places:
@@ -98,8 +105,10 @@ class Plan:
                 columns[name] = pa.ipc.open_stream(file.read(stop - start)).read_next_batch()[0]
         return columns
 
-    def column(self, spill: Spill, name: str) -> np.ndarray:
-        return self.read(spill, [name])[name].to_numpy()
+    def arrays(self, spill: Spill, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Those of the named columns of numbers that the log has."""
+        columns = self.read(spill, [name for name in names if name in self._places])
+        return {name: column.to_numpy() for name, column in columns.items()}
 
     def store_splits(self, spill: Spill, splits: np.ndarray) -> None:
         with storage.create(f"{self.scratch}/{spill.number}.splits") as file:
@@ -111,12 +120,6 @@ class Plan:
             return np.full(spill.rows, SPLITS.index(spill.source), np.int8)
         with storage.open_file(f"{self.scratch}/{spill.number}.splits") as file:
             return np.frombuffer(file.read(), np.int8)
-
-    def training_rows(self, spill: Spill) -> np.ndarray:
-        """A mask."""
-        if self.refit:
-            return np.full(spill.rows, spill.source == "train")
-        return self.splits(spill) == 0
 
     def too_few(self, split: str) -> UserError:
         cause = "rows"

@@ -4,13 +4,15 @@ Valid and test are split off by time or at random. Two kinds of row are exceptio
 rows stay together, and a row that an earlier model has learned stays in train.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from clickforest.pipeline.log import Data
+from clickforest.pipeline.prepare import sessions
 from clickforest.pipeline.prepare.plan import HASH, SESSION, TIME, Plan, Spill, uniform
 from clickforest.pipeline.runner import Runner
 from clickforest.pipeline.stored import learned
@@ -35,8 +37,6 @@ class SplitRule:
     earlier: LearnedRows | None = None
     """The rows that stay in train."""
     new_share: float = 1.0
-    late_sessions: Sequence[np.ndarray] = ()
-    """The sessions that reach into valid, and those that reach into test."""
 
 
 class Split(NamedTuple):
@@ -56,7 +56,7 @@ class Split(NamedTuple):
     """Whether this log and the earlier one are known to share next to no rows."""
 
 
-class _Assigned(NamedTuple):
+class Assigned(NamedTuple):
     """The result for one spill."""
 
     rows: np.ndarray
@@ -67,32 +67,42 @@ class _Assigned(NamedTuple):
     """By context, and by whether the rows are in train."""
 
 
-def _times(plan: Plan, spill: Spill) -> np.ndarray:
-    return plan.column(spill, TIME) if plan.log.time else np.zeros(spill.rows)
+class _Keys(NamedTuple):
+    """The columns of a spill that decide its rows' splits."""
+
+    hashes: np.ndarray
+    times: np.ndarray
+    """Zeros in a log without times."""
+    sessions: np.ndarray | None
+
+    @classmethod
+    def read(cls, plan: Plan, spill: Spill) -> "_Keys":
+        found = plan.arrays(spill, [HASH, TIME, SESSION])
+        return cls(found[HASH], found.get(TIME, np.zeros(spill.rows)), found.get(SESSION))
 
 
-def _random_numbers(plan: Plan, spill: Spill) -> np.ndarray:
+def _random_numbers(spill: Spill, keys: _Keys) -> np.ndarray:
     """One per row in [0, 1), shared by the rows of a session."""
     numbers = uniform(spill, 0)
-    if not plan.log.session:
+    if keys.sessions is None:
         return numbers
-    sessions = plan.column(spill, SESSION)
-    shared = (learned.scrambled(sessions) >> np.uint64(11)) * 2.0**-53
-    return np.where(sessions == 0, numbers, shared)
+    shared = (learned.scrambled(keys.sessions) >> np.uint64(11)) * 2.0**-53
+    return np.where(keys.sessions == 0, numbers, shared)
 
 
-def _old_rows(plan: Plan, earlier: LearnedRows, spill: Spill) -> tuple[np.ndarray, np.ndarray]:
+def _old_rows(earlier: LearnedRows, keys: _Keys) -> tuple[np.ndarray, np.ndarray]:
     """The rows that the earlier model may have learned, and those that it is sure about."""
-    known, sure = earlier.recognises(plan.column(spill, HASH))
-    return known | (~sure & (_times(plan, spill) <= earlier.latest_time)), sure
+    known, sure = earlier.recognises(keys.hashes)
+    return known | (~sure & (keys.times <= earlier.latest_time)), sure
 
 
 def _sample(shared: tuple[Plan, LearnedRows | None], spill: Spill) -> np.ndarray:
     """[3, some rows]: the time, and the two masks of `_old_rows`."""
     plan, earlier = shared
-    old, sure = _old_rows(plan, earlier, spill) if earlier else np.zeros((2, spill.rows))
+    keys = _Keys.read(plan, spill)
+    old, sure = _old_rows(earlier, keys) if earlier else np.zeros((2, spill.rows))
     chosen = uniform(spill, 1) < _SAMPLE_ROWS / plan.source_rows
-    return np.array([_times(plan, spill)[chosen], old[chosen], sure[chosen]])
+    return np.array([keys.times[chosen], old[chosen], sure[chosen]])
 
 
 def _time_cuts(times: np.ndarray, shares: tuple[float, float]) -> tuple[float, float]:
@@ -117,7 +127,7 @@ def _shares(data: Data, new_share: float = 1.0) -> tuple[float, float]:
     return test_from - growth * valid, test_from
 
 
-def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> SplitRule:
+def choose_rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> SplitRule:
     data = plan.log.data
     shares = _shares(data)
     if shares[0] == 1 or not (plan.log.time or earlier):
@@ -137,29 +147,33 @@ def _rule(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> SplitRule:
     return SplitRule(_time_cuts(times[new], shares), True, earlier, float(new.mean()))
 
 
-def _cut(plan: Plan, rule: SplitRule, spill: Spill) -> np.ndarray:
-    order = _times(plan, spill) if rule.by_time else _random_numbers(plan, spill)
+def _cut(rule: SplitRule, spill: Spill, keys: _Keys) -> np.ndarray:
+    order = keys.times if rule.by_time else _random_numbers(spill, keys)
     return (order >= rule.cuts[0]).astype(np.int8) + (order >= rule.cuts[1])
 
 
-def _late_sessions(shared: tuple[Plan, SplitRule], spill: Spill) -> list[np.ndarray]:
-    plan, rule = shared
-    splits, sessions = _cut(plan, rule, spill), plan.column(spill, SESSION)
-    return [learned.union([sessions[(splits == split) & (sessions != 0)]]) for split in (1, 2)]
+def session_splits(plan: Plan, rule: SplitRule, spill: Spill) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's session, and its split by the cuts alone. Empty for held-out files."""
+    if spill.source != "train":
+        return np.zeros(0, np.uint64), np.zeros(0, np.int8)
+    keys = _Keys.read(plan, spill)
+    assert keys.sessions is not None
+    return keys.sessions, _cut(rule, spill, keys)
 
 
-def _assign(shared: tuple[Plan, SplitRule], spill: Spill) -> _Assigned:
-    plan, rule = shared
-    splits, moved = _cut(plan, rule, spill), 0
-    for split, sessions in enumerate(rule.late_sessions, 1):
-        splits[learned.among(plan.column(spill, SESSION), sessions)] = split
+def assign(plan: Plan, rule: SplitRule, spill: Spill, late: Iterable[pa.Table] | None) -> Assigned:
+    """Stores each row's split, for `plan.splits`. `late` is the spill's from `sessions.late`."""
+    keys = _Keys.read(plan, spill)
+    splits, moved = _cut(rule, spill, keys), 0
+    if late is not None and keys.sessions is not None:
+        sessions.move(keys.sessions, splits, late)
     if rule.earlier:
-        old, _ = _old_rows(plan, rule.earlier, spill)
+        old, _ = _old_rows(rule.earlier, keys)
         moved = int(np.count_nonzero(splits[old]))
         splits[old] = 0
     plan.store_splits(spill, splits)
 
-    train, times, hashes = splits == 0, _times(plan, spill), plan.column(spill, HASH)
+    train, times, hashes = splits == 0, keys.times, keys.hashes
     fingerprints = {}
     for context in _CONTEXTS:
         every = learned.fingerprints(hashes, context)
@@ -167,7 +181,7 @@ def _assign(shared: tuple[Plan, SplitRule], spill: Spill) -> _Assigned:
         for side in (True, False):
             fingerprints[context, side] = learned.union([every[kept & (train == side)]])
     latest = times[train].max(initial=-np.inf), times.max()
-    return _Assigned(np.bincount(splits, minlength=3), moved, latest, fingerprints)
+    return Assigned(np.bincount(splits, minlength=3), moved, latest, fingerprints)
 
 
 def _are_apart(fingerprints: np.ndarray, ceiling: np.uint64, earlier: LearnedRows) -> bool:
@@ -178,14 +192,9 @@ def _are_apart(fingerprints: np.ndarray, ceiling: np.uint64, earlier: LearnedRow
     return bool(shared <= _LEAST_OVERLAP * min(len(ours), len(theirs)))
 
 
-def split(plan: Plan, runner: Runner, earlier: LearnedRows | None) -> Split:
-    """Stores each row's split, for `plan.splits`."""
-    rule, spills = _rule(plan, runner, earlier), plan.source_spills
-    if rule.by_time and plan.log.session:
-        found = runner.map("Finding sessions", _late_sessions, (plan, rule), spills)
-        late = [learned.union(parts) for parts in zip(*found, strict=True)]
-        rule = replace(rule, late_sessions=late)
-    assigned = runner.map("Splitting", _assign, (plan, rule), spills)
+def summarize(
+    plan: Plan, rule: SplitRule, earlier: LearnedRows | None, assigned: Sequence[Assigned]
+) -> Split:
     rows = np.sum([result.rows for result in assigned], axis=0)
     if not rows[0]:
         raise plan.too_few("train")

@@ -6,29 +6,36 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
-from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.log import SPLITS, Log
 from clickforest.pipeline.prepare import fit, gather, inspect, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
-from clickforest.pipeline.runner import BeamSettings, Runner, is_small
+from clickforest.pipeline.runner import BeamSettings, Runner
 from clickforest.pipeline.stored import probe, records
 from clickforest.pipeline.stored.learned import LearnedRows
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import RecordsManifest
-from clickforest.pipeline.values.arrays import one_array
-from clickforest.runtime import atomic, storage
+from clickforest.pipeline.stored.shards import note_location
+from clickforest.runtime import atomic, imports, storage
 from clickforest.runtime.errors import UserError
 
 _MOST_ROWS_TO_REFIT = 1_000_000  # where the split-off rows are no newer than the others
+
+
+class _Fitted(NamedTuple):
+    """What one records folder is written with."""
+
+    plan: Plan
+    schema: Schema
+    counts: np.ndarray
 
 
 def prepare(
@@ -38,11 +45,14 @@ def prepare(
     key: str,
     previous: Schema | None = None,
     learned: LearnedRows | None = None,
+    *,
+    shards: str | None = None,
 ) -> None:
     """Writes `target`.
 
     With a `previous` schema, its ids and statistics keep their meaning. Rows that are among the
-    `learned` ones are not split off.
+    `learned` ones are not split off. With `shards`, a folder's URL, the workers write the shards
+    there, and `target` only notes where they are.
     """
     paths = log.data.files()
     features = inspect.resolve(log, [path for source, path in paths if source == "train"])
@@ -55,24 +65,31 @@ def prepare(
     with atomic.publishing(target) as draft:
         scratch = f"{beam.scratch or draft.resolve()}/scratch-{uuid.uuid4().hex}"
         label = Label(column=log.label, task=log.task, positive=log.positive, negative=log.negative)
-        plan = Plan(log, label, scratch, learned.columns if learned else identity)
-        runner = Runner(beam, scratch, inline=is_small([path for _, path in paths]))
+        plan = Plan(
+            log,
+            label,
+            scratch,
+            identity=learned.columns if learned else identity,
+            shards=shards.rstrip("/") if shards else f"{scratch}/shards",
+        )
+        runner = Runner(beam, scratch)
         try:
             parsed = _parse(plan, runner, paths)
-            # Locally, splitting is too quick to repay a pipeline.
-            splitting = split.split(plan, replace(runner, inline=True), learned)
+            splitting, fitted = _split_and_fit(plan, runner, parsed, previous, learned)
             manifest = _described(plan, paths, parsed, splitting)
             manifest.overlap |= previous is not None and not splitting.new_share
-            schema = _write_records(plan, runner, parsed, splitting, previous, draft, manifest)
-            is_cheap_and_measured = log.data.test and plan.source_rows <= _MOST_ROWS_TO_REFIT
-            if log.refit and log.splits_off and (log.time or previous or is_cheap_and_measured):
-                folder, own = draft / records.REFIT, manifest.model_copy()
-                folder.mkdir()
-                in_spill_order = {name: schema.features[name] for name in log.features}
-                fitted = log.model_copy(update={"features": in_spill_order})
-                whole = replace(plan, log=fitted, refit=True)
-                _write_records(whole, runner, parsed, splitting, schema, folder, own)
-                own.write(folder)
+            written = _write_shards(runner, fitted, splitting)
+            for each, results in zip(fitted, written, strict=True):
+                folder = draft / records.REFIT if each.plan.refit else draft
+                own = manifest.model_copy() if each.plan.refit else manifest
+                folder.mkdir(exist_ok=True)
+                _store(each, parsed, splitting, results, folder, own)
+                if shards:
+                    note_location(folder, each.plan.shards)
+                else:
+                    gather.fetch_shards(each.plan, results, folder)
+                if each.plan.refit:
+                    own.write(folder)
         finally:
             storage.remove_tree(scratch)
         if bad := [reject for piece in parsed for reject in piece.rejects]:
@@ -88,6 +105,7 @@ def _described(
     splitting: split.Split,
 ) -> RecordsManifest:
     log = plan.log
+    train = {path for source, path in paths if source == "train"}
     digests = dict.fromkeys(SPLITS, 0)
     for spill in plan.spills:
         digests[spill.source] = (digests[spill.source] + parsed[spill.number].digest) % 2**64
@@ -99,7 +117,7 @@ def _described(
         file_options=log.data.file_options(),
         skipped=files.skipped_digest(paths[0][1], log.data),
         negative_rate=log.negative_rate,
-        overlap=any(("train", path) in paths for source, path in paths if source != "train"),
+        overlap=any(path in train for source, path in paths if source != "train"),
         rejected=sum(len(piece.rejects) for piece in parsed),
         max_bad_rows=log.data.max_bad_rows,
         random_split=splitting.random,
@@ -109,20 +127,77 @@ def _described(
     )
 
 
-def _write_records(
+def _split_and_fit(
     plan: Plan,
     runner: Runner,
     parsed: Sequence[parse.Parsed],
-    splitting: split.Split,
     previous: Schema | None,
+    learned: LearnedRows | None,
+) -> tuple[split.Split, list[_Fitted]]:
+    """The split, and the schema of the records. That of the refit follows, if there is one."""
+    imports.beam()  # only now, since `evaluate` and runs that are up to date do without it
+    from clickforest.pipeline.prepare.transforms import Fitting, SplitAndFit
+
+    log, sizes = plan.log, Counter[str]()
+    for piece in parsed:
+        sizes.update(piece.sizes)
+    is_cheap_and_measured = log.data.test and plan.source_rows <= _MOST_ROWS_TO_REFIT
+    refit = bool(log.refit and log.splits_off and (log.time or previous or is_cheap_and_measured))
+    statistics = fit.statistics(plan, sizes, refit)
+    rule = split.choose_rule(plan, runner, learned)
+
+    fitting, spills = Fitting(plan, rule, statistics), len(plan.spills)
+    expected = spills + len(statistics)
+    results = runner.run("Fitting features", SplitAndFit(fitting), fitting, spills, expected)
+    assigned = [results[number] for number in range(spills) if results[number]]
+    splitting = split.summarize(plan, rule, learned, assigned)
+
+    def fitted(plan: Plan, old: Schema | None) -> _Fitted:
+        own = [(s, results.pop(s.partitions, None)) for s in statistics if s.refit == plan.refit]
+        return _Fitted(plan, *fit.schema_of(plan, own, old))
+
+    first = fitted(plan, previous)
+    if not refit:
+        return splitting, [first]
+    in_spill_order = {name: first.schema.features[name] for name in log.features}
+    whole = replace(
+        plan,
+        log=log.model_copy(update={"features": in_spill_order}),
+        shards=f"{plan.shards}/{records.REFIT}",
+        refit=True,
+    )
+    return splitting, [first, fitted(whole, first.schema)]
+
+
+def _write_shards(
+    runner: Runner, fitted: Sequence[_Fitted], splitting: split.Split
+) -> list[list[write.Written]]:
+    """For each records folder."""
+    tasks = [
+        (folder, place)
+        for folder, (plan, _, _) in enumerate(fitted)
+        for place, spill in enumerate(plan.spills)
+        if not plan.refit or spill.source != "valid"
+    ]
+    shared = ([(plan, schema) for plan, schema, _ in fitted], splitting.rows)
+    results = runner.map("Writing records", write.write, shared, tasks)
+    written: list[list[write.Written]] = [[] for _ in fitted]
+    for (folder, _), result in zip(tasks, results, strict=True):
+        written[folder].append(result)
+    return written
+
+
+def _store(
+    fitted: _Fitted,
+    parsed: Sequence[parse.Parsed],
+    splitting: split.Split,
+    written: Sequence[write.Written],
     folder: Path,
     manifest: RecordsManifest,
-) -> Schema:
-    """Writes a records folder, and fills in its manifest for the caller to write."""
-    schema, counts = _fit(plan, runner, parsed, previous)
-    spills = [spill for spill in plan.spills if not plan.refit or spill.source != "valid"]
-    written = runner.map("Writing records", write.write, (plan, schema, splitting.rows), spills)
-    gather.shards(plan, [shard for some in written for shard in some.shards], folder, manifest)
+) -> None:
+    """Writes all of a records folder but its shards, and fills in its manifest for the caller."""
+    plan, schema, counts = fitted
+    gather.index(plan, [shard for some in written for shard in some.shards], folder, manifest)
     manifest.images = storage.stamps(gather.pictures(schema, parsed, folder))
     schema.save(folder / "schema")
     np.save(folder / "counts.npy", counts)
@@ -132,7 +207,6 @@ def _write_records(
     else:
         splitting.train.save(folder)
         np.save(folder / probe.FILE, np.concatenate([some.probe for some in written]))
-    return schema
 
 
 def _inherited(feature: Feature, previous: Schema) -> Feature:
@@ -144,8 +218,7 @@ def _inherited(feature: Feature, previous: Schema) -> Feature:
 
 
 def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list[parse.Parsed]:
-    opener = replace(runner, inline=True)  # locally, cutting is too quick to repay a pipeline
-    cuts = opener.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
+    cuts = runner.map("Opening files", parse.cut, plan, list(enumerate(p for _, p in paths)))
     pieces = [(file, piece) for file, some in enumerate(cuts) for piece in some]
     parsed = runner.map("Reading rows", parse.parse, plan, list(enumerate(p for _, p in pieces)))
     rejects.check([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
@@ -170,41 +243,3 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
 
     plan.label = plan.label.fit(counts, place)
     return parsed
-
-
-def _fit(
-    plan: Plan, runner: Runner, parsed: Sequence[parse.Parsed], previous: Schema | None
-) -> tuple[Schema, np.ndarray]:
-    features = dict(plan.log.features)
-    tasks: list[fit.Count | Feature] = [
-        feature for feature in features.values() if feature.needs_sample()
-    ]
-    limits = {k: v for feature in features.values() for k, v in feature.vocabularies().items()}
-    for name in limits:
-        sources = [feature.name for feature in features.values() if feature.feeds(name)]
-        size = sum(piece.sizes[source] for piece in parsed for source in sources)
-        parts = size // fit.TOKENS_PER_TASK + 1
-        tasks += [fit.Count(name, limits[name], part, parts) for part in range(parts)]
-    counted: dict[str, list[pa.Table]] = {name: [] for name in limits}
-    for task, result in zip(
-        tasks, runner.map("Fitting features", fit.fit, plan, tasks), strict=True
-    ):
-        if isinstance(result, Feature):
-            features[task.name] = result
-        else:
-            counted[task.name].append(result)
-    tables = {
-        name: parts[0] if len(parts) == 1 else fit.most_frequent(parts, limits[name])
-        for name, parts in counted.items()
-    }
-    for name in tables:
-        is_image = name in features and features[name].holds_images
-        if previous and name in previous.vocabulary_sizes and not is_image:
-            tables[name] = fit.grown(previous.tokens(name), tables[name], limits[name])
-    vocabularies = {name: one_array(table["token"]) for name, table in tables.items()}
-    schema = Schema.build(list(features.values()), vocabularies, plan.source_rows)
-    counts = np.zeros(schema.rows, np.float32)
-    for name, table in tables.items():
-        first, size, _ = schema.blocks[name]
-        counts[first + RESERVED : first + size] = table["count"]
-    return schema, counts

@@ -1,5 +1,6 @@
 """Fourth stage: clean columns into shards of records."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,17 @@ from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features.base import Columns
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
-from clickforest.pipeline.prepare.plan import GROUP, LABEL, ROW, TIME, WEIGHT, Plan, Spill, uniform
+from clickforest.pipeline.prepare.plan import (
+    GROUP,
+    LABEL,
+    ROW,
+    TIME,
+    WEIGHT,
+    Plan,
+    Spill,
+    training_rows,
+    uniform,
+)
 from clickforest.pipeline.stored import probe, records
 from clickforest.runtime import storage
 
@@ -37,13 +48,21 @@ def examples_of(encoded: Encoded, label: Label, outcomes: Columns) -> records.Ex
     return records.Examples(encoded, label.encode(outcomes[LABEL]), weight, group)
 
 
-def write(shared: tuple[Plan, Schema, np.ndarray], spill: Spill) -> Written:
-    """The array has the number of rows in each split."""
-    plan, schema, split_rows = shared
-    columns = plan.read(spill, [*schema.inputs, LABEL, WEIGHT, GROUP])
+def write(
+    shared: tuple[Sequence[tuple[Plan, Schema]], np.ndarray], task: tuple[int, int]
+) -> Written:
+    """`shared` has each records folder's plan and schema, and the number of rows in each split.
+
+    The task is a folder's place among those, and a spill's among the plan's.
+    """
+    (folders, split_rows), (folder, place) = shared, task
+    plan, schema = folders[folder]
+    spill = plan.spills[place]
+    names = [*schema.inputs, LABEL, WEIGHT, GROUP, ROW, *([TIME] if plan.log.time else [])]
+    columns = plan.read(spill, names)
     examples = examples_of(schema.encode(columns), plan.label, columns)
     splits = plan.splits(spill)
-    train = plan.training_rows(spill)
+    train = training_rows(spill, splits, plan.refit)
     if plan.log.negative_rate < 1:
         train &= (examples.label > 0) | (uniform(spill, 2) < plan.log.negative_rate)
     shuffled = np.flatnonzero(train)[np.argsort(uniform(spill, 3)[train])]
@@ -55,12 +74,12 @@ def write(shared: tuple[Plan, Schema, np.ndarray], spill: Spill) -> Written:
         for split, rows in zip(SPLITS, [shuffled, *map(np.flatnonzero, held_out)], strict=False)
         if len(rows)
     ]
-    return Written(shards, _probe(plan, spill, splits, examples.label, split_rows))
+    return Written(shards, _probe(spill, columns, splits, examples.label, split_rows))
 
 
 def _write_shard(plan: Plan, spill: Spill, split: str, examples: records.Examples) -> Shard:
     blocks, means, offset = [], [], 0
-    with storage.create(f"{plan.scratch}/{records.shard_name(split, spill.number)}") as file:
+    with storage.create(f"{plan.shards}/{records.shard_name(split, spill.number)}") as file:
         for start in range(0, examples.rows, records.BLOCK_ROWS):
             block = examples.take(slice(start, start + records.BLOCK_ROWS))
             record = records.pack(block)
@@ -74,14 +93,14 @@ def _write_shard(plan: Plan, spill: Spill, split: str, examples: records.Example
 
 
 def _probe(
-    plan: Plan, spill: Spill, splits: np.ndarray, label: np.ndarray, split_rows: np.ndarray
+    spill: Spill, columns: Columns, splits: np.ndarray, label: np.ndarray, split_rows: np.ndarray
 ) -> np.ndarray:
     chosen = np.flatnonzero(uniform(spill, 4) * split_rows[splits] < probe.ROWS_PER_SPLIT)
     rows = np.zeros(len(chosen), probe.PROBE)
     rows["file"] = spill.file
-    rows["row"] = plan.column(spill, ROW)[chosen].astype(np.int64) + spill.file_row
+    rows["row"] = columns[ROW].to_numpy()[chosen].astype(np.int64) + spill.file_row
     rows["split"] = splits[chosen]
     rows["label"] = label[chosen]
-    if plan.log.time:
-        rows["time"] = plan.column(spill, TIME)[chosen]
+    if TIME in columns:
+        rows["time"] = columns[TIME].to_numpy()[chosen]
     return rows

@@ -84,7 +84,7 @@ def test_beam_workers_pieces_and_partitions_change_nothing(
     frame, reference, tmp_path, monkeypatch, workers
 ):
     monkeypatch.setattr(files, "cut", functools.partial(files.cut, size=20_000 * workers))
-    monkeypatch.setattr(fit, "TOKENS_PER_TASK", 500)
+    monkeypatch.setattr(fit, "TOKENS_PER_PARTITION", 500)
     frame.to_csv(tmp_path / "log.csv", index=False)
     beam = {"workers": workers, "options": ["--runner=DirectRunner"]}
     records = prepare(tmp_path, str(tmp_path / "log.csv"), beam=beam)
