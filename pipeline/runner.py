@@ -62,29 +62,33 @@ class Runner:
         Each `Step` is given `shared`. The progress bar expects `results` pairs, or one per task.
         """
         from clickforest.pipeline.beam import launch
-        from clickforest.pipeline.beam.context import Context
+        from clickforest.pipeline.beam.context import FolderContext, InProcessContext
 
         if not tasks:
             return {}
         options = tuple(self.settings.options)
-        in_process = launch.runner_name(options) == launch.LOCAL
-        context = Context(f"{self.scratch}/{uuid.uuid4().hex}", in_process)
-        finished = 0
+        is_local = launch.runner_name(options) == launch.LOCAL
 
-        def count() -> int:
-            nonlocal finished
-            with suppress(OSError, UserError):  # the pipeline may well outlive a network error
-                finished = context.count_results()
-            return finished
-
-        with context.broadcasting(shared), progress.polling(title, results or tasks, count):
-            # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
+        def attempt() -> dict[Any, Any]:
+            folder = f"{self.scratch}/{uuid.uuid4().hex}"
+            context = InProcessContext(folder) if is_local else FolderContext(folder)
             arguments = (options, self.workers, context, transform, tasks)
-            ThreadPoolExecutor(1).submit(launch.run, *arguments).result()
-        context.raise_first_failure()
-        found = context.results()
-        storage.remove_tree(context.folder)
-        return found
+            with context.broadcasting(shared):
+                with progress.polling(title, results or tasks, _steady(context.count_results)):
+                    # Off the main thread, where Beam would bury a Ctrl-C in an error of its own.
+                    ThreadPoolExecutor(1).submit(launch.run, *arguments).result()
+                found = context.results()
+            storage.remove_tree(folder)
+            return found
+
+        for _ in range(launch.RETRIES if is_local else 0):  # other runners retry a task
+            try:
+                return attempt()
+            except OSError as error:
+                if not storage.is_remote(str(error.filename)):
+                    raise
+                progress.say(f"Note: {error.filename}: {error.strerror}; trying again")
+        return attempt()
 
     def map(
         self,
@@ -99,6 +103,19 @@ class Runner:
         step = title >> Step(_call)
         results = self.run(title, step, (function, shared, tasks), len(tasks))
         return [results[number] for number in range(len(tasks))]
+
+
+def _steady(count: Callable[[], int]) -> Callable[[], int]:
+    """`count` for a progress bar: it never falls, and outlasts a network error."""
+    most = 0
+
+    def steady() -> int:
+        nonlocal most
+        with suppress(OSError, UserError):
+            most = max(most, count())
+        return most
+
+    return steady
 
 
 def _call(

@@ -19,9 +19,10 @@ from clickforest.runtime.errors import UserError
 
 LOCAL = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
+RETRIES = 3
+"""On Dask and on the local runner, which by themselves retry nothing."""
 _RUNNERS = {"direct": LOCAL, "fnapi": LOCAL, "dask": DASK}  # DirectRunner would download Prism
 _DASK_BUNDLES, _LARGEST_DASK_BUNDLE = 256, 16
-_DASK_RETRIES = 3
 
 
 class _Options(PipelineOptions):
@@ -100,22 +101,17 @@ def run(
     outputs = pipeline | beam.Create(range(tasks)) | transform
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     written = [each | f"WriteResults{i}" >> WriteResults() for i, each in enumerate(outputs, 1)]
-    if name == DASK:  # which computes only the last transform
-        _ = written | beam.Flatten()
-    result = pipeline.run()
     if name == DASK:
-        _wait_for_dask(result)
+        _ = written | beam.Flatten()  # it computes only the last transform
+        _run_on_dask(pipeline)
     else:
-        result.wait_until_finish()
+        pipeline.run().wait_until_finish()
 
 
-def _wait_for_dask(result: Any) -> None:
-    """Dask's runner neither retries a task that raised, nor closes its client."""
-    with result.client:
-        for _ in range(_DASK_RETRIES):
-            try:
-                result.wait_until_finish()
-                return
-            except OSError:
-                result.client.retry(result.futures)
+def _run_on_dask(pipeline: Pipeline) -> None:
+    import dask
+
+    with dask.annotate(retries=RETRIES):
+        result = pipeline.run()
+    with result.client:  # the runner leaves it open
         result.wait_until_finish()

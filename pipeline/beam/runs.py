@@ -49,10 +49,8 @@ class RunBuffer:
             by_schema = self._tables[int(buckets[start])]
             by_schema.setdefault(table.schema, []).append(table.slice(start, stop - start))
 
-    def flush(self, folder: str) -> dict[int, Segment]:
+    def write(self, folder: str) -> dict[int, Segment]:
         """Writes the rows, and gives each bucket's segment."""
-        if not self._tables:
-            return {}
         path = f"{folder}/{uuid.uuid4().hex}.run"
         segments, start = {}, 0
         with storage.create(path) as file:
@@ -61,7 +59,6 @@ class RunBuffer:
                 file.write(data)
                 segments[bucket] = Segment(isal_zlib.crc32(data), path, start, start + len(data))
                 start += len(data)
-        self.size = 0
         return segments
 
 

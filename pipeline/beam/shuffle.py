@@ -34,10 +34,10 @@ class Shuffle(beam.PTransform):
         self.partitions = partitions
 
     def expand(self, tables: beam.PCollection) -> beam.PCollection:
-        context = tables.pipeline.context
-        elements = tables
+        pipeline, elements = tables.pipeline, tables
         for number, span in enumerate(spans(self.partitions), 1):
-            segments = elements | f"WriteRuns{number}" >> beam.ParDo(_WriteRuns(context, span))
+            write = _WriteRuns(pipeline.context, next(pipeline.step_numbers), span)
+            segments = elements | f"WriteRuns{number}" >> beam.ParDo(write)
             elements = segments | f"GroupSegments{number}" >> beam.GroupByKey()
         return elements | "OpenPartitions" >> beam.ParDo(_OpenPartitions())
 
@@ -65,29 +65,32 @@ class _Tables:
 class _WriteRuns(beam.DoFn):
     """From tables, or from a group of the round before, to (key, segment)."""
 
-    def __init__(self, context: Context, span: int) -> None:
-        self.context, self.span = context, span
+    def __init__(self, context: Context, step: int, span: int) -> None:
+        self.context, self.place, self.span = context, (step, 0), span
 
     def start_bundle(self) -> None:
         self.buffer = RunBuffer()
 
     def process(self, element: Any) -> Iterator[tuple[int, Any]]:
         is_group = not isinstance(element, pa.Table)
-        for table in _Tables(element[1]) if is_group else [element]:
-            buckets = np.asarray(table[PARTITION]) // self.span
-            self.buffer.add(table if self.span > 1 else table.drop_columns(PARTITION), buckets)
-            if self.buffer.size >= RUN_BYTES:
+        with self.context.guard():
+            for table in _Tables(element[1]) if is_group else [element]:
+                buckets = np.asarray(table[PARTITION]) // self.span
+                self.buffer.add(table if self.span > 1 else table.drop_columns(PARTITION), buckets)
+                if self.buffer.size >= RUN_BYTES:
+                    yield from self._flush()
+            if is_group:  # the next group has other buckets
                 yield from self._flush()
-        if is_group:  # the next group has other buckets
-            yield from self._flush()
 
     def finish_bundle(self) -> Iterator[Any]:
-        yield from map(GlobalWindows.windowed_value, self._flush())
+        with self.context.guard():
+            yield from map(GlobalWindows.windowed_value, self._flush())
 
     def _flush(self) -> Iterator[tuple[int, Segment]]:
-        if self.context.is_abandoned:
+        buffer, self.buffer = self.buffer, RunBuffer()
+        if not buffer.size or self.context.has_failed_before(self.place):
             return
-        for bucket, segment in self.buffer.flush(f"{self.context.folder}/runs").items():
+        for bucket, segment in buffer.write(f"{self.context.folder}/runs").items():
             # A bucket has a key for each of its partitions, so that as many workers can share it.
             yield bucket * self.span + segment.checksum % self.span, segment
 

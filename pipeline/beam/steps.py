@@ -10,7 +10,6 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineRunner
 
 from clickforest.pipeline.beam.context import Context
-from clickforest.runtime.errors import UserError
 
 Function = Callable[[Any, Any], Iterable[Any]]
 _FLUSH_SECONDS = 1
@@ -48,16 +47,13 @@ class _Call(beam.DoFn):
     def process(self, element: Any) -> Iterator[Any]:
         context = self.context
         place = self.step, element if isinstance(element, int) else element.number
-        if context.is_abandoned or any(failure < place for failure in context.failures()):
-            return
-        try:
-            yield from self.function(context.shared(), element)
-        except UserError as error:  # the runner would retry it, and bury its message
-            context.fail(place, error)
+        with context.guard(place):
+            if not context.has_failed_before(place):
+                yield from self.function(context.shared(), element)
 
 
 class WriteResults(beam.PTransform):
-    """Hands (key, value) pairs to the driver, in a file for each second of a bundle."""
+    """Hands (key, value) pairs to the driver, at most once a second for each bundle."""
 
     def expand(self, results: beam.PCollection) -> beam.PCollection:
         return results | beam.ParDo(_WriteResults(results.pipeline.context))
@@ -78,6 +74,7 @@ class _WriteResults(beam.DoFn):
             self.finish_bundle()
 
     def finish_bundle(self) -> None:
-        if self.results and not self.context.is_abandoned:
-            self.context.add_results(self.results)
+        if self.results:
+            with self.context.guard():
+                self.context.add_results(self.results)
         self.start_bundle()

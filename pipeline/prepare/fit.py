@@ -143,7 +143,8 @@ def schema_of(
     plan: Plan, results: Sequence[tuple[Statistic, pa.Table | Feature | None]], old: Schema | None
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and each table row's count. A result is None if its statistic got no rows."""
-    features, tables = dict(plan.log.features), {}
+    features = dict(plan.log.features)
+    tables: dict[str, pa.Table] = {}
     for (name, limits, *_), result in results:
         if not limits:
             features[name] = result or _fitted_on_nothing(plan, name)

@@ -6,7 +6,7 @@ A spill's number here is its place in `plan.spills`.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -18,6 +18,8 @@ from clickforest.pipeline.partitions import Partition, tagged
 from clickforest.pipeline.prepare import fit, sessions, split
 from clickforest.pipeline.prepare.plan import Plan
 
+Outputs = Any
+"""A tuple of PCollections. Beam warns about an `expand` whose annotation says so."""
 Fitted = tuple[range, pa.Table | Feature]
 """A statistic's partitions, and its vocabulary or its fitted feature."""
 
@@ -45,7 +47,7 @@ class SplitAndFit(beam.PTransform):
         self.split_rows = SplitRows(plan, rule)
         self.fit_statistics = FitStatistics(statistics) if statistics else None
 
-    def expand(self, numbers: beam.PCollection) -> tuple[beam.PCollection, ...]:
+    def expand(self, numbers: beam.PCollection) -> Outputs:
         spills = numbers | self.split_rows
         return (spills, *(spills | self.fit_statistics)) if self.fit_statistics else (spills,)
 
@@ -88,7 +90,7 @@ class FitStatistics(beam.PTransform):
         self.statistics = len(statistics)
         self.partitions = statistics[-1].partitions.stop
 
-    def expand(self, spills: beam.PCollection) -> tuple[beam.PCollection, ...]:
+    def expand(self, spills: beam.PCollection) -> Outputs:
         combined = (
             spills
             | "CountAndSample" >> Step(_count_and_sample)

@@ -1,11 +1,14 @@
 """Each row's weight is its number, by which it is found again in the records."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import clickforest
-from clickforest.pipeline.prepare import prepare
+from clickforest.pipeline import files
+from clickforest.pipeline.prepare import prepare, sessions
 from clickforest.pipeline.stored import learned
 from clickforest.pipeline.stored.learned import LearnedRows
 from clickforest.pipeline.stored.records import Records
@@ -28,7 +31,9 @@ def prepared(frame, folder, earlier=None, **more):
 
 
 @pytest.mark.parametrize("time", [None, "t"])
-def test_a_sessions_rows_lie_in_one_split(time, tmp_path):
+def test_a_sessions_rows_lie_in_one_split(time, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "cut", functools.partial(files.cut, size=20_000))
+    monkeypatch.setattr(sessions, "ROWS_PER_PARTITION", 2000)
     frame = log(6000).assign(visit=np.arange(6000) // 10)
     frame["t"] = frame.n + 300 * (frame.n % 10)  # a session lasts for hundreds of others
     _, numbers = prepared(

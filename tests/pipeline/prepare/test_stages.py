@@ -11,6 +11,7 @@ import tensorflow as tf
 import clickforest
 from clickforest import UserError
 from clickforest.pipeline import files
+from clickforest.pipeline.beam import shuffle
 from clickforest.pipeline.layout.vocabulary import RESERVED, UNKNOWN
 from clickforest.pipeline.prepare import fit
 
@@ -51,7 +52,9 @@ def reference(frame, tmp_path_factory):
     return content(prepare(tmp_path_factory.mktemp("reference"), frame))
 
 
-def test_only_training_rows_are_fitted(frame, tmp_path):
+@pytest.mark.parametrize("partition", [10**6, 200])
+def test_only_training_rows_are_fitted(frame, tmp_path, monkeypatch, partition):
+    monkeypatch.setattr(fit, "TOKENS_PER_PARTITION", partition)
     later = frame.assign(user="new", price=1e6)
     features = {"user": {"kind": "categorical", "min_count": 3, "max_size": 50}, "price": "numeric"}
     records = prepare(tmp_path, frame, {"valid": later, "test": later}, features=features)
@@ -86,7 +89,8 @@ def test_beam_workers_pieces_and_partitions_change_nothing(
     monkeypatch.setattr(files, "cut", functools.partial(files.cut, size=20_000 * workers))
     monkeypatch.setattr(fit, "TOKENS_PER_PARTITION", 500)
     frame.to_csv(tmp_path / "log.csv", index=False)
-    beam = {"workers": workers, "options": ["--runner=DirectRunner"]}
+    monkeypatch.setattr(shuffle, "FAN_OUT", 2)
+    beam = {"workers": workers}
     records = prepare(tmp_path, str(tmp_path / "log.csv"), beam=beam)
     assert len(list(records.folder.glob("train-*.tfrecord"))) > 2
     assert content(records) == reference
@@ -95,7 +99,7 @@ def test_beam_workers_pieces_and_partitions_change_nothing(
 def test_a_mistake_inside_beam_is_one_message(tmp_path):
     path = written(tmp_path, "\n".join([*lines(), "1,u1,cheap"]))
     with pytest.raises(UserError, match=r"^\S*log.csv, line 62: column 'price': 'cheap' is not a"):
-        prepare(tmp_path, path, beam={"options": ["--runner=DirectRunner"]})
+        prepare(tmp_path, path)
 
 
 def test_equal_rows_reach_every_split(tmp_path):
