@@ -30,8 +30,6 @@ def peaks(data: dict[str, str], times: int, last: str) -> tuple[dict[str, float]
     """Megabytes for each stage up to `last`, and the sizes of the vocabularies."""
     job = logs.wide_job(Path(data["train"]), min_count=2 * times) | {
         "data": data,
-        # The smaller log would otherwise be prepared without loading Beam.
-        "beam": {"options": ["--runner=DirectRunner"]},
         # Short, since further epochs and trees would take time and no more memory.
         "train": {"epochs": 1, "search": False, "batch_size": 4096, "checks_per_epoch": 2},
         "forest": {"trees": 10},

@@ -46,8 +46,8 @@ class Runner:
         if options and not storage.is_remote(self.scratch) and launch.is_remote(options):
             raise UserError(
                 f"the workers of {launch.runner_name(options).rpartition('.')[2]} cannot reach "
-                f"the local scratch folder {self.scratch.rpartition('/')[0]}; set `beam.scratch` "
-                "(for predict, --scratch) to a URL that they all can, such as s3://bucket/scratch"
+                "a scratch folder on this machine; set `beam.scratch` (for predict, --scratch) "
+                "to a URL that they all can, such as s3://bucket/scratch"
             )
 
     @property

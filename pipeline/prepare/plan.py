@@ -97,13 +97,18 @@ class Plan:
         return np.array(bounds)
 
     def read(self, spill: Spill, names: Sequence[str]) -> dict[str, pa.Array]:
-        columns = {}
+        """Neighbouring columns are read together, since in an object store a read is a request."""
+        places = np.unique([self._places[name] for name in names])
+        bounds, columns = spill.bounds.tolist(), {}
         with storage.open_file(self._path(spill.number)) as file:
-            for name in names:
-                start, stop = spill.bounds[self._places[name] :][:2].tolist()
+            for neighbours in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
+                start, stop = bounds[neighbours[0]], bounds[neighbours[-1] + 1]
                 file.seek(start)
-                columns[name] = pa.ipc.open_stream(file.read(stop - start)).read_next_batch()[0]
-        return columns
+                data = pa.py_buffer(file.read(stop - start))
+                for place in neighbours.tolist():
+                    stream = pa.ipc.open_stream(data.slice(bounds[place] - start))
+                    columns[place] = stream.read_next_batch()[0]
+        return {name: columns[self._places[name]] for name in names}
 
     def arrays(self, spill: Spill, names: Sequence[str]) -> dict[str, np.ndarray]:
         """Those of the named columns of numbers that the log has."""

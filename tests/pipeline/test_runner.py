@@ -171,7 +171,7 @@ def test_a_remote_runner_needs_a_scratch_url(options, is_remote, tmp_path):
     """No pipeline is started."""
     settings = BeamSettings(options=options)
     Runner(settings, "s3://logs/scratch/1")
-    refused = pytest.raises(UserError, match=r"cannot reach the local .* `beam\.scratch`")
+    refused = pytest.raises(UserError, match=r"cannot reach a scratch .* `beam\.scratch`")
     with refused if is_remote else nullcontext():
         Runner(settings, str(tmp_path / "1"))
 

@@ -46,12 +46,12 @@ def reads_per_piece(pieces, folder, monkeypatch):
 
 
 def test_bytes_read_and_files_opened_are_linear(tmp_path, monkeypatch):
-    # As in a large log: a partition for every piece or two, and runs of a few pieces.
+    # As in a large log: a partition for every piece or two, and runs of about one piece.
     monkeypatch.setattr(fit, "TOKENS_PER_PARTITION", 2 * ROWS)
     monkeypatch.setattr(sessions, "ROWS_PER_PARTITION", 4 * ROWS)
-    monkeypatch.setattr(shuffle, "RUN_BYTES", 100 * ROWS)
+    monkeypatch.setattr(shuffle, "RUN_BYTES", 30 * ROWS)
     monkeypatch.setattr(shuffle, "FAN_OUT", 10)
     one, *more = (reads_per_piece(n, tmp_path / str(n), monkeypatch) for n in (1, 10, 100))
-    for many in more:
-        assert many["files"] < 1.5 * one["files"]
+    for many in more:  # the slack is for the second round that shuffles take at 100 pieces
+        assert many["files"] < 2 * one["files"]
         assert many["bytes"] < 1.5 * one["bytes"]
