@@ -6,6 +6,7 @@ import numpy as np
 
 from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError
+from clickforest.serving import stores
 from clickforest.serving.locations import find
 from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.scorer import Scorer
@@ -25,7 +26,8 @@ def load(
 
     Without `read_files`, no value in a row is ever taken for a path.
     """
-    return load_folder(find(directory, engine, version), engine, read_files)
+    with stores.opened(directory, [engine]) as folder:
+        return load_folder(find(folder, engine, version), engine, read_files)
 
 
 def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:

@@ -9,10 +9,14 @@ HELD = "held"
 """The folder, laid out like a run's, of the versions that were held back or rolled back."""
 
 
-def versions(directory: Path | str, engine: str) -> list[int]:
-    """Ascending. Some may be damaged."""
+def check_engine(engine: str) -> None:
     if engine not in ENGINES:
         raise UserError(f"unknown engine {quoted(engine)}; {nearest(engine, ENGINES)}")
+
+
+def versions(directory: Path | str, engine: str) -> list[int]:
+    """Ascending. Some may be damaged."""
+    check_engine(engine)
     folder = Path(directory) / engine
     names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
     return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))

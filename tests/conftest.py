@@ -1,11 +1,12 @@
 import os
 import signal
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import clickforest
-from tests import everything
+from tests import everything, servers
 
 settings.register_profile(
     "seeded",
@@ -58,3 +59,26 @@ def trained_on_everything(tmp_path_factory):
     folder = tmp_path_factory.mktemp("everything")
     clickforest.run(everything.job(folder), folder / "run")
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """SeaweedFS, as the only S3 server of this process and its children. Gives its `Relay`."""
+    with (
+        servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port,
+        servers.Relay(port) as relay,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in servers.s3_environment(relay.port).items():
+            patch.setenv(name, value)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URL of an empty folder in that server."""
+    s3.reset()
+    yield f"s3://logs/{uuid.uuid4().hex}"
+    s3.reset()

@@ -15,6 +15,7 @@ from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
 from clickforest.serving import loading, versions
 from clickforest.serving.manifest import VersionManifest
+from clickforest.serving.stores import accepts_url
 
 _GROUP_ROWS = 65_536
 
@@ -51,12 +52,14 @@ def _keys(schema: Schema, name: str) -> tuple[str, pa.Array]:
     return "bucket", pa.array(names) if names else numbers
 
 
+@accepts_url("forest", "network", "records")
 def export_embeddings(directory: Folder, out: Folder) -> int:
     """Writes a row for each row of the embedding table, and gives their number.
 
     The columns are `field`, `token`, `kind`, and whichever of `embedding` and `weights` (linear
     ones) the model has. They are the newest forest's or, without one, the network's.
     """
+    out = storage.url_of(out) or out
     if not os.fspath(out).endswith(".parquet"):
         raise UserError(f"{out} must end in .parquet")
     schema, table, weights = _table(Path(directory))

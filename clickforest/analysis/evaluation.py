@@ -17,6 +17,8 @@ from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Source, SourceReader, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.serving.stores import accepts_url
+from clickforest.serving.versions import ENGINES
 from clickforest.summary import HeldOutSplit
 
 _REFERENCE_ROWS = 200_000
@@ -71,6 +73,7 @@ class _Reservoir:
         return whole[1:]
 
 
+@accepts_url(*ENGINES, "records")
 def evaluate(
     directory: Folder,
     source: Source,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored.mirror import shown
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError
 from clickforest.serving.scorer import Scorer
@@ -27,5 +28,5 @@ def training_records(scorer: Scorer, notes: list[str], consequence: str) -> Reco
             reason = f"{folder} holds other data than version {scorer.version} was trained on"
         except UserError as error:
             reason = str(error)
-    notes.append(consequence + reason)
+    notes.append(consequence + shown(reason))
     return None

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,7 +37,7 @@ def explain(
     images: Images = None,
     skip_lines: SkipLines = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for CSV files and saliency maps.")
+        str | None, typer.Option(help="A folder for CSV files and saliency maps.")
     ] = None,
 ) -> None:
     """Show why rows got their scores."""

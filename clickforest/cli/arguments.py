@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 Job = Annotated[Path, typer.Argument(help="The job file.", metavar="JOB")]
-Out = Annotated[Path, typer.Option(help="The run's folder: new, empty, or an earlier run's.")]
+Out = Annotated[str, typer.Option(help="The run's folder or URL: new, empty, or an earlier run's.")]
 Set = Annotated[
     list[str] | None, typer.Option("--set", help="Change a setting, as in model.width=8.")
 ]
-Run = Annotated[Path, typer.Argument(help="A run's folder.", metavar="DIR")]
+Run = Annotated[str, typer.Argument(help="A run's folder or URL.", metavar="DIR")]
 File = Annotated[str, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.", metavar="FILE")]
 Files = Annotated[list[str], typer.Argument(help="Logs or globs.", metavar="FILE...")]
 Engine = Annotated[str, typer.Option(help="forest or savedmodel.")]

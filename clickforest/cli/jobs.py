@@ -10,6 +10,7 @@ import typer
 
 import clickforest
 from clickforest.cli.arguments import File, Job, Out, Set
+from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -19,14 +20,14 @@ _NOT_PUBLISHED = 3
 """The exit status of a run whose version was held back or rolled back; an error gives 1."""
 
 
-def _show(summary: "Summary", out: Path) -> None:
+def _show(summary: "Summary", out: str) -> None:
     from clickforest.cli import views
     from clickforest.runtime import progress
 
     views.summary(summary)
     if summary["reason"]:
         number = summary["version"]
-        command = shlex.join(["clickforest", "promote", str(out), str(number)])
+        command = shlex.join(["clickforest", "promote", out, str(number)])
         progress.say(f"Version {number} is not published: {summary['reason']}.")
         progress.say(f"To serve it all the same: {command}")
         raise typer.Exit(_NOT_PUBLISHED)
@@ -81,7 +82,7 @@ def simulate(
     force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
 ) -> None:
     """Write a simulated log, with each row's true probability."""
-    if out.exists() and not force:
+    if storage.local(out, "--out").exists() and not force:
         raise UserError(f"{out} exists; choose another --out, or add --force")
     clickforest.simulate(out, rows, seed, kind)
     print(f"Wrote {rows:,} simulated rows to {out}", file=sys.stderr)
@@ -92,5 +93,6 @@ def demo(out: Path = Path("clickforest-demo"), rows: int = 150_000) -> None:
     from clickforest.cli import views
     from clickforest.simulation import demo as demonstration
 
+    storage.local(out, "--out")
     views.summary(*demonstration.demo(out, rows))
     print(f"The report is {out / 'run' / 'report.html'}, and the job file {out / 'job.yaml'}.")

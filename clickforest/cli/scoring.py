@@ -1,7 +1,6 @@
 """The commands that score rows."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -58,7 +57,7 @@ def bench(
         list[int] | None, typer.Option(min=1, help="By default 1, 100 and 10,000.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
+        str | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
     ] = None,
     skip_lines: SkipLines = None,
 ) -> None:

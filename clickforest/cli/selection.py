@@ -18,7 +18,7 @@ def compare(
         list[str] | None,
         typer.Option(help="Such as deepfm,din. By default the job's, and those that auto tries."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="A run's folder, to keep the records.")] = None,
+    out: Annotated[str | None, typer.Option(help="A run's folder, to keep the records.")] = None,
     changes: Set = None,
 ) -> None:
     """Rank models on validation rows, beside a constant, lr and boosted trees."""

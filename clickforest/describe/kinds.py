@@ -88,7 +88,9 @@ def _as_image(column: Column, folder: str) -> Guess | None:
     for path in column.examples[: 3 if storage.is_remote(folder) else 200]:
         try:
             storage.open_file(os.path.join(folder, path)).close()
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and storage.is_remote(folder):
+                raise  # the network's failure says nothing of the column
             return Guess(None, f"images, but {quoted(path)} is not found from the data's folder")
     return Guess("image", f"{len(column.values):,} files")
 

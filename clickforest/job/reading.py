@@ -49,8 +49,11 @@ def _apply_changes(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
 
 
 def _absolute(path: object, folder: Path, pattern: bool = False) -> object:
-    if not isinstance(path, str | os.PathLike) or storage.is_remote(str(path)):
+    if not isinstance(path, str | os.PathLike):
         return path
+    if url := storage.url_of(path):
+        return f"{url}/" if pattern and os.fspath(path).endswith("/") else url
+    storage.local(path, "a job's path")
     path = os.path.expanduser(path)
     if pattern and not os.path.exists(folder / path):
         return os.path.join(glob.escape(str(folder)), path)
@@ -91,7 +94,8 @@ def read_entries(source: JobSource, changes: Changes = ()) -> dict[str, Any]:
     elif isinstance(source, Mapping):
         entries = dict(source)
     else:
-        entries, folder = yamltext.read(Path(source)), Path(source).resolve().parent
+        path = storage.local(source, "the job file")
+        entries, folder = yamltext.read(path), path.resolve().parent
     entries = _apply_changes({k: v for k, v in entries.items() if v is not None}, changes)
     _make_paths_absolute(entries, folder)
     return entries

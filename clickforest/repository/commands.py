@@ -2,33 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from clickforest.repository import ledger
 from clickforest.repository.ledger import Version
-from clickforest.repository.lock import locked
 from clickforest.repository.repository import MEASURED, ModelRepository
+from clickforest.repository.workspace import workspace_for
 from clickforest.runtime import atomic
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.storage import Folder
+from clickforest.serving import stores
 from clickforest.serving.manifest import VersionManifest
-from clickforest.serving.versions import ENGINES
+from clickforest.serving.versions import ENGINES, HELD
 
 
-def _existing(directory: Folder) -> ModelRepository:
-    repository = ModelRepository(Path(directory))
-    if not repository.versions:
-        raise UserError(f"{directory} has no versions; `clickforest run` makes one")
-    return repository
+@contextmanager
+def _existing(directory: Folder) -> Iterator[ModelRepository]:
+    with stores.opened(directory, [*ENGINES, HELD], [ledger.NAME]) as folder:
+        repository = ModelRepository(folder)
+        if not repository.versions:
+            raise UserError(f"{directory} has no versions; `clickforest run` makes one")
+        yield repository
 
 
 @contextmanager
 def _changing(directory: Folder) -> Iterator[ModelRepository]:
-    _existing(directory)  # a wrong path must not get a lock file
-    with locked(Path(directory)):
-        repository = ModelRepository(Path(directory))
+    with _existing(directory):  # a wrong path must not get a lock file
+        workspace = workspace_for(directory)
+    with workspace.held_again():
+        repository = ModelRepository(workspace.folder, workspace.push)
         repository.save()
         yield repository
         repository.save()
@@ -40,7 +44,11 @@ def versions(directory: Folder) -> list[dict[str, Any]]:
     `status` is `served`, `earlier`, `held back` or `rolled back`, and `reason` explains the last
     two. `engines` has each one's figures, and `comparison` the gate's paired test.
     """
-    repository = _existing(directory)
+    with _existing(directory) as repository:
+        return _described(repository)
+
+
+def _described(repository: ModelRepository) -> list[dict[str, Any]]:
     served = [repository.serving(engine) for engine in ENGINES]
 
     def described(version: Version) -> dict[str, Any]:

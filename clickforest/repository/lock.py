@@ -7,6 +7,7 @@ from pathlib import Path
 
 import filelock
 
+from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError
 from clickforest.serving.versions import ENGINES, HELD
 
@@ -18,14 +19,19 @@ _PLACES = (".", *ENGINES, *(f"{HELD}/{e}" for e in ENGINES), "checkpoints", "net
 @contextmanager
 def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
     """Holds a folder that is new, empty or ours."""
+    storage.local(folder, "this command's folder")
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    names = {path.name for path in folder.iterdir()} - _FOREIGN
-    if names and MARK not in names:
-        raise UserError(f"{folder} holds files that are not from clickforest; choose a new folder")
+    refuse_foreign(folder, {path.name for path in folder.iterdir()})
     with locked(folder, wait):
         yield
+
+
+def refuse_foreign(folder: storage.Folder, names: set[str]) -> None:
+    """`names` are those of the files and folders in it."""
+    if names - _FOREIGN and MARK not in names:
+        raise UserError(f"{folder} holds files that are not from clickforest; choose a new folder")
 
 
 @contextmanager

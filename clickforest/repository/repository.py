@@ -12,14 +12,14 @@ the process is killed before they have, the next command moves them.
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from clickforest.models.manifest import NetworkManifest
-from clickforest.pipeline.stored import manifest
+from clickforest.pipeline.stored import manifest, origin
 from clickforest.repository import ledger
 from clickforest.repository.ledger import Training, Version
 from clickforest.runtime import atomic
@@ -35,8 +35,9 @@ MEASURED = "measured"
 class ModelRepository:
     """Making one only reads. Whoever changes it holds the folder's lock."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, push: Callable[[], None] = lambda: None) -> None:
+        self.folder, self.push = folder, push
+        """`push` takes the changes so far to the store, if the folder is a mirror."""
         self.versions = ledger.read(folder)
         self._adopt_new_folders()
         self._forget_removed_folders()
@@ -99,16 +100,20 @@ class ModelRepository:
         if not (self.folder / ledger.NAME).exists():
             self._adopt_network()
         ledger.write(self.folder, self.versions)
+        self.push()
         # Newer versions leave first, so that no server meets a higher number than it should.
         for version in reversed(self.versions):
             for engine in version.engines:
                 served, held = self._places(version.number, engine)
                 source, target = (held, served) if version.status == "published" else (served, held)
+                if manifest.same(source, target) and origin.url_of(source):
+                    atomic.remove(source)  # In a store, a move is a copy and then a removal.
                 if source.exists() and target.exists():
                     raise UserError(f"both {source} and {target} exist; give one another number")
                 if source.exists():
                     atomic.move(source, target)
         self._copy_served_files()
+        self.push()
 
     def summary(self, version: Version) -> Summary:
         """What metrics.json holds. An engine that the version lacks is the one served beside it."""
@@ -123,9 +128,12 @@ class ModelRepository:
         return summary_of(version, engines)
 
     def figures(self, version: Version, engine: str) -> EngineMetrics:
-        """Empty for a damaged folder."""
+        """Empty for a damaged folder. A mirror's is not downloaded to find that out."""
+        folder = self.path(version, engine)
         try:
-            return VersionManifest.read(self.path(version, engine), verify=False).metrics
+            if origin.url_of(folder):
+                return VersionManifest.peek(folder).metrics
+            return VersionManifest.read(folder, verify=False).metrics
         except UserError:
             return {}
 

@@ -15,11 +15,13 @@ from clickforest.scoring.sources import Source, first_rows
 from clickforest.serving import latency, loading, locations, tables, versions
 from clickforest.serving.fields import Row
 from clickforest.serving.manifest import VersionManifest
+from clickforest.serving.stores import accepts_url
 
 Timing = dict[str, Any]
 """The engine, the batch size, and what `latency.measure` gives."""
 
 
+@accepts_url(*versions.ENGINES)
 def bench(
     directory: Folder,
     source: Source,

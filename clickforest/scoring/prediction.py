@@ -16,8 +16,11 @@ from clickforest.runtime.storage import Folder
 from clickforest.scoring import remote
 from clickforest.scoring.sources import Source, SourceReader, paths_of, scores_of
 from clickforest.serving import loading, tables
+from clickforest.serving.stores import accepts_url
+from clickforest.serving.versions import ENGINES
 
 
+@accepts_url(*ENGINES)
 def predict(
     directory: Folder,
     source: Source,
@@ -48,7 +51,7 @@ def _scores(reader: SourceReader, beam: BeamSettings) -> Iterator[np.ndarray]:
 
 def write_scores(reader: SourceReader, beam: BeamSettings, out: str) -> int:
     """A CSV file with one `score` column. Gives the number of rows."""
-    if Path(out).resolve() in [Path(path).resolve() for path in paths_of(reader.source)]:
+    if storage.identity(out) in map(storage.identity, paths_of(reader.source)):
         raise UserError(f"--out names the input file {out}, which would be lost")
     count = 0
     with storage.create(out) as file:
@@ -58,8 +61,7 @@ def write_scores(reader: SourceReader, beam: BeamSettings, out: str) -> int:
             csv.write_csv(pa.table({"score": scores}), text, csv.WriteOptions(include_header=False))
             file.write(text.getvalue())
             count += len(scores)
-    if not storage.is_remote(out):
-        Path(f"{out}.rejects.jsonl").unlink(missing_ok=True)
+    storage.remove(f"{out}.rejects.jsonl")
     bad = reader.bad
     if bad:
         rejects.write(f"{out}.rejects.jsonl", bad)

@@ -11,6 +11,7 @@ import numpy as np
 
 from clickforest.pipeline import files
 from clickforest.pipeline.runner import BeamSettings, Runner, load, store
+from clickforest.pipeline.stored import origin
 from clickforest.runtime import storage
 from clickforest.scoring.sources import BatchResult, SourceReader, paths_of, scores_of
 from clickforest.serving import loading
@@ -53,7 +54,7 @@ def scored(reader: SourceReader, beam: BeamSettings) -> Iterator[BatchResult[np.
     if not storage.is_remote(scratch):
         os.makedirs(scratch, mode=0o700)
     scorer, runner = reader.scorer, Runner(beam, scratch)
-    folder = str(scorer.folder.resolve())
+    folder = origin.url_of(scorer.folder) or str(scorer.folder.resolve())
     job = _Job(folder, scorer.engine, reader.images, reader.skip_lines, scratch)
     try:
         pieces = [piece for some in runner.map("Opening files", _cut, job, paths) for piece in some]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from clickforest.pipeline import files
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
-from clickforest.runtime import progress
+from clickforest.runtime import progress, storage
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.threads import cores, in_threads
 from clickforest.serving import tables
@@ -46,6 +46,7 @@ def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
 def image_paths(scorer: Scorer, table: pa.Table, name: str, folder: str) -> list[str]:
     """An empty one for a row with no image."""
     names = scorer.schema.inputs[name].clean(table[name].combine_chunks()).to_pylist()
+    folder = storage.url_of(folder) or folder  # one with keys in it must not reach a message
     return [entry and os.path.join(folder, entry) for entry in names]
 
 

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
@@ -13,6 +12,7 @@ from clickforest.models.registry import check_features, promising, suited
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import TASKS
 from clickforest.pipeline.stored.records import Examples
+from clickforest.repository.workspace import workspace_for
 from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.settings import Settings
@@ -116,7 +116,7 @@ def compare(
     kept there for a later run.
     """
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as folder:
-        checked, _ = frames.split_off(job, changes, Path(folder))
+        checked, _ = frames.split_off(job, changes, workspace_for(folder).folder)
         jobs = _jobs(checked, [models] if isinstance(models, str) else models)
         with prepared(job, folder, changes) as run:
             records = run.records

@@ -167,7 +167,7 @@ def tune(
         raise UserError("`minutes` must be above 0, and `trials` at least 1")
     if "TF_CONFIG" in os.environ:
         raise UserError("tune runs on one machine; unset TF_CONFIG")
-    checked, _ = frames.split_off(job, changes, Path(out))
+    checked, _ = frames.split_off(job, changes, storage.local(out, "the folder of `tune`"))
     if isinstance(checked.model, Auto):
         raise UserError("tune takes one model, not `auto`; name it, as in --set model=deepfm")
     if checked.train.warm_start:

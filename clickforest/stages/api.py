@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clickforest.job import Changes, JobSource
+from clickforest.pipeline.stored.mirror import shown
 from clickforest.pipeline.stored.records import Records
 from clickforest.report import write_report
 from clickforest.repository.ledger import Version
 from clickforest.repository.repository import ModelRepository, summary_of
 from clickforest.runtime import imports, progress
 from clickforest.runtime.storage import Folder
+from clickforest.serving.stores import accepts_url
 from clickforest.stages.keys import network_key
 from clickforest.stages.run import Run, prepared
 from clickforest.summary import Summary
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def prepare(job: JobSource, out: Folder, changes: Changes = ()) -> Records:
-    """Writes OUT/records."""
+    """Writes OUT/records. For a URL, the result has no folder on this machine, and no `refit`."""
     with prepared(job, out, changes) as started:
         return started.records
 
@@ -33,7 +35,7 @@ def _through(engines: Sequence[str], job: JobSource, out: Folder, changes: Chang
     from clickforest.stages.publishing import publish
 
     with prepared(job, out, changes) as started:
-        repository = ModelRepository(started.folder)
+        repository = ModelRepository(started.folder, started.workspace.push)
         version = publish(started, repository, engines)
         if version is None:
             return summary_of(None, {})
@@ -56,7 +58,8 @@ def _report(started: Run, repository: ModelRepository, version: Version) -> None
         records, forest = records.refit, repository.path(owner, "forest")
     if write_report(target, records, network, forest, summary):
         repository.save()
-        progress.say(f"Wrote {started.folder / 'report.html' if summary['published'] else target}")
+        written = started.folder / "report.html" if summary["published"] else target
+        progress.say(f"Wrote {shown(written)}")
 
 
 def train(job: JobSource, out: Folder, changes: Changes = ()) -> Summary:
@@ -75,6 +78,7 @@ def run(job: JobSource, out: Folder, changes: Changes = ()) -> Summary:
     return _through(["savedmodel", "forest"], job, out, changes)
 
 
+@accepts_url("network")
 def networks(directory: Folder) -> "list[Network]":
     """The Keras models of the version in service: one, unless `model: auto` combined several."""
     imports.tensorflow()

@@ -10,7 +10,7 @@ from clickforest.job import Auto, Job
 from clickforest.models.manifest import NetworkManifest
 from clickforest.models.registry import models
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.stored import learned, manifest, probe
+from clickforest.pipeline.stored import learned, manifest, probe, shards
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime import storage
@@ -27,6 +27,7 @@ _ABOUT_THE_FILES = (
     "all_new",
     learned.FILE,
     probe.FILE,
+    shards.FILE,
     manifest.NAME,
 )
 
@@ -79,6 +80,8 @@ def records_key(records: Records) -> str:
     content = {name: entry for name, entry in stored.items() if name not in _ABOUT_THE_FILES}
     files = content["files"].items()
     content["files"] = {path: crc for path, crc in files if Path(path).name not in _ABOUT_THE_FILES}
+    if shards.FILE in stored["files"]:  # The shards are elsewhere, so it lacks their checksums.
+        content["rows_digest"] = stored["rows_digest"]
     return key_of(content)
 
 

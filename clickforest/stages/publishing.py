@@ -12,6 +12,7 @@ from clickforest.gate.verdict import Verdict
 from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.prepare.notes import column_notes
 from clickforest.pipeline.stored.manifest import key_of
+from clickforest.pipeline.stored.mirror import shown
 from clickforest.repository.ledger import Training, Version
 from clickforest.repository.lock import MARK
 from clickforest.repository.repository import MEASURED, ModelRepository
@@ -57,7 +58,8 @@ def publish(run: Run, repository: ModelRepository, engines: Sequence[str]) -> Ve
         version.forest_key = _forest_key(run)
     repository.add(version, staged)
     for engine in due:
-        progress.say(f"{'Held back' if reason else 'Published'} {repository.path(version, engine)}")
+        place = shown(repository.path(version, engine))
+        progress.say(f"{'Held back' if reason else 'Published'} {place}")
     return version
 
 
@@ -114,6 +116,7 @@ def _train(run: Run, repository: ModelRepository, network: str, key: str, wanted
 
     training.train(run, _starting_network(run, repository), key, target, measured, due)
     if run.writer:
+        repository.push()
         shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
 
 
@@ -179,5 +182,5 @@ def _described(run: Run, network: Path) -> Training:
         training_seconds=sum(member.seconds for member in members),
         refit=run.records.refit is not None,
         tested_after_refit=bool(run.records.refit and run.records.refit.rows["test"]),
-        notes=column_notes(run.records),
+        notes=[shown(note) for note in column_notes(run.records)],
     )

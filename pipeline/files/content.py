@@ -2,39 +2,65 @@
 
 import codecs
 import io
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
-from clickforest.runtime import storage
+from clickforest.runtime import object_store, storage
 from clickforest.runtime.errors import UserError
 
 _GZIP = b"\x1f\x8b"
+_SMALL_OBJECT_BYTES = 16 << 20
+_READ_AHEAD_BYTES = 4 << 20
+_last_object = threading.local()
 
 
-@contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
+def opened(path: str) -> BinaryIO:
     """The bytes as stored."""
+    if storage.is_remote(path):
+        return _opened_object(path)
     try:
-        file = storage.open_file(path)
+        return storage.open_file(path)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error
-    with file:
-        yield file
+
+
+def _opened_object(url: str) -> BinaryIO:
+    """A file is opened several times in a row, for its format, its header and its rows. A small
+    one would be downloaded as often, so each thread keeps its last."""
+    file = object_store.Reader(url)
+    if file.size > _SMALL_OBJECT_BYTES:
+        return cast(BinaryIO, file)
+    identity = url, file.size, file.etag
+    if getattr(_last_object, "identity", None) != identity:
+        _last_object.data = file.read()
+        _last_object.identity = identity
+    return io.BytesIO(_last_object.data)
+
+
+def _starts_as_gzip(file: BinaryIO) -> bool:
+    magic = file.read(len(_GZIP))
+    file.seek(0)
+    return magic == _GZIP
 
 
 def is_gzip(path: str) -> bool:
     with opened(path) as file:
-        return file.read(2) == _GZIP
+        return _starts_as_gzip(file)
 
 
 @contextmanager
-def unpacked(path: str) -> Iterator[BinaryIO]:
+def unpacked(path: str, read_ahead: bool = False) -> Iterator[BinaryIO]:
+    """`read_ahead` saves requests to a store, for a caller that reads on and on."""
     with opened(path) as file:
+        is_packed = _starts_as_gzip(file)
+        if read_ahead and isinstance(file, object_store.Reader):
+            file = io.BufferedReader(file, _READ_AHEAD_BYTES)
         try:
-            yield igzip.IGzipFile(fileobj=file, mode="rb") if is_gzip(path) else file  # type: ignore[misc]
+            yield igzip.IGzipFile(fileobj=file, mode="rb") if is_packed else file  # type: ignore[misc]
         except EOFError as error:
             raise UserError(f"{path}: the gzip data is cut off; copy the file again") from error
         except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
@@ -45,9 +71,11 @@ def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-def chunks(path: str, encoding: str, size: int, start: int = 0) -> Iterator[bytes]:
+def chunks(
+    path: str, encoding: str, size: int, start: int = 0, read_ahead: bool = False
+) -> Iterator[bytes]:
     """The text as UTF-8, from its byte `start` on, about `size` bytes at a time."""
-    with unpacked(path) as file:
+    with unpacked(path, read_ahead) as file:
         if is_utf8(encoding):
             file.seek(start)
             yield from iter(lambda: file.read(size), b"")

@@ -40,8 +40,7 @@ def expand(patterns: Sequence[str]) -> list[str]:
 
 
 def _match_in(folder: str, pattern: str) -> list[str]:
-    literal = folder if storage.is_remote(folder) else glob.escape(folder)
-    return storage.match(f"{literal}/{pattern}")
+    return storage.match(f"{glob.escape(folder)}/{pattern}")
 
 
 def _under(folder: str) -> list[str]:

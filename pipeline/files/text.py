@@ -55,7 +55,7 @@ class TextFormat(Format):
         rest, line = b"", self.first_line
         # With chunks no longer than the limit, a longer line always begins in `rest`.
         size = min(size, limits.LINE_BYTES)
-        for chunk in content.chunks(self.path, self.encoding, size, self.start):
+        for chunk in content.chunks(self.path, self.encoding, size, self.start, read_ahead=True):
             data = rest + chunk
             over_limit = len(data) > limits.LINE_BYTES
             if over_limit and data.find(self.newline, 0, limits.LINE_BYTES + 1) < 0:
@@ -74,7 +74,10 @@ class TextFormat(Format):
             yield memoryview(rest), line
 
     def cut(self, request: Request, size: int, stem: str) -> Iterator[Piece]:
-        in_place = content.is_utf8(self.encoding) and not content.is_gzip(self.path)
+        # Finding the rows takes a pass over the text, so an object is kept if the scratch is here.
+        downloads = storage.is_remote(self.path) and not storage.is_remote(stem)
+        is_plain = content.is_utf8(self.encoding) and not content.is_gzip(self.path)
+        in_place = is_plain and not downloads
         start, blocks = self.start, self.blocks(min(size, BLOCK_BYTES))
         for first in blocks:
             stored, length = f"{stem}-{start:013}.txt", 0

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clickforest.pipeline.stored import origin
 from clickforest.pipeline.values import cells, tokens
 from clickforest.pipeline.values.arrays import buffers, distinct, is_list
 from clickforest.runtime.jit import compiled
@@ -112,6 +113,7 @@ class LearnedRows:
     @classmethod
     def load(cls, folder: Path) -> "LearnedRows | None":
         """None for a folder of format 1, which kept no fingerprints."""
+        origin.fetch(folder, [FILE])
         if not (folder / FILE).exists():
             return None
         with np.load(folder / FILE) as stored:

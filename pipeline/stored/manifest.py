@@ -3,13 +3,15 @@
 import hashlib
 import json
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
 from isal import isal_zlib
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from clickforest.pipeline.stored import origin
 from clickforest.runtime import atomic
 from clickforest.runtime.errors import UserError
 
@@ -43,31 +45,36 @@ class Manifest(Stored):
 
     @classmethod
     def read(cls, folder: Path, verify: bool = True) -> Self:
-        """Without `verify`, files are checked by their size alone."""
-        try:
+        """Without `verify`, files are checked by their size alone. A mirror's are fetched first."""
+        manifest = cls.peek(folder)
+        files = manifest.files
+        if origin.url_of(folder):
+            files = {name: entry for name, entry in files.items() if not origin.is_shard(name)}
+            if not all((folder / name).exists() for name in files):
+                origin.fetch(folder)
+                verify = True
+        with _reading(folder):
+            for name, (size, crc) in files.items():
+                path = folder / name
+                if path.stat().st_size != size or (verify and _checksum(path)[1] != crc):
+                    raise _damaged(folder, name)
+        return manifest
+
+    @classmethod
+    def peek(cls, folder: Path) -> Self:
+        """The manifest alone, with no look at the other files."""
+        with _reading(folder):
             content = json.loads((folder / NAME).read_bytes())
             refuse_newer(folder, content["format"])
             if content.pop("checksum") != _seal(content) or content["clickforest"] != cls.kind:
                 raise _damaged(folder, NAME)
-            manifest = cls.model_validate(content)
-            for name, (size, crc) in manifest.files.items():
-                path = folder / name
-                if path.stat().st_size != size or (verify and _checksum(path)[1] != crc):
-                    raise _damaged(folder, name)
-            return manifest
-        except FileNotFoundError as error:
-            missing = Path(error.filename).name
-            raise UserError(f"{folder} is incomplete: {missing} is missing") from None
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError, NotADirectoryError):
-            raise _damaged(folder, NAME) from None
+            return cls.model_validate(content)
 
     @classmethod
     def fresh(cls, folder: Path, key: str) -> Self | None:
         """None unless the folder is whole, and was made from the inputs that `key` stands for."""
         try:
-            return cls.read(folder) if cls.read(folder, verify=False).key == key else None
+            return cls.read(folder) if cls.peek(folder).key == key else None
         except NewerFormat:
             raise
         except UserError:
@@ -80,6 +87,7 @@ class Manifest(Stored):
             with suppress(UserError):
                 cls.read(target)
                 return
+        origin.fetch(source)
         with atomic.publishing(target) as draft:
             shutil.copytree(source, draft, dirs_exist_ok=True)
 
@@ -103,6 +111,19 @@ def same(folder: Path, other: Path) -> bool:
         return (folder / NAME).read_bytes() == (other / NAME).read_bytes()
     except OSError:
         return False
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        missing = Path(error.filename).name
+        raise UserError(f"{folder} is incomplete: {missing} is missing") from None
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, NotADirectoryError):
+        raise _damaged(folder, NAME) from None
 
 
 def _damaged(folder: Path, name: str) -> UserError:

@@ -46,6 +46,8 @@ def read(path: str) -> bytes:
         with storage.open_file(path) as file:
             return file.read(limits.IMAGE_BYTES + 1)
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and storage.is_remote(path):
+            raise  # The network's failure may pass, and must not reject the row.
         raise ValueError(f"cannot be read ({getattr(error, 'strerror', error)})") from None
 
 

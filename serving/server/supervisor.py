@@ -6,22 +6,26 @@ import socket
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
-from clickforest.runtime import imports
+from clickforest.runtime import imports, storage
 from clickforest.runtime.errors import UserError, quoted
+from clickforest.runtime.storage import Folder
 from clickforest.runtime.threads import cores
 from clickforest.serving.locations import held_folder, is_version, version_folders
 from clickforest.serving.server.granian_server import OnRequest, Server, bypass_asyncio
 from clickforest.serving.server.options import Options, ShadowChoice
+from clickforest.serving.server.store_follower import followed
 from clickforest.serving.server.worker_status import WorkerStatus, private_folder
+from clickforest.serving.versions import check_engine
 
 # By default one per core, up to this. Forest workers share their tables; the others share nothing.
 _MOST_WORKERS = {"forest": 8, "savedmodel": 2}
 
 
 def serve(
-    directory: Path,
+    directory: Folder,
     *,
     engine: str = "forest",
     host: str = "127.0.0.1",
@@ -30,38 +34,47 @@ def serve(
     workers: int | None = None,
     shadow: ShadowChoice = None,
 ) -> None:
-    """Serves the highest valid version in a run folder until Ctrl-C or SIGTERM.
+    """Serves the highest valid version in a run's folder or URL, until Ctrl-C or SIGTERM.
 
     A version's own folder serves that version alone. `shadow` is a held version's number, or
     "held" for the newest held one: it scores a copy of the traffic, which only /metrics shows.
     Port 0 takes any free one. Call it from the main thread, under `if __name__ == "__main__"`.
     """
-    directory = Path(directory).absolute()
-    if not version_folders(directory, engine):
-        raise UserError(
-            f"no model in {directory}: it has no folder like {engine}/1; `clickforest run` adds it"
-        )
+    check_engine(engine)
     if not re.fullmatch(r"[\w.-]*\w[\w.-]*", name):
         raise UserError(f"the name {quoted(name)} may hold only letters, digits, '_', '.' and '-'")
-    _check_shadow(directory, engine, shadow)
     if workers is None:
         workers = min(cores(), _MOST_WORKERS[engine])
     if workers < 1:
         raise UserError(f"workers must be 1 or more, not {workers}")
 
-    with _reserve(host, port) as reserved, private_folder() as folder:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(private_folder()))
+        if store_url := storage.url_of(directory):
+            directory = stack.enter_context(followed(store_url, engine, shadow, folder))
+        directory = storage.local(directory, "the run's folder").absolute()
+        _check_versions(directory, engine)
+        _check_shadow(directory, engine, shadow)
+        reserved = stack.enter_context(_reserve(host, port))
         address, port = reserved.getsockname()[:2]
         if sys.platform != "linux":
             reserved.close()
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1/models/{name}"
         server = Server(address, port, workers)
-        arguments = server, WorkerStatus(Path(folder)), engine, url
+        arguments = server, WorkerStatus(folder), engine, url
         threading.Thread(target=_await_start, args=arguments, daemon=True).start()
         options = Options(directory, engine, name, shadow)
-        start = functools.partial(_start_worker, options, Path(folder))
+        start = functools.partial(_start_worker, options, folder)
         server.serve(target_loader=start, wrap_loader=False)
     if server.problem:
         raise UserError(server.problem)
+
+
+def _check_versions(directory: Path, engine: str) -> None:
+    if not version_folders(directory, engine):
+        raise UserError(
+            f"no model in {directory}: it has no folder like {engine}/1; `clickforest run` adds it"
+        )
 
 
 def _check_shadow(directory: Path, engine: str, shadow: ShadowChoice) -> None:

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from clickforest.pipeline.stored import origin
+from clickforest.pipeline.stored.mirror import shown_as
 from clickforest.serving.loading import load_folder
 from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.loaded_versions import LoadedVersions
@@ -50,7 +52,8 @@ class Worker:
         return self._routes
 
     def _load(self, folder: Path) -> Scorer:
-        scorer = load_folder(folder, self._options.engine, read_files=False)
+        with shown_as(folder, origin.url_of(folder) or str(folder)):
+            scorer = load_folder(folder, self._options.engine, read_files=False)
         scorer.warm_up()
         return scorer
 

@@ -23,11 +23,14 @@ from clickforest.serving import loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.scorer import Scorer
+from clickforest.serving.stores import accepts_url
+from clickforest.serving.versions import ENGINES
 
 if TYPE_CHECKING:
     from clickforest.models.trained import Trained
 
 
+@accepts_url(*ENGINES, "network", "records")
 def explain(
     directory: Folder,
     source: Source,
