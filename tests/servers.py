@@ -58,11 +58,13 @@ def running(command, folder, is_ready):
 
 @contextmanager
 def seaweedfs(folder):
-    """An S3 server with the bucket `logs`. Gives its port."""
+    """An S3 server with the bucket `logs`. Gives its port.
+
+    In its first 15 seconds, it keeps a write waiting.
+    """
     keys = {"accessKey": KEY, "secretKey": SECRET}
     identity = {"name": "test", "credentials": [keys], "actions": ["Admin"]}
     (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
-    # For a second volume, a new master would first wait 15 seconds.
     (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
     parts = ("master", "volume", "filer", "s3")
     names = [f"{part}.{port}" for part in parts for port in ("port", "port.grpc")]

@@ -125,7 +125,8 @@ def evaluate(
     reference = None
     if records:
         reference = FieldHistograms(scorer.schema)
-        for chunk in records.chunks(split, _REFERENCE_ROWS):
+        held_out = split if records.rows[split] else "valid"  # where a refit keeps all those rows
+        for chunk in records.chunks(held_out, _REFERENCE_ROWS):
             reference.add(chunk.encoded)
     before, fields = manifest.metrics[split], _drifts(histograms, reference)
     return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)

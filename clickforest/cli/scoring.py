@@ -25,9 +25,11 @@ def predict(
     from clickforest.pipeline.runner import BeamSettings
     from clickforest.scoring.prediction import write_scores
     from clickforest.scoring.sources import SourceReader
+    from clickforest.serving import stores
 
-    reading = SourceReader(clickforest.load(directory, engine), files, images, skip_lines)
-    count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
+    with stores.opened(directory, [engine]) as folder:
+        reading = SourceReader(clickforest.load(folder, engine), files, images, skip_lines)
+        count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
     print(f"Wrote {count:,} scores to {out}", file=sys.stderr)
 
 

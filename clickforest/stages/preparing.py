@@ -85,4 +85,4 @@ def _write(job: Job, folder: Path, target: Path, key: str, location: str | None 
         # If rows that the version in service has learned were split off, it would be the fresher
         # of the two models that the gate compares.
         learned = LearnedRows.load(folder / "network")
-    prepare(Log.model_construct(**log), target, job.beam, key, previous, learned)  # LOCATION
+    prepare(Log.model_construct(**log), target, job.beam, key, previous, learned, shards=location)

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import clickforest
 from clickforest import cli
 from clickforest.pipeline.stored.records import Records
 from clickforest.repository import claim
 from clickforest.repository.workspace import RemoteWorkspace
-from clickforest.runtime import object_store, storage
+from clickforest.runtime import imports, object_store, storage
 from clickforest.runtime.errors import UserError
 from clickforest.serving.manifest import VersionManifest
 from tests import nights
@@ -71,6 +72,7 @@ def top(s3):
 def run(top):
     """Two nights, the second a warm start. No test changes it."""
     url = f"{top}/run"
+    imports.tensorflow()  # while the server warms up
     for number in range(2):
         job = nights.job(put_day(top, number), f"{url}/") | {"gate": False}
         job["train"]["epochs"] = 2
@@ -161,20 +163,57 @@ def test_the_commands_give_what_they_give_on_a_disk(run, on_disk, bucket, tmp_pa
         command("predict", run, day, "--out", f"{bucket}//day2.csv")
     evaluation = clickforest.evaluate(run, day)
     assert evaluation == clickforest.evaluate(on_disk, here)
-    assert evaluation.fields[0].drift is not None
-    assert clickforest.init(day, "click").replace(day, "") == clickforest.init(
-        str(here), "click"
-    ).replace(str(here), "")
+    assert evaluation.fields[0].blank_before is not None
+    guessed, local = (yaml.safe_load(clickforest.init(log, "click")) for log in (day, str(here)))
+    assert guessed == local | {"data": {"train": day}}
 
 
-def test_shards_are_streamed_with_one_request_a_block(on_disk, bucket, s3, tmp_path):
+def test_beam_workers_load_the_version_from_the_store(run, bucket, s3):
+    day, beam = (
+        put_day(bucket, 2, 100),
+        ["--beam=--direct_num_workers=1", f"--scratch={bucket}/tmp"],
+    )
+    command("predict", run, day, "--out", f"{bucket}/scores.csv", *beam)
+    assert s3.requests.count(("GET", f"{run.removeprefix('s3:/')}/forest/2/table.npy")) == 2
+    assert set(object_store.objects(bucket)) == {"day2.csv", "scores.csv"}
+
+
+def test_a_run_on_a_disk_can_start_from_one_in_the_store(run, on_disk, tmp_path):
+    earlier = Records(on_disk / "records").refit.schema.tokens("item").to_pylist()
+    records = clickforest.prepare(nights.job(SITE.day(9, 500), run), tmp_path)
+    assert set(earlier) < set(records.schema.tokens("item").to_pylist())
+
+
+def test_a_run_that_was_made_on_a_disk_goes_on_in_the_store(bucket, s3, tmp_path):
+    job, url = plain_job(put_day(bucket, 0, 500)), f"{bucket}/run"
+    clickforest.prepare(job, tmp_path)
+    (tmp_path / ".clickforest/lock").touch()
+    copy_in(tmp_path, url)
+    assert clickforest.prepare(job, url).shards.location == f"{url}/records"
+    clickforest.prepare(plain_job(SITE.day(1, 500)), url)
+    assert [name[:7] for name in shard_folders(url)] == ["shards-"]
+
+
+def test_only_checkpoints_outlast_a_command(bucket):
+    workspace = RemoteWorkspace(bucket)
+    with pytest.raises(KeyboardInterrupt), workspace.held():
+        for name in ("checkpoints", "records"):
+            (workspace.folder / name).mkdir()
+            (workspace.folder / name / "state").touch()
+        raise KeyboardInterrupt
+    with workspace.held():
+        assert sorted(os.listdir(workspace.folder)) == [".clickforest", "checkpoints"]
+    assert list(object_store.objects(bucket)) == [".clickforest/lock"]
+
+
+def test_shards_are_streamed_with_one_request_a_block(bucket, s3, tmp_path):
     job = plain_job(put_day(bucket, 0, 10_000)) | {"beam": {"scratch": f"{bucket}/scratch"}}
     records = clickforest.prepare(job, f"{bucket}/run")
     assert not object_store.objects(f"{bucket}/scratch")
     s3.reset()
     streamed = records.sample("train")
     methods = [method for method, _ in s3.requests]
-    assert (methods.count("HEAD"), methods.count("GET")) == (1, len(records.index["train"]))
+    assert methods == ["GET"] * len(records.index["train"])
     here = copy_out(bucket, tmp_path) / "day0.csv"
     local = clickforest.prepare(plain_job(str(here)), tmp_path / "local").sample("train")
     np.testing.assert_array_equal(streamed.encoded.ids, local.encoded.ids)
@@ -274,10 +313,8 @@ def test_a_killed_runs_claim_does_not_stop_its_own_machine(small_run, bucket, mo
 
 def test_the_server_follows_the_store(on_disk, bucket, s3, tmp_path, monkeypatch):
     def await_version(number):
-        body = json.dumps({"instances": [{"price": 1}]})
         for _ in range(600):
-            assert server.ask(process.PREDICT, body)[0] == 200
-            status = json.loads(server.ask("/v2/models/model/infer", infer)[1])
+            status = json.loads(server.ask(process.INFER, infer)[1])
             if status["model_version"] == str(number):
                 return
             time.sleep(0.1)
