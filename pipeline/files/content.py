@@ -5,7 +5,7 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from isal import igzip, isal_zlib
 
@@ -20,21 +20,21 @@ _last_object = threading.local()
 
 def opened(path: str) -> BinaryIO:
     """The bytes as stored."""
-    if storage.is_remote(path):
-        return _opened_object(path)
     try:
-        return storage.open_file(path)
+        file = storage.open_file(path)
     except OSError as error:
+        if storage.is_remote(path):
+            raise  # The network's failure may pass.
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error
+    if isinstance(file, object_store.Reader) and file.size <= _SMALL_OBJECT_BYTES:
+        return _in_memory(file)
+    return file
 
 
-def _opened_object(url: str) -> BinaryIO:
+def _in_memory(file: object_store.Reader) -> BinaryIO:
     """A file is opened several times in a row, for its format, its header and its rows. A small
     one would be downloaded as often, so each thread keeps its last."""
-    file = object_store.Reader(url)
-    if file.size > _SMALL_OBJECT_BYTES:
-        return cast(BinaryIO, file)
-    identity = url, file.size, file.etag
+    identity = file.url, file.size, file.etag
     if getattr(_last_object, "identity", None) != identity:
         _last_object.data = file.read()
         _last_object.identity = identity

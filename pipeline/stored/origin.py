@@ -14,8 +14,11 @@ def note(folder: Path, url: str) -> None:
 
 
 def url_of(folder: Path) -> str | None:
-    """None for a folder that is not from a store."""
-    return (folder / FILE).read_text() if (folder / FILE).is_file() else None
+    """None for a folder that is not from a store. A refit's follows from its records'."""
+    if (folder / FILE).is_file():
+        return (folder / FILE).read_text()
+    above = folder.parent / FILE
+    return f"{above.read_text()}/{folder.name}" if above.is_file() else None
 
 
 def is_shard(name: str) -> bool:

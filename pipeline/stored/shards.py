@@ -42,8 +42,6 @@ def remove_stale(folder: Path, records_url: str) -> None:
 
 def _place_of(folder: Path) -> str:
     """A mirror's shards stay at its origin."""
-    if above := origin.url_of(folder.parent):
-        return f"{above}/{folder.name}"
     return origin.url_of(folder) or str(folder)
 
 
@@ -56,6 +54,7 @@ def _opened(url: str, reader: uuid.UUID, process: int) -> object_store.Reader:
 class Shards:
     def __init__(self, folder: Path) -> None:
         self.location, self._identity = _place_of(folder), uuid.uuid4()
+        origin.fetch(folder, [FILE])
         if (folder / FILE).exists():
             self.location = (folder / FILE).read_text()
             if inside := _INSIDE.search(self.location):  # A copy of the records has its own.

@@ -20,6 +20,7 @@ from clickforest.repository import claim
 from clickforest.repository.workspace import RemoteWorkspace
 from clickforest.runtime import imports, object_store, storage
 from clickforest.runtime.errors import UserError
+from clickforest.serving import stores
 from clickforest.serving.manifest import VersionManifest
 from tests import nights
 from tests.serving.server import process
@@ -185,13 +186,21 @@ def test_a_run_on_a_disk_can_start_from_one_in_the_store(run, on_disk, tmp_path)
 
 
 def test_a_run_that_was_made_on_a_disk_goes_on_in_the_store(bucket, s3, tmp_path):
-    job, url = plain_job(put_day(bucket, 0, 500)), f"{bucket}/run"
+    job, url = plain_job(put_day(bucket, 0, 500)) | {"time": "time"}, f"{bucket}/run"
     clickforest.prepare(job, tmp_path)
     (tmp_path / ".clickforest/lock").touch()
     copy_in(tmp_path, url)
     assert clickforest.prepare(job, url).shards.location == f"{url}/records"
+    with stores.opened(url, ["records"]) as folder:
+        assert Records(folder / "records").refit.sample("train").rows == 500
     clickforest.prepare(plain_job(SITE.day(1, 500)), url)
     assert [name[:7] for name in shard_folders(url)] == ["shards-"]
+
+
+def test_several_machines_refuse_a_url(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", "{}")
+    with pytest.raises(UserError, match="several machines need a shared folder"):
+        clickforest.train({}, "s3://logs/run")
 
 
 def test_only_checkpoints_outlast_a_command(bucket):
@@ -208,12 +217,14 @@ def test_only_checkpoints_outlast_a_command(bucket):
 
 def test_shards_are_streamed_with_one_request_a_block(bucket, s3, tmp_path):
     job = plain_job(put_day(bucket, 0, 10_000)) | {"beam": {"scratch": f"{bucket}/scratch"}}
-    records = clickforest.prepare(job, f"{bucket}/run")
+    clickforest.prepare(job, f"{bucket}/run")
     assert not object_store.objects(f"{bucket}/scratch")
+    with stores.opened(f"{bucket}/run", ["records"]) as folder:
+        records = Records(folder / "records")
     s3.reset()
     streamed = records.sample("train")
     methods = [method for method, _ in s3.requests]
-    assert methods == ["GET"] * len(records.index["train"])
+    assert methods == ["HEAD"] + ["GET"] * len(records.index["train"])
     here = copy_out(bucket, tmp_path) / "day0.csv"
     local = clickforest.prepare(plain_job(str(here)), tmp_path / "local").sample("train")
     np.testing.assert_array_equal(streamed.encoded.ids, local.encoded.ids)
