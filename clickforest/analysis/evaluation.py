@@ -17,6 +17,8 @@ from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Source, SourceReader, scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.serving.stores import accepts_url
+from clickforest.serving.versions import ENGINES
 from clickforest.summary import HeldOutSplit
 
 _REFERENCE_ROWS = 200_000
@@ -71,6 +73,7 @@ class _Reservoir:
         return whole[1:]
 
 
+@accepts_url(*ENGINES, "records")
 def evaluate(
     directory: Folder,
     source: Source,
@@ -122,7 +125,8 @@ def evaluate(
     reference = None
     if records:
         reference = FieldHistograms(scorer.schema)
-        for chunk in records.chunks(split, _REFERENCE_ROWS):
+        held_out = split if records.rows[split] else "valid"  # where a refit keeps all those rows
+        for chunk in records.chunks(held_out, _REFERENCE_ROWS):
             reference.add(chunk.encoded)
     before, fields = manifest.metrics[split], _drifts(histograms, reference)
     return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)

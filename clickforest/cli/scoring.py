@@ -1,7 +1,6 @@
 """The commands that score rows."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,9 +25,11 @@ def predict(
     from clickforest.pipeline.runner import BeamSettings
     from clickforest.scoring.prediction import write_scores
     from clickforest.scoring.sources import SourceReader
+    from clickforest.serving import stores
 
-    reading = SourceReader(clickforest.load(directory, engine), files, images, skip_lines)
-    count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
+    with stores.opened(directory, [engine]) as folder:
+        reading = SourceReader(clickforest.load(folder, engine), files, images, skip_lines)
+        count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
     print(f"Wrote {count:,} scores to {out}", file=sys.stderr)
 
 
@@ -58,7 +59,7 @@ def bench(
         list[int] | None, typer.Option(min=1, help="By default 1, 100 and 10,000.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
+        str | None, typer.Option(help="For bench.json and bench.png; by default DIR.")
     ] = None,
     skip_lines: SkipLines = None,
 ) -> None:
