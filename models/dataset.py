@@ -11,11 +11,13 @@ from clickforest.pipeline.stored.records import Records
 from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.runtime.storage import Folder
+from clickforest.serving.stores import accepts_url
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 
+@accepts_url("network", "records")
 def dataset(directory: Folder, split: str = "train", batch_size: int = 512) -> "tf.data.Dataset":
     """(inputs, labels [rows, tasks], weights [rows]) for `networks(directory)`, in stored order."""
     tf = imports.tensorflow()

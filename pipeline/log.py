@@ -1,37 +1,37 @@
 """The part of a job that describes the log: its files, its label and its features."""
 
 import os
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from typing import Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
+    PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from clickforest.pipeline.events.keys import MOST_OWNERS
+from clickforest.pipeline.events.rules import Join
+from clickforest.pipeline.events.table_files import Clock, Table, as_feature, plan_joins
 from clickforest.pipeline.features import Feature, parse_feature
+from clickforest.pipeline.features.base import Keyed
+from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.files import FileOptions, expand
 from clickforest.pipeline.files.names import fold
 from clickforest.runtime import storage
 from clickforest.runtime.errors import quoted
-from clickforest.runtime.settings import Settings
+from clickforest.runtime.settings import Settings, Texts
 
 SPLITS = ("train", "valid", "test")
 
 
-def _listed(given: object) -> list[str]:
-    given = [] if given is None else given
-    return [str(item) for item in (given if isinstance(given, list | tuple) else [given])]
-
-
 def _identity(path: str) -> str:
     return path if storage.is_remote(path) else os.path.realpath(path)
-
-
-Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
 class Data(FileOptions):
@@ -41,6 +41,8 @@ class Data(FileOptions):
     """By default split off `train`: the latest rows if `time` is named, else random ones."""
     test: Texts = []
     """Likewise."""
+    tables: dict[str, Table] = {}
+    """Side tables, by a name of your choice. Features name their columns as they do the log's."""
     images: str | None = None
     """The folder in which images' paths start. By default, that of the file which names them."""
     valid_fraction: float = Field(0.1, gt=0, lt=0.5)
@@ -56,6 +58,9 @@ class Data(FileOptions):
         found["train"] = rest or found["train"]
         return [(split, path) for split in SPLITS for path in found[split].values()]
 
+    def table_files(self) -> list[str]:
+        return [path for table in self.tables.values() for path in expand(table.path)]
+
     def file_options(self) -> FileOptions:
         return FileOptions(**{name: getattr(self, name) for name in FileOptions.model_fields})
 
@@ -69,8 +74,12 @@ class Log(Settings):
     negative: Texts = []
     group: str | None = None
     """The column for GAUC, usually the user."""
-    time: str | None = None
-    """The column by which to split."""
+    time: str | Clock | None = None
+    """The column of each event's time. The latest rows are held out."""
+    delay: NonNegativeFloat = 60
+    """Seconds until an event may be known to counters and histories."""
+    state_mb: PositiveInt = 1024
+    """The most memory for the counters and histories in a scorer. Beyond it, idle keys go."""
     refit: bool = True
     """With `time`, a warm start or a test file: once chosen, the model learns the split-off
     rows too."""
@@ -85,23 +94,65 @@ class Log(Settings):
 
     @field_validator("features", mode="before")
     @classmethod
-    def _parse_features(cls, given: object) -> object:
+    def _parse_features(cls, given: object, earlier: ValidationInfo) -> object:
         if not isinstance(given, dict):
             return given
         parsed = {}
         for name, entry in given.items():
             with Settings.within(str(name)):
                 parsed[str(name)] = parse_feature(str(name), entry)
+        clock = earlier.data.get("time")
+        if isinstance(clock, Clock) and isinstance(parsed.get(clock.column), Time):
+            stated = clock.model_dump(exclude={"column"}, exclude_unset=True)
+            parsed[clock.column] = parsed[clock.column].model_copy(update=stated)
         return {name: feature.link(parsed) for name, feature in parsed.items()}
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
-        taken = [*self.features, self.group, self.time, self.session, self.weight]
+        taken = [
+            *self.features,
+            *self.keys(),
+            self.group,
+            self.time_column,
+            self.session,
+            self.weight,
+        ]
         if fold(self.label) in [fold(name) for name in taken if name]:
             raise ValueError(f"the label {quoted(self.label)} cannot be an input too")
         if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
             raise ValueError("`negative_rate`, `positive` and `negative` are only for clicks")
+        timed = [name for name, feature in self.features.items() if feature.is_live]
+        if len(timed) > MOST_OWNERS or len(self.data.tables) > MOST_OWNERS:
+            raise ValueError(
+                f"the limit is {MOST_OWNERS} counters and histories, and as many tables"
+            )
+        timed += [name for name, table in self.data.tables.items() if table.time]
+        if timed and not self.time:
+            raise ValueError(f"{quoted(timed[0])} needs `time`, the column of each event's time")
         return self
+
+    @property
+    def time_column(self) -> str | None:
+        return self.time.column if isinstance(self.time, Clock) else self.time
+
+    @property
+    def clock(self) -> Time | None:
+        """Reads the time column, with the options of its feature if it is one."""
+        feature = self.features.get(self.time_column or "")
+        return feature if isinstance(feature, Time) else as_feature(self.time)
+
+    def keys(self) -> list[str]:
+        """The columns by which counters and histories go."""
+        return [name for f in self.features.values() if isinstance(f, Keyed) for name in f.by]
+
+    @cached_property
+    def joins(self) -> list[Join]:
+        """It reads the files' headers."""
+        if not self.data.tables:
+            return []
+        own = [name for name in self._named() if name not in self._roles()]
+        first = self.data.files()[0][1]
+        return plan_joins(self.data.tables, own, self.keys(), first, self.data)
 
     @property
     def splits_off(self) -> bool:
@@ -109,10 +160,29 @@ class Log(Settings):
         data = self.data
         return not data.valid or (not data.test and data.test_fraction > 0)
 
+    def _roles(self) -> list[str]:
+        return [
+            *filter(None, (self.label, self.group, self.time_column, self.session, self.weight))
+        ]
+
+    def _named(self) -> list[str]:
+        named = [name for name, f in self.features.items() if f.has_column and not f.is_live]
+        return [*named, *self.keys(), *self._roles()]
+
+    def named_columns(self) -> list[str]:
+        """All that the job names, in the log or in a side table."""
+        tables = self.data.tables.values()
+        times = [time.name for table in tables if (time := as_feature(table.time))]
+        return list(dict.fromkeys([*self._named(), *(k for t in tables for k in t.key), *times]))
+
+    def joined_columns(self) -> list[str]:
+        """Those that side tables give. Where the log has one too, its value wins."""
+        return [name for join in self.joins for name in join.columns]
+
     def columns(self) -> list[str]:
-        named = [name for name, feature in self.features.items() if feature.has_column]
-        roles = (self.label, self.group, self.time, self.session, self.weight)
-        return list(dict.fromkeys([*named, *filter(None, roles)]))
+        """Those that the log must have."""
+        named = dict.fromkeys([*self._named(), *(name for join in self.joins for name in join.key)])
+        return [name for name in named if name not in self.joined_columns()]
 
     def number_columns(self) -> list[str]:
         numbers = [name for name, feature in self.features.items() if feature.holds_one_number]

@@ -49,9 +49,9 @@ class Encoder:
         encoded = row_encoder and row_encoder.run(rows, {})
         return encoded or self.schema.encode(self.clean(self.raw_columns(rows)))
 
-    def _shared(self, context: Row, elsewhere: Collection[str]) -> frozenset[str]:
+    def shared(self, context: Collection[str], elsewhere: Collection[str]) -> frozenset[str]:
         """The context's columns that can be encoded once for all candidates."""
-        shared = (context.keys() & self.schema.inputs.keys()).difference(elsewhere)
+        shared = (self.schema.inputs.keys() & context).difference(elsewhere)
         for names in self.schema.timelines:
             if not shared.issuperset(names):
                 shared.difference_update(names)
@@ -59,7 +59,7 @@ class Encoder:
 
     def from_context(self, context: Row, rows: Sequence[Row]) -> Encoded:
         """A candidate's own value wins over the context's."""
-        shared = self._shared(context, self.keys.check_rows(rows, context))
+        shared = self.shared(context, self.keys.check_rows(rows, context))
         if len(shared) == len(context.keys() & self.schema.inputs.keys()):
             row_encoder = self.row_encoder(shared)
             encoded = row_encoder and row_encoder.run(rows, context)
@@ -70,7 +70,7 @@ class Encoder:
     def from_columns(self, raw: Mapping[str, pa.Array], context: Row | None = None) -> Encoded:
         if not context:
             return self.schema.encode(self.clean(raw))
-        shared = self._shared(context, {*raw, *self._read_together})
+        shared = self.shared(context, {*raw, *self._read_together})
         rows, raw = len(next(iter(raw.values()))), dict(raw)
         for name, feature in self.schema.inputs.items():
             if name not in raw and name not in shared:

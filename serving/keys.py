@@ -25,9 +25,10 @@ Lookalikes = dict[str, list[str]]
 class Keys:
     """In `rank`, an input that the context has is not lacking from a candidate, and vice versa."""
 
-    def __init__(self, inputs: Iterable[str]) -> None:
+    def __init__(self, inputs: Iterable[str], optional: Iterable[str] = ()) -> None:
+        """A row may lack the `optional` inputs without a key being taken for one of them."""
         self._ordered = list(inputs)
-        self._inputs = frozenset(self._ordered)
+        self._inputs = frozenset([*self._ordered, *optional])
         self._longest = 2 * max(map(len, self._ordered), default=0) + 8
         self._resembled = functools.lru_cache(_MOST_COMPARED)(self._compare)
         self._harmless = set(self._inputs)

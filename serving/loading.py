@@ -7,6 +7,7 @@ import numpy as np
 from clickforest.runtime import imports
 from clickforest.runtime.errors import UserError
 from clickforest.serving import stores
+from clickforest.serving.live.places import StateChoice, state_folder
 from clickforest.serving.locations import find
 from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.scorer import Scorer
@@ -21,13 +22,42 @@ def load(
     *,
     version: int | None = None,
     read_files: bool = True,
+    state: StateChoice = None,
 ) -> Scorer:
     """A scorer whose files are whole, and which gives the scores that were stored with it.
 
-    Without `read_files`, no value in a row is ever taken for a path.
+    Without `read_files`, no value in a row is ever taken for a path. `state` is where observed
+    events and table updates are kept: a folder, a Valkey or Redis URL, or "memory". By default it
+    is the run's `state` folder.
     """
+    model = load_model(directory, engine, version, read_files)
+    if not model.schema.events:
+        return model
+    scorer = with_state(model, state, state_folder(directory, engine))
+    if imports.is_imported("pandas"):
+        scorer.warm_up()
+    return scorer
+
+
+def load_model(
+    directory: Path | str,
+    engine: str = "forest",
+    version: int | None = None,
+    read_files: bool = True,
+) -> Scorer:
+    """The engine alone: its rows must have the columns of side tables, counters and histories."""
     with stores.opened(directory, [engine]) as folder:
         return load_folder(find(folder, engine, version), engine, read_files)
+
+
+def with_state(model: Scorer, state: StateChoice, default_folder: Path = Path()) -> Scorer:
+    """The scorer that fills in those columns, for a model that has any."""
+    if not model.schema.events:
+        return model
+    from clickforest.serving.live.opening import journal_for
+    from clickforest.serving.live.scorer import LiveScorer
+
+    return LiveScorer(model, journal_for(state, default_folder))
 
 
 def load_folder(folder: Path, engine: str, read_files: bool) -> Scorer:

@@ -57,6 +57,8 @@ class VersionManifest(LogManifest):
     kind = "version"
 
     engine: str
+    created: float = 0.0
+    """Seconds since 1970. Events that were observed before then may be in its log too."""
     samples: Samples = Samples.model_construct()
     metrics: EngineMetrics = {}
     weight_columns: int = 0

@@ -15,8 +15,8 @@ from clickforest.runtime.jit import bound, frozen
 from clickforest.serving.fields import Inputs, Row
 from clickforest.serving.keys import Keys
 
-_ROW_BYTES = 1 << 16
-_UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
+ROW_BYTES = 1 << 16
+UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
 """The Arrow route then scores the rows, or says what is wrong with them."""
 
 
@@ -28,7 +28,7 @@ def _from_numpy(value: object) -> object:
 
 
 _EXACT = np.typecodes["AllInteger"] + "?dUO"
-_pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy, decimal_format=canonicalize_decimal).encode
+pack = msgspec.msgpack.Encoder(enc_hook=_from_numpy, decimal_format=canonicalize_decimal).encode
 
 
 def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[object]]:
@@ -37,7 +37,7 @@ def _getter(names: Sequence[str]) -> Callable[[Row], Sequence[object]]:
     return (lambda row: (row[names[0]],)) if names else (lambda row: ())
 
 
-class _Reader:
+class CellReader:
     """Takes some cells from rows. If `thorough`, every one goes through its feature's `plain`.
 
     A row with every input has no misspelled one, so `keys` checks only the others.
@@ -60,6 +60,15 @@ class _Reader:
                 self._keys.check_row(row)
             cells = list(map(row.get, self._names))
         return cells if self._as_given else self._converted(cells)
+
+    def sparse(self, row: Row) -> Sequence[object]:
+        """`one`, for a row that is expected to lack some cells."""
+        cells = list(map(row.get, self._names))
+        return cells if self._as_given else self._converted(cells)
+
+    def of_columns(self, columns: Sequence[Sequence[object]]) -> list[Sequence[object]]:
+        cells: list[Sequence[object]] = list(zip(*columns, strict=True))
+        return cells if self._as_given else list(map(self._converted, cells))
 
     def many(self, rows: Sequence[Row]) -> list[Sequence[object]]:
         try:
@@ -111,12 +120,18 @@ class RowEncoder:
             len(schema.singles),
         )
         first, rest = ([name for step in half for name in step.columns] for half in (shared, own))
+        self.columns = first, rest
+        """Of the cells that only the first packed row has, and of those that every one has."""
         self._both = context.intersection(rest)  # an overlap reads both sides
         row_keys = None if context else keys
         self._readers = [
-            (_Reader(fields, None, first, thorough), _Reader(fields, row_keys, rest, thorough))
+            (
+                CellReader(fields, None, first, thorough),
+                CellReader(fields, row_keys, rest, thorough),
+            )
             for thorough in (False, True)
         ]
+        self._read_one = self._readers[0][1].one
 
     def run(self, rows: Sequence[Row], context: Row) -> Encoded | None:
         if self._both:
@@ -126,26 +141,27 @@ class RowEncoder:
             try:
                 cells = rest.many(rows)
                 cells[0] = [*first.one(context), *cells[0]]
-                data = _pack(cells)
-            except _UNPACKABLE:
+                data = pack(cells)
+            except UNPACKABLE:
                 continue
-            buffers = row_kernel.Buffers.of(self._schema, len(rows), len(data))
-            items = row_kernel.encode_rows(*self._arguments, buffers, data)
-            if items >= 0:
-                return buffers.encoded(len(self._schema.singles), items)
+            if encoded := self.run_packed(data, len(rows)):
+                return encoded
         return None
 
-    def for_one_row(self) -> tuple[Callable[[Row], bool], Encoded]:
-        """A quick encoder for one thread, and the arrays that it has filled if it returns True."""
-        buffers = row_kernel.Buffers.of(self._schema, 1, _ROW_BYTES)
-        read = self._readers[0][1].one
-        encode_rows = bound(row_kernel.encode_rows, *self._arguments, buffers, then=(b"",))
+    def run_packed(self, data: bytes, rows: int) -> Encoded | None:
+        buffers = row_kernel.Buffers.of(self._schema, rows, len(data))
+        items = row_kernel.encode_rows(*self._arguments, buffers, data)
+        return buffers.encoded(len(self._schema.singles), items) if items >= 0 else None
 
-        def encode(row: Row) -> bool:
-            try:
-                data = _pack((read(row),))
-            except _UNPACKABLE:
-                return False
-            return len(data) <= _ROW_BYTES and encode_rows(data) >= 0
+    def pack_one(self, row: Row) -> bytes | None:
+        try:
+            return pack((self._read_one(row),))
+        except UNPACKABLE:
+            return None
 
+    def for_one_row(self) -> tuple[Callable[[bytes], float], Encoded]:
+        """For one thread: a quick encoder of up to ROW_BYTES, and the arrays that it has filled
+        unless it returns a negative number."""
+        buffers = row_kernel.Buffers.of(self._schema, 1, ROW_BYTES)
+        encode = bound(row_kernel.encode_rows, *self._arguments, buffers, then=(b"",))
         return encode, buffers.encoded(len(self._schema.singles))

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.runtime.errors import BadValue
+from clickforest.runtime.errors import BadValue, UserError
 from clickforest.runtime.threads import cores
 from clickforest.serving import tables
 from clickforest.serving.encoder import Encoder
@@ -33,11 +34,15 @@ class Scorer:
     """
 
     engine = ""
+    has_state = False
+    """Whether it fills in the columns of side tables, counters and histories."""
 
     def __init__(self, folder: Path, schema: Schema, manifest: VersionManifest) -> None:
         self.folder, self.schema, self.manifest = folder, schema, manifest
         self.version = number_of(folder)
         self.inputs = schema.inputs
+        self.required = self.inputs
+        """Those that a table of rows must have."""
         self.encoder = Encoder(schema)
         self.keys = self.encoder.keys
         self.threads = cores()
@@ -62,6 +67,30 @@ class Scorer:
         """The matrix that the forest's model.txt takes."""
         raise TypeError("only the forest engine has `embed`")
 
+    def model_inputs(self, rows: Rows) -> dict[str, np.ndarray]:
+        """What the SavedModel's `serving_default` takes for these rows, by its inputs' names."""
+        batch, _ = self._as_batch(rows, None)
+        raw = batch if isinstance(batch, dict) else self.encoder.raw_columns(batch)
+        columns, names = self.encoder.clean(raw), feeds.input_names(self.schema)
+        return {names[name]: f.to_tensor(columns[name]) for name, f in self.schema.inputs.items()}
+
+    def observe(self, rows: Rows) -> None:
+        """Adds events, with their time and label, to the counters and histories."""
+        raise UserError("the model has no counter or history, and so takes no events")
+
+    def update_table(self, name: str, rows: Rows) -> None:
+        """Adds new rows to a side table, or changes those that it has."""
+        raise UserError("the model has no side tables")
+
+    def state_info(self) -> dict[str, float]:
+        """Of the counters and histories: `age_seconds` since their newest event, `keys`, `bytes`,
+        and the events so far that were `counted`, `repeated`, `in_log` or `unreadable`."""
+        return {}
+
+    def with_model(self, model: "Scorer") -> "Scorer":
+        """A scorer for another model of the same schema, which shares this one's state."""
+        return model
+
     def lookups(self) -> dict[str, tuple[int, int]]:
         """For each field, the ids seen since the first call of this, and the unknown among them."""
         self.lookup_counts = self.lookup_counts or LookupCounts(self.schema)
@@ -84,6 +113,9 @@ class Scorer:
 
     def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
         raise NotImplementedError
+
+    def _column(self, name: str, values: Sequence[object]) -> pa.Array:
+        return self.inputs[name].from_python(values)
 
     def _encode(self, batch: RawBatch, context: Row | None = None) -> Encoded:
         if isinstance(batch, dict):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.features import Feature
+from clickforest.pipeline.features.lists import Set
 from clickforest.pipeline.files.names import locate
 from clickforest.pipeline.values.arrays import one_array
 from clickforest.runtime.errors import UserError, quoted
@@ -52,6 +53,13 @@ def as_dicts(rows: Rows, inputs: Mapping[str, Feature]) -> list[Row]:
             f"rows are a DataFrame, an Arrow table or a list of dicts, not {quoted(rows)}"
         )
     return rows if isinstance(rows, list) else list(rows)
+
+
+def from_dicts(rows: Sequence[Row], inputs: Mapping[str, Feature]) -> pa.Table:
+    """With a column for every key that any of the rows has."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    features = [inputs.get(name) or Set(name=name) for name in names]
+    return pa.table({f.name: f.from_python([row.get(f.name) for row in rows]) for f in features})
 
 
 def _listed(name: str, column: Any, feature: Feature | None) -> Sequence[object]:

@@ -9,9 +9,10 @@ import pyarrow as pa
 from clickforest.analysis.histograms import FieldHistograms
 from clickforest.analysis.training_records import training_records
 from clickforest.pipeline.measures.metrics import Metrics
-from clickforest.pipeline.prepare.parse import outcomes, raw_columns
+from clickforest.pipeline.prepare.parse import outcomes
 from clickforest.pipeline.prepare.write import examples_of
 from clickforest.pipeline.stored.records import Examples
+from clickforest.pipeline.values.arrays import raw_columns
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Source, SourceReader, scores_of
@@ -87,7 +88,7 @@ def evaluate(
     them towards the metrics, so that memory does not grow with the log."""
     if max_rows < 1:
         raise UserError("max_rows must be at least 1")
-    scorer = loading.load(Path(directory), engine)
+    scorer = loading.load_model(Path(directory), engine)
     manifest = scorer.manifest
     label, roles = manifest.label, {"weight": manifest.weight, "group": manifest.group}
     optional = list(filter(None, roles.values()))

@@ -25,10 +25,10 @@ def predict(
     from clickforest.pipeline.runner import BeamSettings
     from clickforest.scoring.prediction import write_scores
     from clickforest.scoring.sources import SourceReader
-    from clickforest.serving import stores
+    from clickforest.serving import loading, stores
 
     with stores.opened(directory, [engine]) as folder:
-        reading = SourceReader(clickforest.load(folder, engine), files, images, skip_lines)
+        reading = SourceReader(loading.load_model(folder, engine), files, images, skip_lines)
         count = write_scores(reading, BeamSettings(options=beam or [], scratch=scratch), out)
     print(f"Wrote {count:,} scores to {out}", file=sys.stderr)
 
@@ -44,11 +44,27 @@ def serve(
         str | None,
         typer.Option(help="Also score with this held version, or with the newest: `held`."),
     ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(help="For observed events: a folder, or a Valkey URL. By default DIR/state."),
+    ] = None,
+    writes: Annotated[
+        bool | None,
+        typer.Option(help="Take :observe and :update_table. By default only on 127.0.0.1."),
+    ] = None,
 ) -> None:
     """Serve the newest version over HTTP, and swap in new ones as they appear."""
     choice = int(shadow) if shadow and shadow.isdecimal() else shadow
     clickforest.serve(
-        directory, engine=engine, host=host, port=port, name=name, workers=workers, shadow=choice
+        directory,
+        engine=engine,
+        host=host,
+        port=port,
+        name=name,
+        workers=workers,
+        shadow=choice,
+        state=state,
+        writes=writes,
     )
 
 

@@ -13,13 +13,18 @@ from clickforest.gate.paired import Outcomes
 from clickforest.gate.verdict import Baseline
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding.encoded import Encoded, Score
+from clickforest.pipeline.events.side_tables import SideTables
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.prepare.parse import outcomes, raw_columns
+from clickforest.pipeline.prepare.parse import outcomes
 from clickforest.pipeline.prepare.write import examples_of
+from clickforest.pipeline.stored import probe as probes
 from clickforest.pipeline.stored.learned import LearnedRows, among, row_hashes
 from clickforest.pipeline.stored.records import Records
+from clickforest.pipeline.values.arrays import raw_columns
+from clickforest.runtime.errors import UserError
 from clickforest.runtime.threads import cores, in_threads
+from clickforest.scoring.replaying import SourceReplay
 from clickforest.scoring.sources import scores_of
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.scorer import Scorer
@@ -75,18 +80,23 @@ def score_probe(
     """
     encoder, scorer, parts = Encoder(records.schema), incumbent.scorer, []
     rows_by_version: Counter[int] = Counter()
+    reader, live = _LogReader(log, records, incumbent), _live_columns(records)
     for number, (_, path) in enumerate(log.data.files()):
-        of_file = probe[probe["file"] == number]
-        for table, own, learned_by in _read(log, path, of_file, incumbent, rows_by_version):
-            for name in scorer.inputs.keys() - {*table.column_names}:  # as requests would lack it
-                table = table.append_column(name, pa.nulls(len(table)))
-            raw = raw_columns(table)
+        places = np.flatnonzero(probe["file"] == number)
+        for own, theirs, rows, learned_by in reader.read(
+            path, probe["row"][places], rows_by_version
+        ):
+            raw = raw_columns(own) | {name: each.take(places[rows]) for name, each in live.items()}
             encoded = encoder.from_columns({name: raw[name] for name in records.schema.inputs})
             truth = outcomes(raw, records.label, log.weight, log.group or log.session)
             _, *judged_by = examples_of(encoded, records.label, truth)
-            served = scores_of(scorer, table, log.data.images or os.path.dirname(path))
-            seen = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
-            parts.append((own, learned_by, *judged_by, score(encoded), served, seen))
+            for name in scorer.inputs.keys() - {*theirs.column_names}:  # as requests would lack it
+                theirs = theirs.append_column(name, pa.nulls(len(theirs)))
+            served = scores_of(scorer, theirs, log.data.images or os.path.dirname(path))
+            seen = scorer.encoder.from_columns(raw_columns(theirs.select([*scorer.inputs])))
+            parts.append(
+                (probe[places[rows]], learned_by, *judged_by, score(encoded), served, seen)
+            )
     *columns, seen_parts = zip(*parts, strict=True)
     own, learned_by, label, weight, group, candidate, served = map(np.concatenate, columns)
     learned_by[np.isin(learned_by, [*_mended(incumbent, rows_by_version)])] = NEW
@@ -113,34 +123,87 @@ def _mended(incumbent: Incumbent, rows_by_version: Counter[int]) -> Iterator[int
                 yield number
 
 
-def _read(
-    log: Log, path: str, probe: np.ndarray, incumbent: Incumbent, rows_by_version: Counter[int]
-) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray]]:
-    """For each part of a file: the probe's raw rows, their entries, and who learned them first.
+def _live_columns(records: Records) -> dict[str, pa.Array]:
+    """The probe's counters and histories, as the new model has them."""
+    path = records.folder / probes.LIVE_FILE
+    return raw_columns(pa.ipc.open_stream(path.read_bytes()).read_all()) if path.exists() else {}
 
-    Every row that is read is counted in `rows_by_version`.
+
+class _LogReader:
+    """Reads the log's files in order.
+
+    The incumbent gets today's side tables, as `update_table` would have given them. Its counters
+    and histories go on from its own state, as they have in service.
     """
-    if not len(probe):
-        return
-    learned = incumbent.version.learned
-    others = {*incumbent.scorer.inputs, *(learned.columns if learned else ())} - {*log.columns()}
-    parts = files.lazy_scan(path, log.data, log.columns(), log.number_columns(), sorted(others))
 
-    def parse(part: files.LazyRows) -> tuple[pa.Table, np.ndarray]:
-        rows = part()
-        return rows.table, _first_learned_by(rows, incumbent, log.data.max_bad_rows)
+    def __init__(self, log: Log, records: Records, incumbent: Incumbent) -> None:
+        self._log, self._schema, self._incumbent = log, records.schema, incumbent
+        scorer, learned = incumbent.scorer, incumbent.version.learned
+        inputs = joiner.inputs if (joiner := scorer.schema.joiner) else scorer.inputs
+        others = {name for name, feature in inputs.items() if not feature.is_live}
+        others.update(log.joined_columns(), learned.columns if learned else ())
+        self._others, self._batches = sorted(others - {*log.columns()}), 0
+        self._replay = SourceReplay(scorer) if joiner else None
+        if self._replay:
+            self._replay.read_events(self._joined_parts)
 
-    start = 0
-    for table, learned_by in in_threads(parse, parts, cores()):
-        for version in incumbent.withdrawn:
-            rows_by_version[version.number] += int((learned_by == version.number).sum())
-        end = start + len(table)
-        own = probe[slice(*np.searchsorted(probe["row"], [start, end]))]
-        if len(own):
-            yield table.take(own["row"] - start), own, learned_by[own["row"] - start]
-        if end > probe["row"][-1]:
-            return
-        start = end
+    def _parts(self, path: str) -> Iterator[files.LazyRows]:
+        log = self._log
+        return files.lazy_scan(path, log.data, log.columns(), log.number_columns(), self._others)
+
+    def _joined_parts(self) -> Iterator[files.LazyRows]:
+        for _, path in self._log.data.files():
+            yield from (lambda part=part: self._joined(part())[0] for part in self._parts(path))
+
+    def _joined(self, rows: files.ParsedRows) -> tuple[files.ParsedRows, np.ndarray]:
+        """With today's side tables, and the places of the rows that they could be joined to."""
+        joiner, events = self._schema.joiner, self._schema.events
+        if not (joiner and events and len(rows.table)):
+            return rows, np.arange(len(rows.table))
+
+        def join(table: pa.Table) -> pa.Table:
+            raw = raw_columns(table)
+            return pa.table(joiner.joined(raw, SideTables(events.tables), joiner.times(raw)))
+
+        return rejects.applied(rows, join, self._log.data.max_bad_rows)
+
+    def read(
+        self, path: str, wanted: np.ndarray, rows_by_version: Counter[int]
+    ) -> Iterator[tuple[pa.Table, pa.Table, np.ndarray, np.ndarray]]:
+        """For each part of a file: its `wanted` rows for the new model and for the incumbent,
+        their places in `wanted`, and who learned them first.
+
+        Every row that is read is counted in `rows_by_version`.
+        """
+        incumbent, start = self._incumbent, 0
+
+        def parse(part: files.LazyRows) -> tuple[files.ParsedRows, np.ndarray]:
+            rows = part()
+            return rows, _first_learned_by(rows, incumbent, self._log.data.max_bad_rows)
+
+        for rows, learned_by in in_threads(parse, self._parts(path), cores()):
+            if not self._replay and start > wanted.max(initial=-1):
+                return
+            for version in incumbent.withdrawn:
+                rows_by_version[version.number] += int((learned_by == version.number).sum())
+            places = np.arange(*np.searchsorted(wanted, [start, start + len(rows.table)]))
+            if len(places):
+                yield (
+                    *self._tables(rows, wanted[places] - start),
+                    places,
+                    learned_by[wanted[places] - start],
+                )
+            start, self._batches = start + len(rows.table), self._batches + 1
+
+    def _tables(self, rows: files.ParsedRows, wanted: np.ndarray) -> tuple[pa.Table, pa.Table]:
+        rows, kept = self._joined(rows)
+        own = rows.table.take(np.searchsorted(kept, wanted))
+        if not self._replay:
+            return own, own
+        rows, still_kept = self._replay.completed(self._batches, rows)
+        if not np.isin(wanted, kept[still_kept]).all():
+            raise UserError(f"{rows.rejected[0].place}: {rows.rejected[0].reason}")
+        return own, rows.table.take(np.searchsorted(kept[still_kept], wanted))
 
 
 def _first_learned_by(rows: files.ParsedRows, incumbent: Incumbent, most_bad: int) -> np.ndarray:

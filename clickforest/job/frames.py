@@ -28,12 +28,16 @@ def split_off(source: JobSource, changes: Changes, out: Path) -> tuple[Job, dict
                 path = str(out.resolve() / "inputs" / f"{split}.parquet")
                 frames[path] = data[split]
                 entries["data"] = {"images": os.getcwd(), **entries["data"], split: path}
+        given = data.get("tables")
+        for number, table in enumerate(given.values() if isinstance(given, dict) else ()):
+            if isinstance(table, dict) and tables.is_table(table.get("path")):
+                path = str(out.resolve() / "inputs" / "tables" / f"{number}.parquet")
+                frames[path], table["path"] = table["path"], path
     return validate(entries, source), frames
 
 
 def store(job: Job, frames: dict[str, tables.Rows]) -> None:
     """An unchanged table leaves its file alone, so that later stages stay up to date."""
-    wanted = {name: job.features.get(name) or Feature(kind="", name=name) for name in job.columns()}
     if not frames:
         return
     from pyarrow import parquet
@@ -44,6 +48,9 @@ def store(job: Job, frames: dict[str, tables.Rows]) -> None:
         with suppress(pa.ArrowInvalid):
             earlier.update(parquet.read_schema(stored).names)
     for path, frame in frames.items():
+        # With side tables, it takes the files to tell which of them has which column.
+        names = tables.present(frame, job.named_columns()) if job.data.tables else job.columns()
+        wanted = {name: job.features.get(name) or Feature(kind="", name=name) for name in names}
         columns = tables.columns_of(frame, wanted)
         for name in sorted(earlier - wanted.keys()):
             with suppress(UserError):

@@ -33,7 +33,8 @@ def _apply_changes(entries: dict[str, Any], changes: Changes) -> dict[str, Any]:
         for depth, key in enumerate(parents):
             inner = section.get(key) or {}
             if not isinstance(inner, Mapping):  # a short form, such as `model: din`
-                inner = {"kind" if parents[0] == "features" and depth else "name": inner}
+                short = "kind" if parents[0] == "features" and depth else "name"
+                inner = {"column" if key == "time" and short == "name" else short: inner}
             section[key] = dict(inner)
             section = section[key]
         if value is None:
@@ -68,10 +69,15 @@ def _make_paths_absolute(entries: dict[str, Any], folder: Path) -> None:
         return {}
 
     data = section("data")
-    for holder, key in (*((data, split) for split in SPLITS), (entries, "plugins")):
+    patterns = [(data, split) for split in SPLITS]
+    if isinstance(data.get("tables"), Mapping):
+        given = data["tables"].items()
+        data["tables"] = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given}
+        patterns += [(table, "path") for table in data["tables"].values() if type(table) is dict]
+    for holder, key in (*patterns, (entries, "plugins")):
         if holder.get(key) is not None and not tables.is_table(holder[key]):
             paths = holder[key] if isinstance(holder[key], list | tuple) else [holder[key]]
-            holder[key] = [_absolute(path, folder, holder is data) for path in paths]
+            holder[key] = [_absolute(path, folder, holder is not entries) for path in paths]
     for holder, key in (
         (data, "images"),
         (section("train"), "warm_start"),

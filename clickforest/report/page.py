@@ -47,7 +47,7 @@ def _template() -> jinja2.Template:
 def render(records: Records, network: NetworkManifest, folder: Path, summary: Summary) -> str:
     task = records.task
     split: HeldOutSplit = "test" if records.rows["test"] else "valid"
-    forest = loading.load(folder, "forest")
+    forest = loading.load_model(folder, "forest")
     assert isinstance(forest, ForestScorer)
     score = forest.score_encoded
 

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """The job, the data or the request is wrong; the message names the cause and the place."""
 
 
+class Unavailable(OSError):
+    """A store that may come back. The message names it."""
+
+
 class BadValue(UserError):
     """Cells of one column cannot be used.
 

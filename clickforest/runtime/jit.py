@@ -98,13 +98,14 @@ def prefetch(builder: ir.IRBuilder, array: LlvmArray, index: ir.Value) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *to_read_and_keep)
 
 
-def bound(function: Dispatcher, *arguments: object, then: tuple = ()) -> Callable[..., float]:
-    """`function` with its first arguments given, and without Numba's look at each one's type.
+def entry_point(function: Dispatcher, *examples: object) -> Callable[..., Any]:
+    """`function` without Numba's look at each argument's type, which must be its example's."""
+    return function.compile(tuple(map(numba.typeof, examples)))
 
-    Its other arguments must have the very types of those in `then`.
-    """
-    signature = tuple(map(numba.typeof, arguments + then))
-    return functools.partial(function.compile(signature), *arguments)
+
+def bound(function: Dispatcher, *arguments: object, then: tuple = ()) -> Callable[..., float]:
+    """An `entry_point` with its first arguments given. `then` has examples of the others."""
+    return functools.partial(entry_point(function, *arguments, *then), *arguments)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -2,10 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from clickforest.runtime.errors import UserError, nearest, quoted
+
+
+def _listed(given: object) -> list[str]:
+    given = [] if given is None else given
+    return [str(item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+"""A list of texts, or a single one."""
 
 
 class Settings(BaseModel):

@@ -14,6 +14,7 @@ from clickforest.runtime.storage import Folder
 from clickforest.scoring.sources import Source, first_rows
 from clickforest.serving import latency, loading, locations, tables, versions
 from clickforest.serving.fields import Row
+from clickforest.serving.live.places import MEMORY
 from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.stores import accepts_url
 
@@ -40,13 +41,13 @@ def bench(
         progress.say("Note: the SavedModel is left out, since TensorFlow is not installed")
         engines = ["forest"]
     for engine in engines or [_engine_of(Path(directory))]:
-        scorer = loading.load(Path(directory), engine)
+        scorer = loading.with_state(loading.load_model(Path(directory), engine), MEMORY)
         decodes_images = engine != "forest" and scorer.schema.has_images
         sizes = [size for size in batches if size <= 100 or not decodes_images]
         rows: Sequence[Row]
         if tables.is_table(source):
-            columns = tables.columns_of(source[: max(*batches, 1000)], scorer.schema.inputs)
-            rows = tables.as_dicts(columns, scorer.schema.inputs)
+            columns = tables.columns_of(source[: max(*batches, 1000)], scorer.required)
+            rows = tables.as_dicts(columns, scorer.required)
         else:
             rows = first_rows(scorer, source, max(*sizes, 200), skip_lines=skip_lines)
         if not rows:

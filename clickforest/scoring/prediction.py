@@ -31,10 +31,13 @@ def predict(
     skip_lines: int | None = None,
 ) -> np.ndarray:
     """The scores of a DataFrame's rows, or of the rows of files (a path, a glob or a list)."""
-    scorer = loading.load(Path(directory), engine)
-    if tables.is_table(source) and images:
+    scorer = loading.load_model(Path(directory), engine)
+    is_dicts = isinstance(source, list) and dict in map(type, source)
+    if joiner := scorer.schema.joiner:
+        source = tables.from_dicts(source, joiner.inputs) if is_dicts else source
+    elif tables.is_table(source) and images:
         return scores_of(scorer, pa.table(tables.columns_of(source, scorer.schema.inputs)), images)
-    if tables.is_table(source) or (isinstance(source, list) and dict in map(type, source)):
+    elif tables.is_table(source) or is_dicts:
         return scorer.score_many(source)
     reader = SourceReader(scorer, source, images, skip_lines)
     return np.concatenate([np.zeros(0), *_scores(reader, beam or BeamSettings())])
@@ -43,6 +46,8 @@ def predict(
 def _scores(reader: SourceReader, beam: BeamSettings) -> Iterator[np.ndarray]:
     """In order, batch by batch. A bad row gets NaN, where the job allows those."""
     score = partial(scores_of, reader.scorer)
+    if beam.options and reader.replay and reader.replay.has_events:
+        raise UserError("counters and histories are replayed on this machine; leave out --beam")
     for batch in remote.scored(reader, beam) if beam.options else reader.every("Scoring", score):
         scores = np.full(len(batch.good), np.nan)
         scores[batch.good] = batch.result

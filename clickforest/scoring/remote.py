@@ -27,21 +27,24 @@ class _Job(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _reader(job: _Job) -> SourceReader:
-    scorer = loading.load(job.folder, job.engine)
+    scorer = loading.load_model(job.folder, job.engine)
     scorer.threads = 1
     return SourceReader(scorer, None, job.images, job.skip_lines)
 
 
 def _cut(job: _Job, path: str) -> list[files.Piece]:
     reader, scratch = _reader(job), f"{job.scratch}/{uuid.uuid4().hex}"
-    return files.cut(path, reader.options(path), reader.wanted, scratch)
+    return files.cut(path, reader.options(path), reader.wanted, scratch, reader.optional)
 
 
 def _score(job: _Job, piece: files.Piece) -> str:
     """The result goes into a file, since the caller holds those of all tasks at once."""
     reader = _reader(job)
     options = reader.scorer.manifest.file_options
-    batch = functools.partial(files.read, piece, options, reader.wanted, reader.numbers)
+    columns = reader.wanted, reader.numbers, reader.optional
+    batch = functools.partial(
+        reader.completed, 0, functools.partial(files.read, piece, options, *columns)
+    )
     result = reader.apply(functools.partial(scores_of, reader.scorer), batch)
     path = f"{job.scratch}/{uuid.uuid4().hex}"
     store(path, result)

@@ -16,6 +16,7 @@ from clickforest.pipeline.files import rejects
 from clickforest.runtime import progress, storage
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.threads import cores, in_threads
+from clickforest.scoring.replaying import SourceReplay
 from clickforest.serving import tables
 from clickforest.serving.scorer import Scorer
 
@@ -37,7 +38,7 @@ def paths_of(source: Source) -> list[str]:
 def with_image_paths(scorer: Scorer, table: pa.Table, folder: str) -> pa.Table:
     """The SavedModel reads each image from its path. The forest knows it by its name as written."""
     for name, feature in scorer.inputs.items():
-        if feature.holds_images and scorer.engine == "savedmodel":
+        if feature.holds_images and name in table.column_names and scorer.engine == "savedmodel":
             paths = pa.array(image_paths(scorer, table, name, folder), pa.string())
             table = table.set_column(table.column_names.index(name), name, paths)
     return table
@@ -79,7 +80,15 @@ class SourceReader:
 
     def __post_init__(self) -> None:
         pa.array([])  # Arrow's first one imports pandas, which no thread may find half imported
-        self.wanted = list(dict.fromkeys([*self.scorer.inputs, *self.extra]))
+        scorer, required = self.scorer, list(self.scorer.required)
+        self.replay = None
+        if scorer.schema.events and not scorer.has_state:
+            self.replay = SourceReplay(scorer)
+            required, self.optional = self.replay.required, [*self.optional, *self.replay.optional]
+        elif joiner := scorer.schema.joiner:
+            self.optional = [*self.optional, *joiner.own, *joiner.joined_columns]
+        self.wanted = list(dict.fromkeys([*required, *self.extra]))
+        self.optional = [name for name in dict.fromkeys(self.optional) if name not in self.wanted]
         self.numbers = [
             name for name, feature in self.scorer.inputs.items() if feature.holds_one_number
         ]
@@ -92,14 +101,27 @@ class SourceReader:
         with files.FileOptions.within(""):
             return files.FileOptions(**stored.model_dump() | {"skip_lines": self.skip_lines})
 
+    def completed(self, number: int, batch: files.LazyRows) -> files.ParsedRows:
+        """With the columns of side tables, counters and histories."""
+        return self.replay.completed(number, batch())[0] if self.replay else batch()
+
     def _batches(self) -> Iterator[files.LazyRows]:
+        if self.replay:
+            self.replay.read_events(self._raw_batches)
+        for number, batch in enumerate(self._raw_batches()):
+            yield partial(self.completed, number, batch)
+
+    def _raw_batches(self) -> Iterator[files.LazyRows]:
         if not tables.is_table(self.source):
             for path in paths_of(self.source):
                 options = self.options(path)
                 yield from files.lazy_scan(path, options, self.wanted, self.numbers, self.optional)
             return
-        more = [*self.extra, *tables.present(self.source, self.optional)]
-        wanted = {name: Feature(kind="", name=name) for name in more} | self.scorer.schema.inputs
+        names, inputs = (
+            [*self.wanted, *tables.present(self.source, self.optional)],
+            self.scorer.inputs,
+        )
+        wanted = {name: inputs.get(name) or Feature(kind="", name=name) for name in names}
         whole = pa.table(tables.columns_of(self.source, wanted))
         for start in range(0, whole.num_rows, _TABLE_ROWS):
             some, places = whole.slice(start, _TABLE_ROWS), partial(range, start, whole.num_rows)

@@ -1,5 +1,6 @@
 """Makes an engine's folder from a trained network: fitted, measured, and checked by loading it."""
 
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from clickforest.serving import latency, loading
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.forest.scorer import ForestScorer
 from clickforest.serving.forest.stack import Stack
+from clickforest.serving.live.places import MEMORY
 from clickforest.serving.manifest import EngineMetrics, Samples, VersionManifest
 from clickforest.serving.samples import sample_rows
 from clickforest.serving.scorer import Scorer
@@ -66,7 +68,7 @@ def _write(
     with atomic.publishing(target) as draft:
         write(draft)
         records.schema.save(draft / "schema")
-        scorer = loading.checked(draft, manifest)
+        scorer = loading.with_state(loading.checked(draft, manifest), MEMORY)
         timed = latency.measure(scorer, _latency_rows(scorer, job))
         manifest.metrics["latency_us"] = float(timed["p50_us"])
         manifest.write(draft)
@@ -74,7 +76,7 @@ def _write(
 
 def _manifest(records: Records, engine: str) -> VersionManifest:
     about_the_log = {name: getattr(records.manifest, name) for name in LogManifest.model_fields}
-    return VersionManifest(engine=engine, **about_the_log)
+    return VersionManifest(engine=engine, created=time.time(), **about_the_log)
 
 
 def write_savedmodel(job: Job, measured: Teacher, served: Teacher, key: str, target: Path) -> None:
@@ -125,8 +127,13 @@ class _Forests:
     def choose(self) -> tuple[Forest, EngineMetrics]:
         """The best forest on validation rows, and what was tried."""
         forests = self.fitting.candidates()
-        rows = _latency_rows(self.scorer(forests[0]), self.job)
-        chosen, curve = budget.choose(forests, self.scorer, rows, self.job.forest.latency_us)
+        first = loading.with_state(self.scorer(forests[0]), MEMORY)
+
+        def as_served(forest: Forest) -> Scorer:
+            return first.with_model(self.scorer(forest))
+
+        rows = _latency_rows(first, self.job)
+        chosen, curve = budget.choose(forests, as_served, rows, self.job.forest.latency_us)
         tried: EngineMetrics = {"curve": curve}
         if self.fitting.fuzzification:
             tried["fuzzification"] = self.fitting.fuzzification

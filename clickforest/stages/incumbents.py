@@ -27,7 +27,7 @@ def incumbents(
     others = [(v, other) for v in reversed(repository.published(other)) if v.network != network]
     for version, name in same_engine + others:
         try:
-            scorer = loading.load(repository.path(version, name), name)
+            scorer = loading.load_model(repository.path(version, name), name)
         except UserError:
             continue  # a server passes over a damaged version too
         label = scorer.manifest.label
@@ -48,7 +48,7 @@ def incumbents(
         yield Incumbent(scorer, served, withdrawn)
         if version.network and version.training.refit and "forest" in version.engines:
             with suppress(UserError):
-                scorer = loading.load(repository.measured_forest(version))
+                scorer = loading.load_model(repository.measured_forest(version))
                 learned = LearnedRows.load(repository.network_path(version.network, measured=True))
                 yield Incumbent(scorer, served._replace(learned=learned), [])
         return

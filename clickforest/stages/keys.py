@@ -27,6 +27,7 @@ _ABOUT_THE_FILES = (
     "all_new",
     learned.FILE,
     probe.FILE,
+    probe.LIVE_FILE,
     shards.FILE,
     manifest.NAME,
 )
@@ -62,6 +63,13 @@ def _start_key(job: Job, folder: Path) -> str | None:
     return content_key(starting_network(job, folder))
 
 
+def _dumped(job: Job, keys: set[str], unused_data: set[str]) -> dict[str, object]:
+    """Without the settings that have no effect."""
+    keys = keys if job.keys() else keys - {"delay", "state_mb"}
+    unused_data = unused_data if job.data.tables else {*unused_data, "tables"}
+    return job.model_dump(include=keys, exclude={"data": unused_data})
+
+
 def log_key(job: Job, folder: Path) -> str:
     """Of the records' inputs."""
     unused = {"seed"}
@@ -69,8 +77,8 @@ def log_key(job: Job, folder: Path) -> str:
         unused.add("session")
     if job.refit and not (job.time or job.train.warm_start):
         unused.add("refit")
-    described = job.model_dump(include=set(Log.model_fields) - unused)
-    stamps = storage.stamps(path for _, path in job.data.files())
+    described = _dumped(job, set(Log.model_fields) - unused, set())
+    stamps = storage.stamps([*(path for _, path in job.data.files()), *job.data.table_files()])
     return key_of(described, stamps, _start_key(job, folder))
 
 
@@ -92,8 +100,9 @@ def network_key(job: Job, folder: Path, records: Records) -> str:
 def request_key(job: Job, folder: Path, records: Records) -> str:
     """Of the job and the log's rows. Unlike the records, it is the same whatever serves."""
     stored = records.manifest
-    log = job.model_dump(include=set(Log.model_fields), exclude={"data": {*SPLITS, "images"}})
-    pictures = sorted(crc for path, crc in stored.files.items() if path.startswith("images-"))
+    log = _dumped(job, set(Log.model_fields), {*SPLITS, "images", "tables"})
+    beside = ("images-", "schema/events/table-")
+    pictures = sorted(crc for path, crc in stored.files.items() if path.startswith(beside))
     return _training_key(
         job, folder, key_of(log, stored.rows_digest or records_key(records), pictures)
     )

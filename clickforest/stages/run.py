@@ -41,6 +41,7 @@ def prepared(source: JobSource, out: Folder, changes: Changes = ()) -> Iterator[
     given, tables = frames.split_off(source, changes, workspace.folder)
     for split in SPLITS:  # a wrong path must not leave a folder behind
         files.expand([path for path in getattr(given.data, split) if path not in tables])
+    files.expand([p for table in given.data.tables.values() for p in table.path if p not in tables])
     with _with_local_start(given, workspace) as job:
 
         def prepare() -> Records:

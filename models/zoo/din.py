@@ -21,8 +21,8 @@ class DINOptions(MLPOptions):
 
 
 def _refuses(features: list[Feature]) -> str | None:
-    if not any(feature.kind == "sequence" and getattr(feature, "of", None) for feature in features):
-        return "needs a `sequence` feature whose `of` names the candidate"
+    if not any(feature.holds_lists and getattr(feature, "of", None) for feature in features):
+        return "needs a `sequence` or a `history` whose `of` names the candidate"
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.messagepack import BLANK, LIST, TEXT, as_id, as_number, header
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.pipeline.features import cross, numeric, time, vector
+from clickforest.pipeline.features import counter, cross, numeric, time, vector
 from clickforest.pipeline.features.base import Op
 from clickforest.pipeline.layout.vocabulary import (
     LOOKUP,
@@ -177,6 +177,24 @@ def _vector(data: np.ndarray, at: int, scale: float, out: np.ndarray) -> int:
 
 
 @inlined
+def _counter(data: np.ndarray, at: int, constants: np.ndarray, values: np.ndarray) -> int:
+    out = values[: counter.size_of(constants)]
+    kind, at, length = header(data, at)
+    if kind != BLANK and (kind != LIST or length not in (0, len(out))):
+        return _GAVE_UP
+    for i in range(len(out)):
+        out[i] = np.nan
+        if length:
+            at, out[i] = as_number(data, at)
+            if at < 0:
+                return _GAVE_UP
+        if not np.isfinite(out[i]):
+            out[i] = counter.NO_STATE if i == len(out) - 1 else 0
+    counter.apply(out, constants, out)
+    return at
+
+
+@inlined
 def _time(data: np.ndarray, at: int, parts: np.ndarray, out: np.ndarray) -> int:
     at, seconds = as_number(data, at)
     for i in range(len(parts) // 4):
@@ -253,6 +271,8 @@ def encode_rows(
             elif op == Op.VECTOR:
                 out = values[row, step.value : step.value + int(constants[0])]
                 at = _vector(data, at, constants[1], out)
+            elif op == Op.COUNTER:
+                at = _counter(data, at, constants, values[row, step.value :])
             elif op == Op.TIME:
                 at = _time(data, at, constants, found[ids + slot :])
             else:

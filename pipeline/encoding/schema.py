@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.events.data import EventData
+from clickforest.pipeline.events.joining import Joiner
 from clickforest.pipeline.features import KINDS, Feature, parse_feature
 from clickforest.pipeline.features.base import Columns, Ragged
 from clickforest.pipeline.features.lists import History, lengths_of
@@ -18,6 +20,7 @@ from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.runtime.jit import frozen
 
 Field = TableField[Feature]
+_EVENTS = "events"
 
 
 def in_layout_order(features: Iterable[Feature]) -> list[Feature]:
@@ -82,6 +85,8 @@ class Schema(SchemaLayout):
     ) -> None:
         super().__init__(features, vocabulary_sizes)
         self.vocabulary_table, self.folding = vocabulary_table, folding
+        self.events: EventData | None = None
+        """For a job with side tables, counters or histories."""
 
     @classmethod
     def build(
@@ -98,6 +103,10 @@ class Schema(SchemaLayout):
         has_text = any(feature.holds_words for feature in features)
         folding = words.fold_table() if has_text else frozen(np.zeros(0, np.int32))
         return cls(resolved, layout.vocabulary_sizes, vocabulary_table, folding)
+
+    @property
+    def joiner(self) -> Joiner | None:
+        return Joiner(self.features.values(), self.events.rules) if self.events else None
 
     def local_ids(self, encoded: Encoded) -> Iterator[tuple[str, np.ndarray]]:
         """Each field's ids, from the start of its block. An empty list is one missing id."""
@@ -147,6 +156,8 @@ class Schema(SchemaLayout):
             self.folding == words.SPACE, -(2**31), self.folding - _points(self.folding)
         )
         np.savez_compressed(folder / "folding.npz", shifts=shifts.astype(np.int32))
+        if self.events:
+            self.events.save(folder / _EVENTS)
 
     @classmethod
     def load(cls, folder: Path) -> "Schema":
@@ -164,6 +175,8 @@ class Schema(SchemaLayout):
         if len(folding) != words.TABLE_SIZE and any(f.holds_words for f in features):
             raise UserError("the table of letters is damaged")
         vocabulary_table.check(schema.rows)
+        if (folder / _EVENTS).exists():
+            schema.events = EventData.load(folder / _EVENTS)
         return schema
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from clickforest.pipeline.features.base import Feature
 from clickforest.pipeline.features.categorical import Categorical
+from clickforest.pipeline.features.counter import Counter
 from clickforest.pipeline.features.cross import Cross
+from clickforest.pipeline.features.history import BuiltHistory
 from clickforest.pipeline.features.image import Image
 from clickforest.pipeline.features.lists import History, Set
 from clickforest.pipeline.features.numeric import Numeric
@@ -17,7 +19,10 @@ from clickforest.runtime.errors import nearest, quoted
 # Stored models lay their fields out in this order, so a new kind goes at the end.
 KINDS: dict[str, type[Feature]] = {
     kind.model_fields["kind"].default: kind
-    for kind in (Categorical, Numeric, Time, Image, Set, History, Text, Vector, Overlap, Cross)
+    for kind in (
+        *(Categorical, Numeric, Time, Image, Set, History, Text, Vector, Overlap, Cross),
+        *(Counter, BuiltHistory),
+    )
 }
 
 __all__ = ["KINDS", "Feature", "parse_feature"]

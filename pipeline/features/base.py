@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import JsonValue, PositiveInt
+from pydantic import Field, JsonValue, PositiveInt
 from pydantic.json_schema import SkipJsonSchema
 
 from clickforest.pipeline.layout.table import Layout, Tensor
@@ -18,7 +18,7 @@ from clickforest.pipeline.values import cells
 from clickforest.pipeline.values.arrays import distinct
 from clickforest.pipeline.values.missing import numbers_among
 from clickforest.runtime.errors import UserError, nearest, quoted
-from clickforest.runtime.settings import Settings
+from clickforest.runtime.settings import Settings, Texts
 
 if TYPE_CHECKING:
     from clickforest.pipeline.layout.graph import Graph
@@ -39,6 +39,7 @@ class Op(IntEnum):
     VECTOR = 5
     TIME = 6
     CROSS = 7
+    COUNTER = 8
 
 
 class Step(NamedTuple):
@@ -69,6 +70,8 @@ class Feature(Settings):
 
     has_column: ClassVar[bool] = True
     """False for a feature that is made from others."""
+    is_live: ClassVar[bool] = False
+    """Whether its column is built from earlier events, and is not in the log."""
     holds_ids: ClassVar[bool] = False
     holds_numbers: ClassVar[bool] = False
     holds_lists: ClassVar[bool] = False
@@ -102,6 +105,10 @@ class Feature(Settings):
     def plain(self, value: object) -> object:
         """A Python value in a form that the row encoder knows, if there is one."""
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+    def from_plain(self, values: Sequence[object]) -> pa.Array:
+        """A raw column, from what `plain` gave or from a clean column's values."""
+        return self.from_python(values)
 
     def as_requested(self, raw: pa.Array, layout: "Layout[Feature]") -> pa.Array:
         """A raw column to score, with any cell resolved whose meaning depends on the model."""
@@ -208,6 +215,22 @@ class Feature(Settings):
 
 
 FeatureLayout = Layout[Feature]
+
+
+class Keyed(Feature):
+    """A feature that is built from the earlier events that share a key with the row."""
+
+    is_live = True
+
+    by: Texts = Field(min_length=1)
+    """The key: a column of ids, or several."""
+
+    def link(self, features: Mapping[str, Feature]) -> Self:
+        for name in self.by:
+            if name in features and features[name].kind not in ("categorical", "numeric"):
+                kind = features[name].kind
+                raise UserError(f"feature {quoted(self.name)}: `by` names a {kind}, not an id")
+        return super().link(features)
 
 
 class Vocabulary(Settings):

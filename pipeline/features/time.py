@@ -79,6 +79,10 @@ class Time(Feature):
             return _since_1970(value)
         return self._seconds(canonicalize(value))
 
+    def from_plain(self, values: Sequence[object]) -> pa.Array:
+        micros = pa.array((np.array(values, np.float64) * 1e6).round(), from_pandas=True)
+        return micros.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+
     def _in_bulk(self, texts: pa.Array) -> np.ndarray:
         """NaN where Python must decide. Arrow's strptime takes February 30, so only what it
         prints back unchanged counts."""

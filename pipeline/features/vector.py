@@ -21,6 +21,25 @@ if TYPE_CHECKING:
 CLIP = 100.0
 
 
+def rows_of_numbers(
+    name: str, raw: pa.Array, separator: str, size: int, blank: float
+) -> np.ndarray:
+    """float32 [rows, size], from lists or delimited text."""
+    if raw.type == pa.list_(pa.float32(), size) and not raw.null_count:
+        return raw.flatten().to_numpy(zero_copy_only=False).reshape(-1, size)
+    lengths, items = cells.items(name, raw, separator)
+    if len(wrong := np.flatnonzero((lengths != size) & (lengths != 0))):
+        reasons = [f"a vector has {n} numbers, not {size}" for n in lengths[wrong]]
+        raise BadValue(name, wrong.tolist(), reasons)
+    try:
+        numbers = as_float32(cells.numbers(name, items))
+    except BadValue as error:
+        raise cells.in_rows(error, lengths) from None
+    matrix = np.full((len(raw), size), blank, np.float32)
+    matrix[lengths > 0] = numbers.reshape(-1, size)
+    return matrix
+
+
 class Vector(Feature):
     """A fixed number of numbers. A missing vector, or an element that is not finite, is zero."""
 
@@ -43,18 +62,8 @@ class Vector(Feature):
         return super().plain(value)
 
     def clean(self, raw: pa.Array) -> pa.Array:
-        lengths, items = cells.items(self.name, raw, self.separator)
-        if len(wrong := np.flatnonzero((lengths != self.size) & (lengths != 0))):
-            reasons = [f"a vector has {n} numbers, not {self.size}" for n in lengths[wrong]]
-            raise BadValue(self.name, wrong.tolist(), reasons)
-        try:
-            numbers = as_float32(cells.numbers(self.name, items))
-        except BadValue as error:
-            raise cells.in_rows(error, lengths) from None
-        matrix = np.zeros((len(raw), self.size or 0), np.float32)
-        matrix[lengths > 0] = np.nan_to_num(numbers, posinf=0, neginf=0).reshape(
-            -1, matrix.shape[1]
-        )
+        matrix = rows_of_numbers(self.name, raw, self.separator, self.size or 0, 0)
+        matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
         return pa.FixedSizeListArray.from_arrays(matrix.ravel(), self.size)
 
     def needs_sample(self) -> bool:

@@ -12,23 +12,33 @@ PIECE_BYTES, BATCH_BYTES = 16 << 20, 4 << 20
 
 
 def cut(
-    path: str, options: FileOptions, wanted: Sequence[str], scratch: str, *, size: int = PIECE_BYTES
+    path: str,
+    options: FileOptions,
+    wanted: Sequence[str],
+    scratch: str,
+    optional: Sequence[str] = (),
+    *,
+    size: int = PIECE_BYTES,
 ) -> list[Piece]:
     """Pieces of about `size` bytes. What cannot be read in place is unpacked under `scratch`."""
-    file = recognise(path, options, wanted)
-    request = Request(locate(path, file.names, wanted), (), options)
+    file = recognise(path, options, wanted, optional)
+    request = Request(locate(path, file.names, wanted, optional), (), options)
     name = hashlib.sha256(repr((path, list(wanted), size)).encode()).hexdigest()[:16]
     return list(file.cut(request, size, f"{scratch}/{name}"))
 
 
 def read(
-    piece: Piece, options: FileOptions, wanted: Sequence[str], numbers: Collection[str] = ()
+    piece: Piece,
+    options: FileOptions,
+    wanted: Sequence[str],
+    numbers: Collection[str] = (),
+    optional: Sequence[str] = (),
 ) -> ParsedRows:
     """The rows of a piece, in columns that `cut` was asked for.
 
     Delimited text gives text columns, but float64 for those in `numbers` whose cells all parse.
     """
-    positions = locate(piece.path, piece.format.names, wanted)
+    positions = locate(piece.path, piece.format.names, wanted, optional)
     return piece.format.read(piece, Request(positions, numbers, options))
 
 

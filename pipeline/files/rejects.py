@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -43,6 +44,18 @@ def sift(
                 rejects.append(Reject(rows.line(row), rows.place(row), reason, cells))
             kept = np.delete(kept, error.rows)
             table = rows.table.take(kept)
+
+
+def applied(
+    rows: ParsedRows, function: Callable[[pa.Table], pa.Table], allowed: int
+) -> tuple[ParsedRows, np.ndarray]:
+    """As `sift`, for a function that gives a row for each row. The others join the rejected."""
+    table, kept, bad = sift(rows, lambda some: function(some) if len(some) else some, allowed)
+
+    def lines() -> np.ndarray:
+        return np.asarray(rows.find_lines())[kept]
+
+    return replace(rows, table=table, rejected=bad, find_lines=lines), kept
 
 
 def write(path: str, rejects: Sequence[Reject]) -> None:

@@ -8,15 +8,26 @@ import pyarrow as pa
 
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding import schema
-from clickforest.pipeline.features.time import Time
+from clickforest.pipeline.events import feed
+from clickforest.pipeline.events.side_tables import SideTables
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.prepare.plan import GROUP, HASH, LABEL, ROW, SESSION, TIME, WEIGHT, Plan
-from clickforest.pipeline.stored.learned import row_hashes, scrambled
+from clickforest.pipeline.prepare.plan import (
+    GROUP,
+    HASH,
+    LABEL,
+    ROW,
+    SESSION,
+    TIME,
+    WEIGHT,
+    Plan,
+    key_column,
+)
+from clickforest.pipeline.stored.learned import row_hashes
 from clickforest.pipeline.values import cells, images
-from clickforest.pipeline.values.arrays import buffers, distinct, one_array
-from clickforest.pipeline.values.tokens import fingerprints
+from clickforest.pipeline.values.arrays import buffers, distinct, raw_columns
+from clickforest.pipeline.values.tokens import fingerprints, scrambled
 
 _MOST_LABELS = 100
 
@@ -34,15 +45,14 @@ class Parsed(NamedTuple):
     bounds: np.ndarray
     digest: int
     """A sum of hashes of whole rows."""
+    times: np.ndarray
+    """Their outline, for a job with counters or histories."""
 
 
 def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
     number, path = numbered
-    return files.cut(path, plan.log.data, plan.log.columns(), f"{plan.scratch}/text-{number}")
-
-
-def raw_columns(table: pa.Table) -> dict[str, pa.Array]:
-    return {name: one_array(table[name]) for name in table.column_names}
+    log, scratch = plan.log, f"{plan.scratch}/text-{number}"
+    return files.cut(path, log.data, log.columns(), scratch, log.joined_columns())
 
 
 def outcomes(
@@ -52,9 +62,7 @@ def outcomes(
     rows = len(raw[label.column])
     weights, groups = np.ones(rows), np.zeros(rows, np.int64)
     if weight:
-        weights = cells.numbers(weight, raw[weight])
-        usable = (weights >= 0) & (weights < 1e30)
-        cells.refuse(weight, raw[weight], ~usable, "is not a weight of zero or more")
+        weights = cells.weights(weight, raw[weight])
     if group:
         values, index = distinct(cells.ids(group, raw[group]))
         groups = fingerprints(*buffers(values)).view(np.int64)[index]
@@ -68,23 +76,28 @@ def outcomes(
 def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
     log, label = plan.log, plan.label
     raw = raw_columns(files.encode_repeats(table, table.column_names))
-    columns = schema.clean(log.features.values(), raw) | outcomes(
-        raw, label, log.weight, log.group or log.session
-    )
+    columns = {}
+    if clock := log.clock:
+        seconds = clock.moments(raw[clock.name])
+        cells.refuse(clock.name, raw[clock.name], ~np.isfinite(seconds), "is no time to split by")
+        columns[TIME] = pa.array(seconds)
+    joined = raw
+    if plan.events and (joiner := plan.joiner):
+        joined = joiner.joined(raw, SideTables(plan.events.tables), joiner.times(raw))
+        for feature, keys in zip(joiner.live, joiner.keys(joined), strict=True):
+            columns[key_column(feature.name)] = pa.array(keys)
+    from_cells = [feature for feature in log.features.values() if not feature.is_live]
+    columns |= schema.clean(from_cells, joined)
+    columns |= outcomes(raw, label, log.weight, log.group or log.session)
     if log.session:
         values, index = distinct(cells.ids(log.session, raw[log.session]))
         columns[SESSION] = pa.array(fingerprints(*buffers(values))[index])
-    if log.time:
-        clock = log.features.get(log.time)
-        seconds = (clock if isinstance(clock, Time) else Time(name=log.time)).moments(raw[log.time])
-        cells.refuse(log.time, raw[log.time], ~np.isfinite(seconds), "is no time to split by")
-        columns[TIME] = pa.array(seconds)
     columns[HASH] = pa.array(row_hashes(raw, plan.identity))
     return columns
 
 
 def read(log: Log, piece: files.Piece) -> files.ParsedRows:
-    return files.read(piece, log.data, log.columns(), log.number_columns())
+    return files.read(piece, log.data, log.columns(), log.number_columns(), log.joined_columns())
 
 
 def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
@@ -112,7 +125,11 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     others = [name for name in log.columns() if name not in plan.identity]
     rest = row_hashes(raw_columns(rows.table.select(others).take(kept)), others)
     digest = int(scrambled(columns[HASH].to_numpy() + rest).sum())
-    return Parsed(len(kept), rows.table.num_rows, bad, labels, sizes, pictures, bounds, digest)
+    times = np.zeros(0)
+    if plan.events and log.keys():
+        times = feed.outline(columns[TIME].to_numpy(), plan.events.rules.quiet)
+    counted = len(kept), rows.table.num_rows
+    return Parsed(*counted, bad, labels, sizes, pictures, bounds, digest, times)
 
 
 def _size(column: pa.Array) -> int:

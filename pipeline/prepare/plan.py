@@ -8,15 +8,23 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from clickforest.pipeline.events.data import EventData
+from clickforest.pipeline.events.joining import Joiner
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.stored.learned import scrambled
+from clickforest.pipeline.values.arrays import as_stream
+from clickforest.pipeline.values.tokens import scrambled
 from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError, quoted
 
 # Spill columns that are not features. No column of a file has a name like these.
 LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
 SESSION, HASH, ROW = "\0session", "\0hash", "\0row"
+
+
+def key_column(feature: str) -> str:
+    """The spill column of a counter's or a history's keys."""
+    return f"\0key {feature}"
 
 
 class Spill(NamedTuple):
@@ -64,6 +72,11 @@ class Plan:
     spills: list[Spill] = field(default_factory=list)
     refit: bool = False
     """Whether the rows that were split off count as training rows."""
+    events: EventData | None = None
+
+    @property
+    def joiner(self) -> Joiner | None:
+        return Joiner(self.log.features.values(), self.events.rules) if self.events else None
 
     @property
     def source_spills(self) -> list[Spill]:
@@ -79,7 +92,8 @@ class Plan:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        names = [name for name, feature in self.log.features.items() if feature.has_column]
+        features = [feature for feature in self.log.features.values() if feature.has_column]
+        names = [key_column(f.name) if f.is_live else f.name for f in features]
         names += [LABEL, WEIGHT, GROUP, HASH, ROW, *([TIME] if self.log.time else [])]
         names += [SESSION] if self.log.session else []
         return {name: place for place, name in enumerate(names)}
@@ -89,14 +103,28 @@ class Plan:
         bounds = [0]
         with storage.create(self._path(number)) as file:
             for name in self._places:
-                batch, sink = pa.record_batch([columns[name]], [""]), pa.BufferOutputStream()
-                with pa.ipc.new_stream(sink, batch.schema) as stream:
-                    stream.write_batch(batch)
-                file.write(data := sink.getvalue().to_pybytes())
+                file.write(data := as_stream(pa.record_batch([columns[name]], [""])))
                 bounds.append(bounds[-1] + len(data))
         return np.array(bounds)
 
+    def store_live(self, spill: Spill, columns: dict[str, pa.Array]) -> None:
+        with storage.create(f"{self.scratch}/{spill.number}.live") as file:
+            file.write(as_stream(pa.record_batch(columns)))
+
+    def read_live(self, spill: Spill) -> dict[str, pa.Array]:
+        """The counters and histories of its rows, followed by those of its stale rows."""
+        with storage.open_file(f"{self.scratch}/{spill.number}.live") as file:
+            batch = pa.ipc.open_stream(file.read()).read_next_batch()
+        return dict(zip(batch.schema.names, batch.columns, strict=True))
+
     def read(self, spill: Spill, names: Sequence[str]) -> dict[str, pa.Array]:
+        parsed = [name for name in names if name in self._places]
+        columns = self._read_parsed(spill, parsed) if parsed else {}
+        if len(parsed) < len(names):
+            columns |= {name: live[: spill.rows] for name, live in self.read_live(spill).items()}
+        return {name: columns[name] for name in names}
+
+    def _read_parsed(self, spill: Spill, names: Sequence[str]) -> dict[str, pa.Array]:
         """Neighbouring columns are read together, since in an object store a read is a request."""
         places = np.unique([self._places[name] for name in names])
         bounds, columns = spill.bounds.tolist(), {}
@@ -131,7 +159,7 @@ class Plan:
         if self.log.session:
             cause = f"sessions in {quoted(self.log.session)}"
         elif self.log.time:
-            cause = f"distinct times in {quoted(self.log.time)}"
+            cause = f"distinct times in {quoted(self.log.time_column)}"
         return UserError(
             f"too few {cause} to make a {split} split; add more, or give each its files"
         )

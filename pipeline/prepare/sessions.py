@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from clickforest.pipeline import partitions
 from clickforest.pipeline.stored import learned
+from clickforest.pipeline.values.tokens import scrambled
 
 ROWS_PER_PARTITION = 2_000_000
 _NO_SESSION = 0
@@ -36,7 +37,7 @@ def of_spill(number: int, sessions: np.ndarray, splits: np.ndarray, count: int) 
     found, latest = np.append(found, np.uint64(_NO_SESSION)), np.append(latest, np.int8(0))
     spill = np.full(len(found), number, np.int32)
     table = pa.table({"session": found, "split": latest, "spill": spill})
-    return partitions.tagged(table, partitions.by_hash(learned.scrambled(found), count))
+    return partitions.tagged(table, partitions.by_hash(scrambled(found), count))
 
 
 def late(tables: Iterable[pa.Table]) -> pa.Table:

@@ -17,6 +17,7 @@ from clickforest.pipeline.prepare.plan import HASH, SESSION, TIME, Plan, Spill, 
 from clickforest.pipeline.runner import Runner
 from clickforest.pipeline.stored import learned
 from clickforest.pipeline.stored.learned import LearnedRows
+from clickforest.pipeline.values.tokens import scrambled
 
 _SAMPLE_ROWS = 500_000
 _LEAST_OVERLAP = 0.05  # fewer rows than this may match an earlier log's by chance
@@ -86,7 +87,7 @@ def _random_numbers(spill: Spill, keys: _Keys) -> np.ndarray:
     numbers = uniform(spill, 0)
     if keys.sessions is None:
         return numbers
-    shared = (learned.scrambled(keys.sessions) >> np.uint64(11)) * 2.0**-53
+    shared = (scrambled(keys.sessions) >> np.uint64(11)) * 2.0**-53
     return np.where(keys.sessions == 0, numbers, shared)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from clickforest.pipeline import files
 from clickforest.pipeline.encoding.schema import Schema
@@ -16,7 +17,7 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.prepare import fit, gather, inspect, parse, split, write
+from clickforest.pipeline.prepare import events, fit, gather, inspect, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner
 from clickforest.pipeline.stored import probe, records
@@ -24,6 +25,7 @@ from clickforest.pipeline.stored.learned import LearnedRows
 from clickforest.pipeline.stored.manifest import key_of
 from clickforest.pipeline.stored.records import RecordsManifest
 from clickforest.pipeline.stored.shards import note_location
+from clickforest.pipeline.values.arrays import as_stream
 from clickforest.runtime import atomic, imports, storage
 from clickforest.runtime.errors import UserError
 
@@ -74,7 +76,9 @@ def prepare(
         )
         runner = Runner(beam, scratch)
         try:
+            plan.events = events.with_tables(log)
             parsed = _parse(plan, runner, paths)
+            events.backfill(plan, runner, parsed, previous)
             splitting, fitted = _split_and_fit(plan, runner, parsed, previous, learned)
             manifest = _described(plan, paths, parsed, splitting)
             manifest.overlap |= previous is not None and not splitting.new_share
@@ -199,6 +203,7 @@ def _store(
     plan, schema, counts = fitted
     gather.index(plan, [shard for some in written for shard in some.shards], folder, manifest)
     manifest.images = storage.stamps(gather.pictures(schema, parsed, folder))
+    schema.events = plan.events
     schema.save(folder / "schema")
     np.save(folder / "counts.npy", counts)
     (folder / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
@@ -207,6 +212,8 @@ def _store(
     else:
         splitting.train.save(folder)
         np.save(folder / probe.FILE, np.concatenate([some.probe for some in written]))
+        if live := [some.probe_live for some in written if some.probe_live is not None]:
+            (folder / probe.LIVE_FILE).write_bytes(as_stream(pa.concat_tables(live)))
 
 
 def _inherited(feature: Feature, previous: Schema) -> Feature:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.events.stale import stale_rows
 from clickforest.pipeline.features.base import Columns
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS
@@ -40,6 +42,8 @@ class Written(NamedTuple):
 
     shards: list[Shard]
     probe: np.ndarray
+    probe_live: pa.Table | None
+    """Those rows' counters and histories."""
 
 
 def examples_of(encoded: Encoded, label: Label, outcomes: Columns) -> records.Examples:
@@ -58,14 +62,19 @@ def write(
     (folders, split_rows), (folder, place) = shared, task
     plan, schema = folders[folder]
     spill = plan.spills[place]
-    names = [*schema.inputs, LABEL, WEIGHT, GROUP, ROW, *([TIME] if plan.log.time else [])]
-    columns = plan.read(spill, names)
-    examples = examples_of(schema.encode(columns), plan.label, columns)
-    splits = plan.splits(spill)
-    train = training_rows(spill, splits, plan.refit)
+    names = [name for name, feature in schema.inputs.items() if not feature.is_live]
+    names += [LABEL, WEIGHT, GROUP, ROW, *([TIME] if plan.log.time else [])]
+    columns, splits = plan.read(spill, names), plan.splits(spill)
+    train, places = training_rows(spill, splits, plan.refit), np.arange(spill.rows)
+    live = plan.read_live(spill) if plan.log.keys() else {}
+    if live and spill.source == "train":  # the stale rows follow the others a second time
+        stale = stale_rows(columns[TIME].to_numpy())
+        columns = {name: column.take(np.append(places, stale)) for name, column in columns.items()}
+        places[stale] = spill.rows + np.arange(len(stale))
+    examples = examples_of(schema.encode(columns | live), plan.label, columns)
     if plan.log.negative_rate < 1:
-        train &= (examples.label > 0) | (uniform(spill, 2) < plan.log.negative_rate)
-    shuffled = np.flatnonzero(train)[np.argsort(uniform(spill, 3)[train])]
+        train &= (examples.label[places] > 0) | (uniform(spill, 2) < plan.log.negative_rate)
+    shuffled = places[train][np.argsort(uniform(spill, 3)[train])]
     # A refit's valid split repeats the rows that were split off, for the calibration.
     repeats = plan.refit and spill.source == "train"
     held_out = [splits > 0] if repeats else [splits == 1, splits == 2]
@@ -74,7 +83,9 @@ def write(
         for split, rows in zip(SPLITS, [shuffled, *map(np.flatnonzero, held_out)], strict=False)
         if len(rows)
     ]
-    return Written(shards, _probe(spill, columns, splits, examples.label, split_rows))
+    chosen = np.flatnonzero(uniform(spill, 4) * split_rows[splits] < probe.ROWS_PER_SPLIT)
+    probe_live = pa.table(live).take(chosen) if live else None
+    return Written(shards, _probe(spill, columns, splits, examples.label, chosen), probe_live)
 
 
 def _write_shard(plan: Plan, spill: Spill, split: str, examples: records.Examples) -> Shard:
@@ -93,9 +104,8 @@ def _write_shard(plan: Plan, spill: Spill, split: str, examples: records.Example
 
 
 def _probe(
-    spill: Spill, columns: Columns, splits: np.ndarray, label: np.ndarray, split_rows: np.ndarray
+    spill: Spill, columns: Columns, splits: np.ndarray, label: np.ndarray, chosen: np.ndarray
 ) -> np.ndarray:
-    chosen = np.flatnonzero(uniform(spill, 4) * split_rows[splits] < probe.ROWS_PER_SPLIT)
     rows = np.zeros(len(chosen), probe.PROBE)
     rows["file"] = spill.file
     rows["row"] = columns[ROW].to_numpy()[chosen].astype(np.int64) + spill.file_row

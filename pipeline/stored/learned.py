@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from clickforest.pipeline.stored import origin
 from clickforest.pipeline.values import cells, tokens
 from clickforest.pipeline.values.arrays import buffers, distinct, is_list
-from clickforest.runtime.jit import compiled
+from clickforest.pipeline.values.tokens import scrambled
 
 FILE = "learned.npz"
 MOST_FINGERPRINTS = 1_000_000
@@ -24,17 +24,6 @@ CONTEXT_ROWS = 32
 """Where equal rows are common, a row is told from its equals by the rows before it."""
 
 _FACTOR = np.uint64(tokens.HASH_FACTOR)
-
-
-@compiled
-def scrambled(numbers: np.ndarray) -> np.ndarray:
-    """SplitMix64's finalizer: each bit of a result depends on every bit of its uint64."""
-    results = np.empty(len(numbers), np.uint64)
-    for i, x in enumerate(numbers):
-        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        results[i] = x ^ x >> np.uint64(31)
-    return results
 
 
 def _cell_hashes(name: str, column: pa.Array) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 
 FILE = "probe.npy"
+LIVE_FILE = "probe.arrow"
+"""Their counters and histories, if the job has any."""
 ROWS_PER_SPLIT = 100_000
 PROBE = np.dtype(
     [

@@ -54,3 +54,32 @@ def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """The array itself if it is that long, or else a copy with zeros to spare after it."""
+    if length <= len(array):
+        return array
+    longer = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(matrix).ravel(), matrix.shape[1])
+
+
+def as_matrix(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return one_array(lists).flatten().to_numpy().reshape(-1, lists.type.list_size)
+
+
+def as_stream(table: pa.Table | pa.RecordBatch) -> bytes:
+    """What `pa.ipc.open_stream` reads."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write(table)
+    return sink.getvalue().to_pybytes()
+
+
+def raw_columns(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: one_array(table[name]) for name in table.column_names}

@@ -52,8 +52,13 @@ def _by_row(values: pa.Array, index: np.ndarray | slice) -> pa.Array:
 
 def repeated(one: pa.Array, rows: int) -> pa.Array:
     """A column of one value, which is worked on once unless it is a list."""
-    index = np.zeros(rows, np.int32)
-    return one.take(index) if is_list(one.type) else _by_row(one, index)
+    return spread_rows(one, np.zeros(rows, np.int32))
+
+
+def spread_rows(values: pa.Array, index: np.ndarray) -> pa.Array:
+    """`values.take(index)`, in a form in which each text is worked on once."""
+    is_text = values.type in (pa.string(), pa.large_string())
+    return _by_row(values, index) if is_text else values.take(index)
 
 
 def texts(name: str, raw: pa.Array) -> pa.Array:
@@ -152,6 +157,20 @@ def blanked(raw: pa.Array, markers: Sequence[str]) -> pa.Array:
         return raw
     is_marker = np.isin(numbers("", values), missing.numbers_among(markers))
     return _by_row(pc.if_else(is_marker, None, values), index)
+
+
+def is_blank(raw: pa.Array) -> np.ndarray:
+    values, index = distinct(raw)
+    blank = values.is_null(nan_is_null=True)
+    if values.type in (pa.string(), pa.large_string()):
+        blank = pc.equal(values, "").fill_null(True)
+    return blank.to_numpy(zero_copy_only=False)[index]
+
+
+def weights(name: str, raw: pa.Array) -> np.ndarray:
+    found = numbers(name, raw)
+    refuse(name, raw, ~((found >= 0) & (found < 1e30)), "is not a weight of zero or more")
+    return found
 
 
 def in_rows(error: BadValue, lengths: np.ndarray) -> BadValue:

@@ -101,3 +101,14 @@ def fingerprints(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     for i in range(len(out)):
         out[i] = fingerprint(data, offsets[i], offsets[i + 1])
     return out
+
+
+@compiled
+def scrambled(numbers: np.ndarray) -> np.ndarray:
+    """SplitMix64's finalizer: each bit of a result depends on every bit of its uint64."""
+    results = np.empty(len(numbers), np.uint64)
+    for i, x in enumerate(numbers):
+        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        results[i] = x ^ x >> np.uint64(31)
+    return results

@@ -17,6 +17,7 @@ from clickforest.serving.forest.simd.vectors import WIDTH
 from clickforest.serving.forest.stack import Stack, fill
 from clickforest.serving.forest.trees import Trees
 from clickforest.serving.manifest import VersionManifest
+from clickforest.serving.row_encoder import ROW_BYTES
 from clickforest.serving.scorer import RawBatch, Scorer
 from clickforest.serving.tables import Rows
 
@@ -48,7 +49,7 @@ class ForestScorer(Scorer):
     ) -> None:
         super().__init__(folder, schema, manifest)
         self.stack, self.trees = stack, trees
-        self._thread = threading.local()
+        self._row_encoder, self._thread = self.encoder.row_encoder(), threading.local()
 
     @classmethod
     def open(cls, folder: Path, manifest: VersionManifest) -> "ForestScorer":
@@ -86,17 +87,21 @@ class ForestScorer(Scorer):
         return _from_parts, parts, self._settings()
 
     def score(self, row: Row) -> float:
+        data = self._row_encoder and self._row_encoder.pack_one(row)
+        score = self.score_packed(data) if data else None
+        return super().score(row) if score is None else score
+
+    def score_packed(self, data: bytes) -> float | None:
+        """Of one row as the row encoder packs it. None if it has an unusual value."""
         try:
             encode, encoded, score = self._thread.one_row
         except AttributeError:
-            row_encoder = self.encoder.row_encoder()
-            if row_encoder is None:
-                return super().score(row)
-            encode, encoded = row_encoder.for_one_row()
+            assert self._row_encoder
+            encode, encoded = self._row_encoder.for_one_row()
             score = bound(_scores, *self._arguments(encoded))
             self._thread.one_row = encode, encoded, score
-        if not encode(row):
-            return super().score(row)
+        if len(data) > ROW_BYTES or encode(data) < 0:
+            return None
         if self.lookup_counts:
             self.lookup_counts.add(encoded)
         return score()

@@ -25,6 +25,12 @@ _METRICS = [
     ("ids", "counter", "field", "Ids looked up."),
     ("unknown_ids", "counter", "field", "Ids that the model did not know."),
     ("unknown_id_rate", "gauge", "field", "Unknown ids over all ids, since the server started."),
+    ("state_age_seconds", "gauge", "", "Since the newest event in the counters and histories."),
+    ("state_keys", "gauge", "", "Keys of counters and histories in one worker."),
+    ("state_bytes", "gauge", "", "Their memory in one worker."),
+    ("state_counted", "gauge", "", "Events that a worker has counted since it loaded the version."),
+    ("state_repeated", "gauge", "", "Events that it left out for an event_id that it had seen."),
+    ("state_unreadable", "gauge", "", "Requests of events that the version cannot read."),
     ("workers", "gauge", "version", "Workers, by the version that they serve."),
     ("version_refused", "gauge", "version", "1 for a version on disk that failed its checks."),
 ]
@@ -41,7 +47,9 @@ class _Sums(Collector):
         sums: dict[tuple[str, ...], float] = defaultdict(float)
         for report in reports:
             for key, count in report.counts:
-                if key in loaded or not key[0].startswith("score_"):  # or old versions pile up
+                if key[0].startswith("state_"):  # each worker has a whole copy
+                    sums[key] = max(sums[key], count) if report in current else sums[key]
+                elif key in loaded or not key[0].startswith("score_"):  # or old versions pile up
                     sums[key] += count
         for (sample, *field), ids in list(sums.items()):
             if sample == "ids_total" and ids:

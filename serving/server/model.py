@@ -7,6 +7,7 @@ from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.histogram import PROBABILITIES, TARGETS, Histogram
 from clickforest.serving.server.replies import JSON, check_row_count
+from clickforest.serving.server.worker_status import Counts
 
 Row = dict[str, object]
 Columns = dict[str, list[object]]
@@ -22,30 +23,34 @@ class ServedModel:
         self.version_header = ("model-version", str(self.version))
         self.headers = [*JSON, self.version_header]
         self.histogram = Histogram(PROBABILITIES if scorer.manifest.task.has_classes else TARGETS)
-        self._scorer = scorer
+        self.scorer = scorer
         self._rows = 0
         scorer.lookups()  # starts the count
 
     def score(self, rows: list[Row] | Columns) -> list[float]:
         rows = self._checked(rows)
         if isinstance(rows, list) and len(rows) == 1:
-            score = self._scorer.score(rows[0])
+            score = self.scorer.score(rows[0])
             self.histogram.add_one(score)
             self._rows += 1
             return [score]
-        return self._counted(self._scorer.score_many(rows)) if rows else []
+        return self._counted(self.scorer.score_many(rows)) if rows else []
 
     def rank(self, context: Row, candidates: list[Row] | Columns) -> list[float]:
         candidates = self._checked(candidates, context)
-        return self._counted(self._scorer.rank(context, candidates)) if candidates else []
+        return self._counted(self.scorer.rank(context, candidates)) if candidates else []
 
     def usage(self) -> dict[tuple[str, str], int]:
         """Rows scored, and ids and unknown ids by field, not counting the warm-up."""
         counts = {("rows_total", ""): self._rows}
-        for field, (seen, unknown) in self._scorer.lookups().items():
+        for field, (seen, unknown) in self.scorer.lookups().items():
             counts["ids_total", field] = seen
             counts["unknown_ids_total", field] = unknown
         return counts
+
+    def state_gauges(self) -> Counts:
+        """Asking also keeps an idle worker's state up to date."""
+        return [((f"state_{name}",), value) for name, value in self.scorer.state_info().items()]
 
     def _counted(self, scores: np.ndarray) -> list[float]:
         self.histogram.add(scores)
@@ -58,7 +63,7 @@ class ServedModel:
             return rows
         if not rows:
             raise UserError("the request has no columns")
-        self._scorer.keys.check_columns(rows, context)  # now, since the other columns are dropped
+        self.scorer.keys.check_columns(rows, context)  # now, since the other columns are dropped
         columns = {name: values for name, values in rows.items() if name in self.inputs}
         first, size = next((name, len(values)) for name, values in columns.items())
         for name, values in columns.items():

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from granian.rsgi import Headers
 
-from clickforest.runtime.errors import UserError, quoted
-from clickforest.serving.server import inference, tfserving
+from clickforest.runtime.errors import Unavailable, UserError, quoted
+from clickforest.serving.server import inference, tfserving, writes
 from clickforest.serving.server.compression import decompress
 from clickforest.serving.server.histogram import RouteCounts
 from clickforest.serving.server.loaded_versions import LoadedVersions
@@ -26,10 +26,21 @@ class _Route(NamedTuple):
     methods: tuple[str, ...]
     handler: Handler
     counter: RouteCounts
+    writes: bool = False
+
+
+def _write_route(handler: Handler, name: str, is_allowed: bool) -> _Route:
+    return _Route(("POST",), handler if is_allowed else writes.refuse, RouteCounts(name), True)
 
 
 class Routes:
-    def __init__(self, name: str, versions: LoadedVersions, metrics: Callable[[], Reply]) -> None:
+    def __init__(
+        self,
+        name: str,
+        versions: LoadedVersions,
+        metrics: Callable[[], Reply],
+        takes_writes: bool = False,
+    ) -> None:
         self._name, self._versions = name, versions
         v1, v2 = f"/v1/models/{name}", f"/v2/models/{name}"
         get, post = ("GET", "HEAD"), ("POST",)
@@ -40,6 +51,8 @@ class Routes:
         self._routes = {
             f"{v1}:predict": _Route(post, tfserving.predict, RouteCounts("predict")),
             f"{v1}:rank": _Route(post, tfserving.rank, RouteCounts("rank")),
+            f"{v1}:observe": _write_route(writes.observe, "observe", takes_writes),
+            f"{v1}:update_table": _write_route(writes.update_table, "update_table", takes_writes),
             v1: _Route(get, lambda *_: tfserving.status(versions.models), status),
             f"{v1}/metadata": _Route(get, tfserving.metadata, about),
             f"{v2}/infer": _Route(post, inference.infer, RouteCounts("infer")),
@@ -63,7 +76,7 @@ class Routes:
             route, model = self._routes.get(path), self._versions.serving
             if route is None or model is None:
                 route, model = self._find(path)
-            methods, handler, counter = route
+            methods, handler, counter, is_write = route
             if method not in methods:
                 allowed = [("allow", ", ".join(methods))]
                 raise HttpError(405, f"{quoted(path)} takes {methods[0]}", allowed)
@@ -74,10 +87,14 @@ class Routes:
                     body = decompress(body, encoding.lower())
                 reply = handler(model, body, headers)
                 shadow = self._versions.shadow
-                if shadow is not None and method == "POST":
+                if (
+                    shadow is not None and method == "POST" and not is_write
+                ):  # it follows the journal
                     self.shadow_queue.add(shadow, handler, body, headers)
         except UserError as error:
             reply = failure(error)
+        except Unavailable as error:
+            reply = failure(HttpError(503, str(error)))
         except Exception:
             with suppress(OSError):
                 traceback.print_exc()

@@ -1,6 +1,8 @@
 """`serve`: takes the port, starts the workers, and replaces any that dies."""
 
 import functools
+import ipaddress
+import os
 import re
 import socket
 import sys
@@ -13,6 +15,7 @@ from clickforest.runtime import imports, storage
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.storage import Folder
 from clickforest.runtime.threads import cores
+from clickforest.serving.live.places import MEMORY, StateChoice, state_folder
 from clickforest.serving.locations import held_folder, is_version, version_folders
 from clickforest.serving.server.granian_server import OnRequest, Server, bypass_asyncio
 from clickforest.serving.server.options import Options, ShadowChoice
@@ -33,11 +36,15 @@ def serve(
     name: str = "model",
     workers: int | None = None,
     shadow: ShadowChoice = None,
+    state: StateChoice = None,
+    writes: bool | None = None,
 ) -> None:
     """Serves the highest valid version in a run's folder or URL, until Ctrl-C or SIGTERM.
 
     A version's own folder serves that version alone. `shadow` is a held version's number, or
     "held" for the newest held one: it scores a copy of the traffic, which only /metrics shows.
+    `state` is as for `load`. `writes` allows :observe and :update_table, which by default only a
+    server on a loopback address takes.
     Port 0 takes any free one. Call it from the main thread, under `if __name__ == "__main__"`.
     """
     check_engine(engine)
@@ -47,6 +54,10 @@ def serve(
         workers = min(cores(), _MOST_WORKERS[engine])
     if workers < 1:
         raise UserError(f"workers must be 1 or more, not {workers}")
+
+    if state == MEMORY and workers > 1:
+        raise UserError("workers cannot share a state in memory; name a folder, or have one worker")
+    state = state or state_folder(directory, engine)
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(private_folder()))
@@ -63,7 +74,8 @@ def serve(
         server = Server(address, port, workers)
         arguments = server, WorkerStatus(folder), engine, url
         threading.Thread(target=_await_start, args=arguments, daemon=True).start()
-        options = Options(directory, engine, name, shadow)
+        takes_writes = ipaddress.ip_address(address).is_loopback if writes is None else writes
+        options = Options(directory, engine, name, shadow, os.fspath(state), takes_writes)
         start = functools.partial(_start_worker, options, folder)
         server.serve(target_loader=start, wrap_loader=False)
     if server.problem:

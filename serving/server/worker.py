@@ -14,7 +14,7 @@ from pathlib import Path
 
 from clickforest.pipeline.stored import origin
 from clickforest.pipeline.stored.mirror import shown_as
-from clickforest.serving.loading import load_folder
+from clickforest.serving.loading import load_folder, with_state
 from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.loaded_versions import LoadedVersions
 from clickforest.serving.server.metrics import exposition
@@ -31,7 +31,7 @@ class Worker:
         self._options = options
         self._versions = LoadedVersions(options, self._load)
         self._status = WorkerStatus(status_folder)
-        self._routes = Routes(options.name, self._versions, self._metrics)
+        self._routes = Routes(options.name, self._versions, self._metrics, options.takes_writes)
         self._writing = threading.Lock()
 
     def start(self) -> Routes:
@@ -54,6 +54,7 @@ class Worker:
     def _load(self, folder: Path) -> Scorer:
         with shown_as(folder, origin.url_of(folder) or str(folder)):
             scorer = load_folder(folder, self._options.engine, read_files=False)
+        scorer = with_state(scorer, self._options.state)
         scorer.warm_up()
         return scorer
 
@@ -75,6 +76,7 @@ class Worker:
             refused, newest = versions.refused, versions.newest
             serving = versions.serving.version if versions.serving else None
             counts = [*self._routes.counts(), *versions.usage().items(), *versions.score_counts()]
+            counts += versions.serving.state_gauges() if versions.serving else []
             self._status.write(Report(serving, newest, refused, counts))
 
     def _metrics(self) -> Reply:

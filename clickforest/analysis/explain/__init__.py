@@ -46,7 +46,7 @@ def explain(
     """
     if rows < 1:
         raise UserError("the number of rows to explain must be at least 1")
-    scorer = loading.load(Path(directory), engine)
+    scorer = loading.load_model(Path(directory), engine)
     task = scorer.manifest.task
     reading = SourceReader(scorer, source, images, skip_lines)
     given = inputs.read(reading, rows)

@@ -1,0 +1,1 @@
+"""Side tables, counters and histories: the columns that a row gets from outside itself."""

@@ -1,0 +1,171 @@
+"""How often a key was shown and clicked before the row's time."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, JsonValue, PositiveFloat
+from pydantic.json_schema import SkipJsonSchema
+
+from clickforest.pipeline.features.base import Columns, FeatureLayout, Keyed, Op, Output, Step
+from clickforest.pipeline.features.vector import rows_of_numbers
+from clickforest.pipeline.layout.table import Tensor
+from clickforest.pipeline.values import cells
+from clickforest.pipeline.values.arrays import as_lists, as_matrix
+from clickforest.runtime.jit import compiled, frozen, inlined
+
+if TYPE_CHECKING:
+    from clickforest.pipeline.layout.graph import Graph
+
+SUMMED = 2
+"""For each span: the events' weight, and their weighted label."""
+TIMES = ("age", "idle", "silence")
+NO_STATE = 1e9
+"""Seconds of silence in a counter that has no state at all."""
+
+_MEAN, _PRIOR, _IS_RATE, _SPANS, _SCALING = range(5)
+_FEW, _MINUTE, _CLIP = 0.1, 60.0, 6.0
+_SILENCE_SCALING = (0.0, 3.0)  # it cannot be fitted, since the log has next to no silence
+_PRIOR_CLICKS, _PRIOR_ROWS = 1.0, (2, 200)
+
+
+@inlined
+def size_of(constants: np.ndarray) -> int:
+    return (len(constants) - _SCALING) // 2
+
+
+@inlined
+def apply(raw: np.ndarray, constants: np.ndarray, out: np.ndarray) -> None:
+    """The scaled values. `constants` are `Counter.constants`, and `out` may be `raw`."""
+    mean, prior, spans = constants[_MEAN], constants[_PRIOR], int(constants[_SPANS])
+    for span in range(spans):
+        shown, total = max(np.float64(raw[span]), 0.0), np.float64(raw[spans + span])
+        if constants[_IS_RATE]:
+            clicks = min(max(total, 0.0), shown)
+            label = np.log((clicks + prior * mean) / (shown - clicks + prior * (1 - mean)))
+        else:
+            label = (total + prior * mean) / (shown + prior)
+        out[span], out[spans + span] = np.log(shown + _FEW), label
+    for i in range(SUMMED * spans, len(out)):
+        out[i] = np.log(1 + max(raw[i], 0.0) / _MINUTE)
+    for i in range(len(out)):
+        scaled = (out[i] - constants[_SCALING + 2 * i]) / constants[_SCALING + 2 * i + 1]
+        out[i] = min(max(scaled, -_CLIP), _CLIP) if constants[_SCALING + 2 * i + 1] else out[i]
+
+
+@compiled
+def _apply_all(raw: np.ndarray, constants: np.ndarray) -> np.ndarray:
+    out = np.empty(raw.shape, np.float32)
+    for row in range(len(raw)):
+        apply(raw[row], constants, out[row])
+    return out
+
+
+class Counter(Keyed):
+    """How often a key was shown and its mean label, over several spans; its age; and the time
+    since it was last seen.
+
+    Its column holds the decayed sums by span, first of the weights and then of the labels, and
+    then the seconds of TIMES. A blank one stands for no state at all.
+    """
+
+    kind: Literal["counter"] = "counter"
+    holds_numbers = holds_lists = True
+    tensor_type = "float32"
+    has_ids = False
+    fitted = ("spans", "mean", "scaling")
+
+    spans: list[PositiveFloat] | None = Field(None, min_length=1, max_length=8)
+    """Half-lives in seconds. By default four, from the length of the log."""
+    of_clicks: SkipJsonSchema[bool] = True
+    mean: SkipJsonSchema[float | None] = None
+    scaling: SkipJsonSchema[list[tuple[float, float]] | None] = None
+    """Each value's mean and deviation."""
+
+    @property
+    def size(self) -> int:
+        return SUMMED * len(self.spans or ()) + len(TIMES)
+
+    @property
+    def no_state(self) -> np.ndarray:
+        return np.append(np.zeros(self.size - 1), NO_STATE).astype(np.float32)
+
+    def from_python(self, values: Sequence[object]) -> pa.Array:
+        return cells.from_python(self.name, values, "|")
+
+    def clean(self, raw: pa.Array) -> pa.Array:
+        matrix = rows_of_numbers(self.name, raw, "|", self.size, np.nan)
+        return as_lists(np.where(np.isfinite(matrix), matrix, self.no_state))
+
+    def needs_sample(self) -> bool:
+        return self.scaling is None
+
+    def fit(self, sample: pa.Array) -> Self:
+        raw, spans = self.to_tensor(sample), len(self.spans or ())
+        shown, total = raw[:, spans - 1], raw[:, 2 * spans - 1]
+        # Each row counts about once, however hot its key is.
+        share = 1 / (shown.astype(np.float64) + 1)
+        mean = float((share @ total + 0.5 * self.of_clicks) / (share @ shown + 1))
+        unscaled = self.model_copy(update={"mean": mean, "scaling": [(0, 0)] * self.size})
+        values = _apply_all(frozen(raw), frozen(np.array(unscaled.constants()))).astype(np.float64)
+        spreads = np.where(values.std(axis=0) > 1e-6, values.std(axis=0), 1)
+        scaling = np.column_stack([values.mean(axis=0), spreads]).tolist()
+        scaling[-1] = _SILENCE_SCALING
+        return unscaled.model_copy(update={"scaling": list(map(tuple, scaling))})
+
+    def constants(self) -> list[float]:
+        mean = self.mean or 0.0
+        rarer = min(mean, 1 - mean) if self.of_clicks else 0.25
+        prior = float(np.clip(_PRIOR_CLICKS / rarer, *_PRIOR_ROWS))
+        return [mean, prior, self.of_clicks, len(self.spans or ()), *np.ravel(self.scaling or ())]
+
+    def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
+        shown = random.exponential(5, len(self.spans or ()))
+        return [*shown.tolist(), *(shown * (self.mean or 0)).tolist(), 3600.0, 600.0, 0.0]
+
+    def value_names(self) -> list[str]:
+        by_span = [f"{sum_}_{span:g}s" for sum_ in ("shown", "label") for span in self.spans or ()]
+        return [f"{self.name}.{name}" for name in (*by_span, *TIMES)]
+
+    def declare(self, layout: FeatureLayout) -> None:
+        layout.add_values(self, self.value_names())
+
+    def encode(self, columns: Columns, layout: FeatureLayout, ids: Sequence[np.ndarray]) -> Output:
+        raw = frozen(self.to_tensor(columns[self.name]))
+        return Output(values=list(_apply_all(raw, frozen(np.array(self.constants()))).T))
+
+    def steps(self, layout: FeatureLayout) -> list[Step]:
+        return [Step(Op.COUNTER, [self.name], "", self.value_names()[0], self.constants())]
+
+    def tensor_shape(self) -> list[int | None]:
+        return [None, self.size]
+
+    def to_tensor(self, column: pa.Array) -> np.ndarray:
+        return as_matrix(column)
+
+    def example_spec(self) -> object:
+        import tensorflow as tf
+
+        return tf.io.FixedLenFeature([self.size], tf.float32, self.no_state.tolist())
+
+    def blank_in_graph(self, given: Tensor) -> Tensor:
+        return given
+
+    @classmethod
+    def graph(cls, features: Sequence[Self], graph: "Graph") -> None:
+        import tensorflow as tf
+
+        for feature in features:
+            given, spans = graph.inputs[feature.name], len(feature.spans or ())
+            raw = tf.cast(tf.where(tf.math.is_finite(given), given, feature.no_state), tf.float64)
+            shown, total, times = tf.split(raw, [spans, spans, len(TIMES)], 1)
+            shown, (mean, prior, *_) = tf.nn.relu(shown), feature.constants()
+            label = (total + prior * mean) / (shown + prior)
+            if feature.of_clicks:
+                clicks = tf.minimum(tf.nn.relu(total), shown)
+                label = tf.math.log((clicks + prior * mean) / (shown - clicks + prior * (1 - mean)))
+            parts = [tf.math.log(shown + _FEW), label, tf.math.log1p(tf.nn.relu(times) / _MINUTE)]
+            centre, spread = np.array(feature.scaling).T
+            scaled = tf.clip_by_value((tf.concat(parts, 1) - centre) / spread, -_CLIP, _CLIP)
+            graph.values.append(tf.cast(scaled, tf.float32))
