@@ -43,6 +43,10 @@ class ImageCache:
 
     def batch(self, encoded: Encoded) -> Batch:
         """The rows as a network takes them, with the pictures that they show."""
+        return batch_of(encoded) | {"pictures": self.pictures(encoded)}
+
+    def pictures(self, encoded: Encoded) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
+        """A batch's `pictures`."""
         pictures = []
         for name, prepared in self.prepared.items():
             ids = encoded.ids[:, self.schema.fields[name].slot]
@@ -51,4 +55,4 @@ class ImageCache:
             needed, shown = np.unique(numbers.clip(0), return_inverse=True)
             shown = np.where(numbers < 0, -1, shown).astype(np.int32)
             pictures.append((np.asarray(prepared[needed]), shown))
-        return batch_of(encoded) | {"pictures": tuple(pictures)}
+        return tuple(pictures)

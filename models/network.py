@@ -25,6 +25,10 @@ TASK_COUNT = 1
 MAIN_TASK = 0
 """The column of the outputs that is validated, calibrated and served."""
 
+ROW_TYPE = tf.int64
+"""Of indices into a whole table. A GPU's gather and scatter multiply an index by the row's width in
+the index's own type, so with int32 they go astray, in silence, past 2^31 elements."""
+
 Batch = dict[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
 `pictures`, each image field's distinct pictures and the one that each row shows, or -1."""
@@ -136,8 +140,9 @@ class Network(keras.Model):
         return {name: inputs[name] for name in sorted(self.body_keys)}
 
     def body_inputs(self, batch: Batch, training: bool = False) -> dict[str, Tensor]:
-        if self.image_encoders:
-            batch = {**batch, "ids": tf.minimum(batch["ids"], self.last_rows)}
+        ids = tf.minimum(batch["ids"], self.last_rows) if self.image_encoders else batch["ids"]
+        lists = [(lengths, tf.cast(items, ROW_TYPE)) for lengths, items in batch["lists"]]
+        batch = {**batch, "ids": tf.cast(ids, ROW_TYPE), "lists": lists}
         return self.look_up([self.table.value], batch, training)
 
     def run_body(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:

@@ -15,13 +15,18 @@ def cores() -> int:
 
 
 def in_threads(
-    function: Callable[[Item], Result], tasks: Iterable[Item], workers: int
+    function: Callable[[Item], Result], tasks: Iterable[Item], workers: int, ahead: int = 0
 ) -> Generator[Result, None, None]:
-    """`map` that looks only a few tasks ahead, so that memory stays bounded."""
+    """`map` that looks only `ahead` tasks ahead, two a worker by default, so that memory stays
+    bounded. Closing it drops the tasks that have not begun."""
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         for task in tasks:
             running.append(pool.submit(function, task))
-            if len(running) > 2 * workers:
+            if len(running) > (ahead or 2 * workers):
                 yield running.popleft().result()
-        yield from (future.result() for future in running)
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -45,7 +45,7 @@ class BlockUpdate:
         replicas = tf.distribute.get_replica_context()
         table, weights = self.stepper.table, self.stepper.weights
         touched = tf.where(tf.identity(table.touched) > 0)[:, 0]
-        rows, _ = tf.unique(replicas.all_gather(tf.cast(touched, tf.int32), 0))
+        rows, _ = tf.unique(replicas.all_gather(touched, 0))
         own = table.rows_at(rows, self.stepper.step)
         own_rows = tf.concat([*own.weights, own.state[:, self.columns : -1]], 1)
         slots = [slot for slots in self.stepper.slots for slot in slots]

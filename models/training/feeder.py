@@ -2,53 +2,46 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 
 import numpy as np
 import tensorflow as tf
 
 from clickforest.models.image_cache import ImageCache
 from clickforest.models.network import Batch, Network
+from clickforest.models.training.stream import Stream
+from clickforest.models.training.touched_rows import Renumbering
 from clickforest.pipeline.stored.records import Examples
-from clickforest.runtime.errors import UserError
-from clickforest.runtime.jit import routine
+from clickforest.runtime.threads import cores, in_threads
 
 _SAMPLES, _GROWTH = 8, 1.25
 _BY_ROW = ("ids", "values", "label", "weight")
-
-
-@routine
-def _renumber(ids: np.ndarray, places: np.ndarray, rows: np.ndarray) -> int:
-    """Lists the distinct ids in `rows`, replaces each id by its place there, and counts them.
-
-    `places` has an entry for each table row, and is all zeros before and after.
-    """
-    count = 0
-    for i in range(len(ids)):
-        row = ids[i]
-        rows[count] = row  # kept only if the id is new, which spares a branch
-        place = places[row]
-        count += place == 0
-        place = place if place else count
-        places[row] = place
-        ids[i] = place - 1
-    for i in range(count):
-        places[rows[i]] = 0
-    return count
+_MOST_THREADS = 8  # each takes memory, and all share the interpreter's lock
 
 
 class Feeder:
     """A batch gains `label`, `weight` and `rows`: the table rows that it touches, each once.
-    Its ids and items then index `rows`."""
+
+    Its ids and items then index `rows`. They are uint32, as TensorFlow keeps int32 tensors in the
+    host's memory, and each step would have to wait for their copy.
+    """
 
     def __init__(
-        self, network: Network, image_cache: ImageCache, replicas: int, mean_weight: float
-    ):
-        self.network, self.image_cache, self.replicas = network, image_cache, replicas
+        self, network: Network, image_cache: ImageCache, devices: Sequence[str], mean_weight: float
+    ) -> None:
+        """`devices` are those of this machine's replicas."""
+        self.network, self.image_cache, self.devices = network, image_cache, devices
         self.mean_weight = np.float32(mean_weight)
-        self.places = np.zeros(network.schema.rows, np.int32)
+        self.renumber = Renumbering(network.schema.rows)
+        self.threads = min(cores(), _MOST_THREADS)
         self.capacity: np.ndarray | None = None
         """The padded number of table rows, then of each list's items."""
+
+    def prefetch(self, stream: Stream, step: int) -> Generator[list[Batch], None, None]:
+        """The batches after `step` steps, which threads make and copy to the devices in advance."""
+        with closing(stream.parts(step, max(self.threads // 2, 2))) as parts:
+            yield from in_threads(lambda own: self(stream.join(own)), parts, self.threads)
 
     def fix_shapes(self, stream: Iterable[Examples]) -> None:
         """Pads all later batches, as XLA compiles anew for each shape.
@@ -61,27 +54,22 @@ class Feeder:
         self.capacity = 1.03 * np.mean(sizes, 0) + 4 * np.std(sizes, 0) + 32
 
     def __call__(self, examples: Examples) -> list[Batch]:
-        """One batch for each replica of this machine."""
-        size = examples.rows // self.replicas
-        shares = [examples.take(slice(i, i + size)) for i in range(0, examples.rows, size)]
-        return tf.nest.map_structure(tf.constant, [self._batch(share) for share in shares])
+        """One batch for each replica of this machine, on its device."""
+        size, batches = examples.rows // len(self.devices), []
+        for number, device in enumerate(self.devices):
+            batch = self._batch(examples.take(slice(number * size, (number + 1) * size)))
+            with tf.device(device):
+                batches.append({key: _tensors(entry) for key, entry in batch.items()})
+        return batches
 
     def _batch(self, examples: Examples) -> Batch:
-        batch = self.image_cache.batch(examples.encoded)
-        singles = np.minimum(batch["ids"], self.network.last_rows)
-        arrays = [singles.ravel(), *(items for _, items in batch["lists"])]
-        ids = np.concatenate(arrays)
-        if ids.view(np.uint32).max(initial=0) >= len(self.places):  # compiled code checks no index
-            raise UserError("the records hold an id that their schema lacks; prepare them again")
-        rows = np.empty_like(ids)
-        count = _renumber(ids, self.places, rows)
-        ends = np.cumsum([len(array) for array in arrays])
-        single_ids, *items = np.split(ids, ends[:-1])
-        lengths = [lengths for lengths, _ in batch["lists"]]
-        batch |= {
-            "rows": rows[:count],
-            "ids": single_ids.reshape(singles.shape),
-            "lists": tuple(zip(lengths, items, strict=True)),
+        encoded = examples.encoded
+        pictures = self.image_cache.pictures(encoded)
+        if pictures:
+            encoded = encoded._replace(ids=np.minimum(encoded.ids, self.network.last_rows))
+        batch = self.renumber(encoded)._asdict() | {
+            "values": encoded.values,
+            "pictures": pictures,
             "label": examples.label[:, None],
             "weight": examples.weight / self.mean_weight,
         }
@@ -101,10 +89,18 @@ class Feeder:
         return batch | {key: _filled(batch[key], count) for key in _BY_ROW}
 
 
+def _tensors(entry: np.ndarray | tuple) -> tf.Tensor | tuple:
+    """`tf.nest` would take longer to walk a batch than the copies take."""
+    return tuple(map(_tensors, entry)) if isinstance(entry, tuple) else tf.constant(entry)
+
+
 def _sizes(batch: Batch) -> np.ndarray:
     return np.array([len(batch["rows"]), *(len(items) for _, items in batch["lists"])])
 
 
 def _filled(array: np.ndarray, size: int, value: int = 0) -> np.ndarray:
-    more = np.full((size - len(array), *array.shape[1:]), value, array.dtype)
-    return np.concatenate([array, more]) if len(more) else array
+    if len(array) == size:
+        return array
+    filled = np.empty((size, *array.shape[1:]), array.dtype)
+    filled[: len(array)], filled[len(array) :] = array, value
+    return filled

@@ -1,6 +1,5 @@
 """The training loop: steps between checks, until a trial ends."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -22,7 +21,9 @@ from clickforest.models.training.stream import Stream
 from clickforest.models.training.validation import Trial, Validator, diverged
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime import progress
-from clickforest.runtime.threads import in_threads
+
+_UNREAD_LOSSES = 100
+"""Reading a loss waits for the device to finish its work, so they are read this many at once."""
 
 
 class Loop:
@@ -53,13 +54,14 @@ class Loop:
         self.check = Validator(self.stepper, self.predict, self.valid)
         if options.wide.l2_by_count or options.embeddings.l2_by_count:
             share = self.stepper.own_rows / self.stepper.batch_size
-            self.table.counts = tf.constant(_counts(records) * share)
+            with strategy.scope():
+                self.table.set_counts(_counts(records) * share)
         worker = devices.worker(strategy)
         trained_images = (f.slot for f, cnn in self.network.image_fields() if not cnn.frozen)
         slot = next(trained_images, None)
         self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
-        replicas = strategy.num_replicas_in_sync // worker[1]
-        self.feeder = Feeder(self.network, self.image_cache, replicas, records.manifest.mean_weight)
+        own = strategy.extended.worker_devices
+        self.feeder = Feeder(self.network, self.image_cache, own, records.manifest.mean_weight)
         if self.stepper.compiles:
             self.feeder.fix_shapes(self.stream.batches())
 
@@ -81,9 +83,7 @@ class Loop:
         last = math.ceil((options.epochs or 1) / per_step)
         self.table.strength.assign(trial.strength)
         step = int(self.stepper.step.numpy())
-        batches = map(self.feeder, self.stream.batches(step))
-        # Made a few steps ahead, since one batch in several waits for the disk.
-        ahead = in_threads(lambda _: next(batches), itertools.count(), workers=1)
+        ahead = self.feeder.prefetch(self.stream, step)
         with progress.stage(title) as advance, closing(ahead):
             while step < last and not trial.stalled(options.patience):
                 # The last check takes in a remainder of less than half an interval.
@@ -100,15 +100,25 @@ class Loop:
         """Gives their mean loss."""
         if self.blocks:
             self.blocks.begin()
-        losses = []
+        losses: list[float] = []
+        unread = []
         for step in range(start + 1, stop + 1):
-            losses.append(float(self.stepper(next(batches))))
-            if not math.isfinite(losses[-1]):
-                raise diverged(step)
-            if self.blocks and (len(losses) % self.blocks.length == 0 or step == stop):
+            unread.append(self.stepper(next(batches)))
+            if self.blocks and ((step - start) % self.blocks.length == 0 or step == stop):
                 self.blocks.merge()
+            if len(unread) == _UNREAD_LOSSES or step == stop:
+                losses += _finite(unread, start + len(losses) + 1)
+                unread.clear()
             advance(1)
         return float(np.mean(losses))
+
+
+def _finite(losses: list[tf.Tensor], first_step: int) -> list[float]:
+    numbers = [float(loss) for loss in losses]
+    for step, number in enumerate(numbers, first_step):
+        if not math.isfinite(number):
+            raise diverged(step)
+    return numbers
 
 
 def _counts(records: Records) -> np.ndarray:

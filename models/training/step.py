@@ -6,12 +6,18 @@ import keras
 import tensorflow as tf
 
 from clickforest.models.fields import Tensor
-from clickforest.models.network import Batch, Network
+from clickforest.models.network import ROW_TYPE, Batch, Network
 from clickforest.models.options import TrainOptions
 from clickforest.models.training import xla
 from clickforest.models.training.optimizers import Optimizer
 from clickforest.models.training.table import Table, TouchedRows
 from clickforest.models.training.variables import assign, is_seed
+
+
+def _indices_as(kind: tf.DType, batch: Batch, convert: Callable[..., object] = tf.cast) -> Batch:
+    """A batch's ids and lists, which the feeder gives as uint32, and layers take as int32."""
+    indices = {key: batch[key] for key in ("ids", "lists")}
+    return tf.nest.map_structure(lambda tensor: convert(tensor, kind), indices)
 
 
 class Stepper:
@@ -48,7 +54,8 @@ class Stepper:
         # Each batch has its own number of pictures.
         self.compiles = bool(options.xla and not unsuited and not network.image_encoders)
         inputs, label, weight = network.example_spec()
-        rows_spec = tf.TensorSpec([None], tf.int32)
+        inputs |= _indices_as(tf.uint32, inputs, lambda spec, kind: tf.TensorSpec(spec.shape, kind))
+        rows_spec = tf.TensorSpec([None], ROW_TYPE)
         self.spec = inputs | {"rows": rows_spec, "label": label, "weight": weight}
         self.traced: Callable[[Sequence[Batch]], Tensor] | None = None
 
@@ -107,6 +114,7 @@ class Stepper:
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The loss, and its gradients for the rows' weights and for the layers'."""
         sharing = 1 if self.alone else self.strategy.num_replicas_in_sync
+        batch = batch | _indices_as(tf.int32, batch)
         with tf.GradientTape() as tape:
             tape.watch(rows.weights)
             inputs = self.network.look_up(rows.weights, batch, training=True)

@@ -1,16 +1,31 @@
 """Shuffled training batches, without end. The batch of any step can be made again."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
-from clickforest.pipeline.stored import strata
+from clickforest.pipeline.stored import shuffled, strata
 from clickforest.pipeline.stored.records import Examples, Records
+from clickforest.runtime.threads import in_threads
 
 BUFFER_BLOCKS = 64
 ROWS_PER_PICTURE = 8
 LEAST_BLOCKS = 8
 """Per worker. Fewer would make shares so uneven that some rows count far more than others."""
+
+
+class _Buffer(NamedTuple):
+    """Rows that are shuffled together. They depend on nothing else, so any thread may read them."""
+
+    slices: np.ndarray
+    """From `strata.deal`."""
+    rows: int
+    seed: list[int]
+    skip: int
+    """How many of its rows lie before the first step."""
 
 
 class Stream:
@@ -39,53 +54,76 @@ class Stream:
             self.worker, self.size, self.own_rows = number, own, slice(None)
         self.unknown = records.schema.unknown_rows
 
-    def _buffer(
-        self, slices: np.ndarray, random: np.random.Generator
-    ) -> tuple[Examples, np.ndarray]:
-        """The rows of one of `strata.deal`'s buffers, and the order in which to train on them."""
-        examples = self.records.slices(slices)
-        if self.forget and len(self.unknown):
-            self._forget(examples.encoded.ids, random)
-        order = random.permutation(examples.rows)
-        if self.picture_slot is not None:
-            # Runs of rows with one picture, so that a batch needs few passes through the CNN.
-            order = order[np.argsort(examples.encoded.ids[order, self.picture_slot], kind="stable")]
-            runs = random.permutation(examples.rows)[np.arange(examples.rows) // ROWS_PER_PICTURE]
-            order = order[np.argsort(runs, kind="stable")]
-        return examples, order
-
-    def _forget(self, ids: np.ndarray, random: np.random.Generator) -> None:
-        """Trains the unknown rows on ids like those that they will stand for: the rare ones."""
-        most = self.forget / (self.forget + 1)  # the chance of an id seen once
-        drawn = random.choice(ids.size, random.binomial(ids.size, most), replace=False)
-        counts = self.records.counts[ids.flat[drawn]]
-        chance = np.where(counts > 0, (self.forget + 1) / (self.forget + counts), 0)
-        hidden = drawn[random.random(len(drawn)) < chance]
-        ids.flat[hidden] = self.unknown[hidden % ids.shape[1]]
-
     def batches(self, step: int = 0) -> Iterator[Examples]:
         """From the batch after `step` steps."""
-        blocks = self.records.blocks("train")
-        epoch, skip = divmod(step * self.size, int(blocks.rows[self.blocks].sum()))
-        buffers = -(-len(self.blocks) // BUFFER_BLOCKS)
+        return map(self.join, self.parts(step))
+
+    def parts(self, step: int, threads: int = 1) -> Generator[list[Examples], None, None]:
+        """What each batch has of each buffer, for `join`. `threads` buffers are read ahead."""
         parts: list[Examples] = []
         wanted = self.size
-        while True:
-            random = np.random.default_rng([self.seed, self.worker, epoch])
-            dealt = strata.deal(blocks, random.permutation(self.blocks), buffers)
-            for number, slices in enumerate(dealt):
-                rows = (slices[:, 2] - slices[:, 1]).sum()
-                if skip >= rows:
-                    skip -= rows
-                    continue
-                random = np.random.default_rng([self.seed, self.worker, epoch, number + 1])
-                examples, order = self._buffer(slices, random)
-                order, skip = order[skip:], 0
-                while len(order):
-                    parts.append(examples.take(order[:wanted]))
-                    order, wanted = order[wanted:], wanted - parts[-1].rows
+        with closing(in_threads(self._read, self._buffers(step), threads, threads)) as buffers:
+            for examples in buffers:
+                start = 0
+                while start < examples.rows:
+                    parts.append(examples.take(slice(start, start + wanted)))
+                    start += parts[-1].rows
+                    wanted -= parts[-1].rows
                     if not wanted:
-                        batch = parts[0] if len(parts) == 1 else Examples.concat(parts)
-                        yield batch.take(self.own_rows)
+                        yield parts
                         parts, wanted = [], self.size
-            epoch += 1
+
+    def join(self, parts: list[Examples]) -> Examples:
+        batch = parts[0] if len(parts) == 1 else Examples.concat(parts)
+        return batch.take(self.own_rows)
+
+    def _buffers(self, step: int) -> Iterator[_Buffer]:
+        blocks = self.records.blocks("train")
+        first_epoch, skip = divmod(step * self.size, int(blocks.rows[self.blocks].sum()))
+        count = -(-len(self.blocks) // BUFFER_BLOCKS)
+        for epoch in itertools.count(first_epoch):
+            seed = [self.seed, self.worker, epoch]
+            order = np.random.default_rng(seed).permutation(self.blocks)
+            for number, slices in enumerate(strata.deal(blocks, order, count), 1):
+                rows = int((slices[:, 2] - slices[:, 1]).sum())
+                if skip < rows:
+                    yield _Buffer(slices, rows, [*seed, number], skip)
+                skip = max(skip - rows, 0)
+
+    def _read(self, buffer: _Buffer) -> Examples:
+        """In the order in which to train on them."""
+        random = np.random.default_rng(buffer.seed)
+        cells, draws = self._candidates(buffer.rows, random)
+        places = np.empty(buffer.rows, np.int64)
+        places[random.permutation(buffer.rows)] = np.arange(buffer.rows)
+        examples = shuffled.read(self.records, buffer.slices, places)
+        if len(cells):
+            rows, slots = np.divmod(cells, len(self.unknown))
+            self._forget(examples.encoded.ids, places[rows], slots, draws)
+        if self.picture_slot is not None:
+            pictures = examples.encoded.ids[:, self.picture_slot]
+            examples = examples.take(_in_runs(pictures, random))
+        return examples.take(slice(buffer.skip, None))
+
+    def _candidates(self, rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that would be forgotten if each id had been seen once, and a draw for each."""
+        size = rows * len(self.unknown)
+        if not (self.forget and size):
+            return np.zeros(0, np.int64), np.zeros(0)
+        count = random.binomial(size, self.forget / (self.forget + 1))
+        return random.choice(size, count, replace=False), random.random(count)
+
+    def _forget(
+        self, ids: np.ndarray, rows: np.ndarray, slots: np.ndarray, draws: np.ndarray
+    ) -> None:
+        """Trains the unknown rows on ids like those that they will stand for: the rare ones."""
+        counts = self.records.counts.take(ids.take(rows * ids.shape[1] + slots))
+        chance = (self.forget + 1) / (self.forget + counts)
+        hidden = np.flatnonzero((counts > 0) & (draws < chance))
+        ids[rows[hidden], slots[hidden]] = self.unknown[slots[hidden]]
+
+
+def _in_runs(pictures: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """An order with runs of rows that show one picture, so that a batch needs few CNN passes."""
+    runs = random.permutation(len(pictures))[np.arange(len(pictures)) // ROWS_PER_PICTURE]
+    return np.argsort(pictures, kind="stable")[np.argsort(runs, kind="stable")]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from clickforest.models.fields import Tensor
 from clickforest.models.network import Network
 from clickforest.models.training.optimizers import Optimizer
-from clickforest.models.training.variables import chunks, copies, read_rows, scatter, zeros
+from clickforest.models.training.variables import chunks, read_rows, scatter, write_rows, zeros
 from clickforest.runtime import progress
 
 
@@ -47,7 +47,7 @@ class Table:
         )
         # One spare row takes the padding that keeps compiled shapes few.
         self.state = zeros(self.rows + 1, sum(self.sizes))
-        self.counts: Tensor = None
+        self.counts: tf.Variable | None = None
         """How often each row occurs in training, where a penalty needs it."""
         self.touched: tf.Variable | None = None
         """1 for each row that was written, where BMUF needs it."""
@@ -67,8 +67,13 @@ class Table:
             self.put(rows, np.pad(weights[rows], [(0, 0), (0, sum(self.sizes[2:]))]))
 
     def put(self, rows: slice, values: np.ndarray) -> None:
-        for copy in copies(self.state):
-            copy.scatter_update(tf.IndexedSlices(values, tf.range(rows.start, rows.stop)))
+        write_rows(self.state, rows, values.astype(np.float32, copy=False))
+
+    def set_counts(self, counts: np.ndarray) -> None:
+        """In the strategy's scope. A constant would be sent whole to each replica at every step."""
+        self.counts = zeros(len(counts))
+        for rows in chunks(len(counts)):
+            write_rows(self.counts, rows, counts[rows])
 
     def rows_at(self, numbers: Tensor, step: Tensor) -> TouchedRows:
         state = tf.gather(self.state, numbers)

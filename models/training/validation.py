@@ -12,7 +12,7 @@ from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
 from clickforest.models.training import devices
 from clickforest.models.training.step import Stepper
-from clickforest.models.training.variables import chunks, read_into, read_rows, scatter
+from clickforest.models.training.variables import chunks, read_into, read_rows, write_rows
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.stored.records import Examples
 from clickforest.runtime.errors import UserError
@@ -97,11 +97,10 @@ class Validator:
         average = self.network.table.value
         for rows in chunks(self.table.rows):
             now = tf.concat(self.table.weights(rows, step), 1)
-            index = tf.range(rows.start, rows.stop)
             mixed = keep * read_rows(average, rows) + (1 - keep) * now if keep else now
             # A weight that a penalty has set to zero stays exactly zero.
             mixed = tf.where(now == 0, 0.0, mixed)
-            scatter(average, index, mixed)
+            write_rows(average, rows, mixed)
 
 
 def diverged(step: int) -> UserError:

@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from clickforest.models.network import ROW_TYPE
+
 CHUNK = 1 << 15
 
 
@@ -38,8 +40,18 @@ def chunks(rows: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
 
 
+def indices(rows: slice) -> tf.Tensor:
+    return tf.range(rows.start, rows.stop, dtype=ROW_TYPE)
+
+
+def write_rows(variable: tf.Variable, rows: slice, values: np.ndarray | tf.Tensor) -> None:
+    """On all of this machine's replicas."""
+    for copy in copies(variable):
+        scatter(copy, indices(rows), values)
+
+
 def read_rows(variable: tf.Variable, rows: slice) -> tf.Tensor:
-    return copies(variable)[0].sparse_read(tf.range(rows.start, rows.stop))
+    return copies(variable)[0].sparse_read(indices(rows))
 
 
 def read_into(array: np.ndarray, variable: tf.Variable) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The records folder: encoded rows in blocks, and the schema that made them."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +17,14 @@ from clickforest.pipeline.measures.task import TASKS, Task
 from clickforest.pipeline.stored import strata, tfrecord
 from clickforest.pipeline.stored.manifest import Manifest
 from clickforest.pipeline.stored.shards import Shards
+from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError
+from clickforest.runtime.threads import in_threads
 
 BLOCK_ROWS = 512
 _REFERENCE_ROWS = 200_000
+_REMOTE_READS = 64
+"""At once, since an object store takes tens of milliseconds to answer each."""
 REFIT = "refit"
 """The folder, inside a records folder, whose train split has the split-off rows too."""
 _TYPES = {
@@ -32,6 +37,18 @@ _TYPES = {
     "weight": "<f4",
     "group": "<i8",
 }
+
+
+class RawBlock(NamedTuple):
+    """A block as it is stored."""
+
+    features: dict[str, np.ndarray]
+    """Each one's bytes."""
+    checksum: bytes
+
+    def array(self, name: str) -> np.ndarray:
+        """A copy, since the stored bytes are not aligned."""
+        return self.features[name].copy().view(_TYPES[name])
 
 
 class Examples(NamedTuple):
@@ -68,8 +85,8 @@ def pack(block: Examples) -> bytes:
     return tfrecord.pack({k: np.asarray(arrays[k], kind).tobytes() for k, kind in _TYPES.items()})
 
 
-def _unpack(record: bytes, unknown_rows: np.ndarray) -> Examples:
-    arrays = {k: np.frombuffer(data, _TYPES[k]) for k, data in tfrecord.unpack(record).items()}
+def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
+    arrays = {name: block.array(name) for name in block.features}
     rows = len(arrays["label"])
     lengths = arrays["lengths"].reshape(-1, rows)
     items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
@@ -79,7 +96,7 @@ def _unpack(record: bytes, unknown_rows: np.ndarray) -> Examples:
         cells, hashes = arrays["unknown"].reshape(2, -1)
     else:  # format 1 has lost the tokens, so each counts as one that was seen once
         cells = np.flatnonzero(ids == unknown_rows)
-        hashes = np.random.default_rng(list(record[-4:])).integers(1, 2**31, len(cells), np.int32)
+        hashes = np.random.default_rng(list(block.checksum)).integers(1, 2**31, len(cells), np.int32)
     encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 
@@ -193,22 +210,40 @@ class Records:
         means = np.load(path) if path.exists() else np.zeros(len(rows))  # format 1 has none
         return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.manifest.deviation))
 
+    def raw_blocks(self, split: str, numbers: Iterable[int]) -> Iterator[RawBlock]:
+        """In the given order. Those in an object store are read ahead."""
+
+        def read(number: int) -> RawBlock:
+            shard, offset, size, rows = self.index[split][number].tolist()
+            name = shard_name(split, shard)
+            try:
+                record = self.shards.read(name, offset, size)
+                features = tfrecord.unpack(record)
+                if len(features.get("label", ())) != 4 * rows:
+                    raise ValueError("it does not have the rows that its index lists")
+            except ValueError as error:
+                path = f"{self.shards.location}/{name}"
+                raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
+            return RawBlock(features, record[-4:])
+
+        if storage.is_remote(self.shards.location):
+            return in_threads(read, numbers, _REMOTE_READS, ahead=_REMOTE_READS)
+        return map(read, numbers)
+
+    def _each(self, split: str, numbers: Iterable[int]) -> Iterator[Examples]:
+        return (_unpack(raw, self.schema.unknown_rows) for raw in self.raw_blocks(split, numbers))
+
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
-        return Examples.concat([self.block(split, number) for number in blocks])
+        return Examples.concat(list(self._each(split, blocks)))
 
     def slices(self, slices: np.ndarray) -> Examples:
         """The training rows of one of `strata.deal`'s buffers."""
-        parts = [self.block("train", block).take(slice(start, end)) for block, start, end in slices]
-        return Examples.concat(parts)
+        blocks = zip(self._each("train", slices[:, 0]), slices, strict=True)
+        return Examples.concat([block.take(slice(start, end)) for block, (_, start, end) in blocks])
 
     def block(self, split: str, number: int) -> Examples:
-        shard, offset, size, _ = self.index[split][number]
-        name = shard_name(split, shard)
-        try:
-            return _unpack(self.shards.read(name, offset, size), self.schema.unknown_rows)
-        except ValueError as error:
-            path = f"{self.shards.location}/{name}"
-            raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
+        (block,) = self._each(split, [number])
+        return block
 
     def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
         """A split in bounded memory; with `limit`, a sample of about that many rows."""
@@ -217,14 +252,14 @@ class Records:
             sizes = strata.sample_sizes(self.blocks(split), limit)
         numbers, random = np.flatnonzero(sizes), np.random.default_rng(0)
 
-        def sampled(number: int) -> Examples:
-            block = self.block(split, number)
-            if sizes[number] == block.rows:
+        def sampled(block: Examples, size: int) -> Examples:
+            if size == block.rows:
                 return block
-            return block.take(np.sort(random.permutation(block.rows)[: sizes[number]]))
+            return block.take(np.sort(random.permutation(block.rows)[:size]))
 
-        for start in range(0, len(numbers), blocks):
-            yield Examples.concat([sampled(number) for number in numbers[start : start + blocks]])
+        samples = map(sampled, self._each(split, numbers), sizes[numbers])
+        while chunk := list(itertools.islice(samples, blocks)):
+            yield Examples.concat(chunk)
 
     def sample(self, split: str, limit: int | None = None) -> Examples:
         return Examples.concat(list(self.chunks(split, limit)))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import google_crc32c
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # The fields that we use of TensorFlow's example.proto and of TensorFlow Serving's
@@ -40,7 +41,7 @@ def message(name: str) -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
-def _checksum(data: bytes) -> bytes:
+def _checksum(data: bytes | np.ndarray) -> bytes:
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
@@ -57,9 +58,40 @@ def pack(features: Mapping[str, bytes]) -> bytes:
     return frame(example.SerializeToString())
 
 
-def unpack(record: bytes) -> dict[str, bytes]:
-    payload = record[12:-4]
-    if _checksum(payload) != record[-4:]:
+def unpack(record: bytes) -> dict[str, np.ndarray]:
+    """Each feature's bytes, as a view of a record that `pack` wrote.
+
+    Protobuf's parser would copy them three times, while it keeps other threads waiting.
+    """
+    data, end = np.frombuffer(record, np.uint8), len(record) - 4
+    if _checksum(data[12:end]) != record[end:]:
         raise ValueError("its checksum is wrong")
-    entries = message("Example").FromString(payload).features.feature
-    return {entry.key: entry.value.bytes_list.value[0] for entry in entries}
+    features = {}
+    try:
+        at, _ = _enter(record, 12, 1)  # Features
+        while at < end:
+            at, size = _enter(record, at, 2)  # Entry, key
+            name = record[at : at + size].decode()
+            at, size = _enter(record, at + size, 3)  # Feature, BytesList, value
+            features[name] = data[at : at + size]
+            at += size
+    except IndexError:
+        raise ValueError("it is not a block of rows") from None
+    return features
+
+
+def _enter(record: bytes, at: int, depth: int) -> tuple[int, int]:
+    """The start and size of the content of `depth` nested fields, the outermost of them at `at`.
+
+    A field is a byte for its tag, its size in groups of seven bits, and its content.
+    """
+    for _ in range(depth):
+        at += 1
+        size = shift = 0
+        while (byte := record[at]) > 127:
+            size |= (byte & 127) << shift
+            shift += 7
+            at += 1
+        size |= byte << shift
+        at += 1
+    return at, size
