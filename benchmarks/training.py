@@ -84,8 +84,9 @@ def unchecked_loop(model: ModelOptions, records: Records, **train: Any) -> Any:
     from clickforest.models.training.loop import Loop
 
     model, sizes = defaults.sized(model, records.schema), (records.rows, records.schema)
+    replicas = devices.strategy().num_replicas_in_sync
     resolved = defaults.resolve(
-        TrainOptions(**train), model, *sizes, task=CLICK, bfloat16=devices.bfloat16()
+        TrainOptions(**train), model, *sizes, CLICK, replicas, devices.bfloat16()
     )
     loop = Loop(records, model, resolved, 0, devices.strategy())
     loop.check = lambda *_: None

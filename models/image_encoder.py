@@ -6,6 +6,7 @@ from keras import KerasTensor, layers
 
 from clickforest.models import resnet
 from clickforest.models.layers.dice import MOMENTUM
+from clickforest.models.tower import Tower
 from clickforest.pipeline.encoding.schema import Field, SchemaLayout
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.image import Image
@@ -52,23 +53,29 @@ def _paper(x: KerasTensor) -> KerasTensor:
     return x
 
 
-def _cnn(source: str, side: int) -> keras.Model:
+def _cnn(source: str, side: int, stored: Tower | None) -> tuple[keras.Model, Tower | None]:
     pixels = keras.Input((side, side, 3), dtype="uint8")
     x = keras.ops.cast(pixels, "float32") / 255
     own = {"small": _small, "paper": _paper}.get(source)
-    x = own(4 * x - 2) if own else resnet.build(x, source)
-    return keras.Model(pixels, layers.GlobalAveragePooling2D()(x))
+    x, tower = (own(4 * x - 2), None) if own else resnet.build(x, source, stored)
+    return keras.Model(pixels, layers.GlobalAveragePooling2D()(x)), tower
 
 
 class ImageEncoder(keras.layers.Layer):
     """`prepare` is the part that training does not change, so it runs once per picture per run.
     Calling the layer on its result, once per distinct picture of a batch, gives [n, width]."""
 
-    def __init__(self, feature: Feature, width: int, cnn: keras.Model | None = None) -> None:
+    def __init__(
+        self, feature: Feature, width: int, stored: keras.Model | Tower | None = None
+    ) -> None:
+        """With a `stored` CNN or tower, no pretrained weights are fetched."""
         super().__init__(autocast=False)
         assert isinstance(feature, Image)
         self.side = feature.size or _SIDES.get(feature.tower, _PRETRAINED_SIDE)
-        self.cnn = cnn or _cnn(feature.tower, self.side)
+        if isinstance(stored, keras.Model):
+            self.cnn, self.tower = stored, None
+        else:
+            self.cnn, self.tower = _cnn(feature.tower, self.side, stored)
         self.frozen = feature.tower not in _SIDES and not feature.fine_tune
         if self.frozen:  # setting it to True would also thaw a ResNet's batch norms
             self.cnn.trainable = False

@@ -15,6 +15,7 @@ from clickforest.models.layers.ragged import ListField
 from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models, parse_model
+from clickforest.models.tower import Tower
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Field, SchemaLayout
 from clickforest.pipeline.features import parse_feature
@@ -54,10 +55,10 @@ class Network(keras.Model):
         task: Task = CLICK,
         output: OutputScale = OutputScale(),  # noqa: B008
         strategy: tf.distribute.Strategy | None = None,
-        cnns: Mapping[str, keras.Model] | None = None,
+        cnns: Mapping[str, keras.Model | Tower] | None = None,
     ) -> None:
         """Each replica of `strategy` gets a copy of the layers, but not of the table. `cnns` are
-        those of a saved model, by image field, so that it needs no pretrained files."""
+        those of a stored model, by image field, so that it needs no pretrained files."""
         super().__init__(name=options.name, autocast=False)
         self.supports_jit = False  # `fit` would compile anew for each number of list items
         self.schema, self.options, self.task = schema, options, task
@@ -69,7 +70,7 @@ class Network(keras.Model):
             self.body_keys = frozenset(fields.inputs)
             self.width = options.width if "vectors" in self.body_keys else 0
             self.image_encoders = [
-                ImageEncoder(field.feature, self.width, cnns[field.name] if cnns else None)
+                ImageEncoder(field.feature, self.width, cnns.get(field.name) if cnns else None)
                 for field in image_encoder.fields_of(schema)
             ]
         self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in fields.inputs else 0
@@ -104,6 +105,11 @@ class Network(keras.Model):
 
     def image_fields(self) -> list[tuple[Field, ImageEncoder]]:
         return list(zip(image_encoder.fields_of(self.schema), self.image_encoders, strict=True))
+
+    @property
+    def towers(self) -> dict[str, Tower]:
+        """The pretrained ones, by image field."""
+        return {field.name: e.tower for field, e in self.image_fields() if e.tower}
 
     @property
     def layer_weights(self) -> list[keras.Variable]:

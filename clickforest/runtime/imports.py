@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType, SimpleNamespace
 
@@ -29,7 +29,7 @@ def _muted() -> Iterator[None]:
 
 
 def tensorflow() -> ModuleType:
-    """Imports it, and with it Keras. Setting TF_CPP_MIN_LOG_LEVEL shows its log."""
+    """Imports it, and with it Keras, and sets up its GPUs. TF_CPP_MIN_LOG_LEVEL shows its log."""
     if not is_imported("tensorflow"):
         os.environ["KERAS_BACKEND"] = "tensorflow"
         hidden = [name for name in hidden_from_keras if name not in sys.modules]
@@ -42,7 +42,20 @@ def tensorflow() -> ModuleType:
             del sys.modules[name]
     import tensorflow
 
+    _set_up_gpus(tensorflow.config)
     return tensorflow
+
+
+def _set_up_gpus(config: ModuleType) -> None:
+    # TF32 rounds a product's inputs to ten bits. Scores would then differ from a CPU's by about
+    # as much as loading a version allows.
+    config.experimental.enable_tensor_float_32_execution(False)
+    # Without growth, the first process to use a GPU takes all of its memory.
+    gpus = config.list_physical_devices("GPU")
+    if all(config.experimental.get_memory_growth(gpu) is None for gpu in gpus):
+        for gpu in gpus:
+            with suppress(RuntimeError, ValueError):  # the caller has used or divided it already
+                config.experimental.set_memory_growth(gpu, True)
 
 
 def lightgbm() -> ModuleType:

@@ -30,7 +30,9 @@ class Checkpoints:
     def _key(self, loop: Loop, trial: Trial) -> str:
         """One job may try a model under several options, and the defaults may change."""
         options = loop.options.model_dump_json(exclude={"checkpoint_seconds", "tensorboard"})
-        return f"{self.key} {loop.network.options.model_dump_json()} {options} {trial.strength}"
+        model = loop.network.options.model_dump_json()
+        commits = [tower.commit for tower in loop.network.towers.values() if tower.commit]
+        return " ".join([self.key, model, options, str(trial.strength), *commits])
 
     def save_if_due(self, name: str, loop: Loop, trial: Trial) -> None:
         if not self.writer or time.monotonic() - self.saved < self.seconds:

@@ -5,21 +5,24 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 import llvmlite.binding
 import tensorflow as tf
 
+from clickforest.models.training import cuda
+from clickforest.runtime import imports, progress
 from clickforest.runtime.errors import UserError
+
+_OUT_OF_MEMORY = "out of memory; lower `train.batch_size`, `width`, `max_size` or `hash_buckets`"
+_CUDA_FAILURE = re.compile(r".*(libdevice|ptxas|DNN library|cuDNN|cuBLAS|NCCL|CUDA_ERROR_).*", re.I)
 
 
 @functools.cache
 def strategy() -> tf.distribute.Strategy:
     """Made once, and before any other use of TensorFlow, as a cluster requires."""
-    for gpu in tf.config.list_physical_devices("GPU"):
-        with contextlib.suppress(RuntimeError, ValueError):  # the caller has set the GPUs up
-            tf.config.experimental.set_memory_growth(gpu, True)
+    imports.tensorflow()
     if "TF_CONFIG" in os.environ:
         try:
             return tf.distribute.MultiWorkerMirroredStrategy()
@@ -32,14 +35,40 @@ def strategy() -> tf.distribute.Strategy:
     return tf.distribute.OneDeviceStrategy(devices[0].name)
 
 
+def announce(of: tf.distribute.Strategy) -> None:
+    """Says which devices train, and why a GPU that is present does not."""
+    specs = [tf.DeviceSpec.from_string(name) for name in of.extended.worker_devices]
+    on_gpus = specs[0].device_type == "GPU"
+    names = ", ".join(f"{spec.device_type}:{spec.device_index}" for spec in specs)
+    if on_gpus:
+        models = {gpu.get("device_name", "unknown model") for gpu in _gpu_details()}
+        names += f" ({', '.join(sorted(models))})"
+    number, workers = worker(of)
+    place = f", as worker {number + 1} of {workers}" if workers > 1 else ""
+    progress.say(f"Training on {names}{place}")
+    if not on_gpus and cuda.has_gpu():
+        progress.say(f"Note: this machine's GPU is not used: {_why_no_gpu()}")
+
+
+def _why_no_gpu() -> str:
+    if not tf.test.is_built_with_cuda():
+        return "this TensorFlow was built without CUDA; install the `gpu` extra of clickforest"
+    if tf.config.list_physical_devices("GPU") and not tf.config.get_visible_devices("GPU"):
+        return "the program has hidden it with `tf.config.set_visible_devices`"
+    return cuda.fault() or "TensorFlow passed it over, and says why with TF_CPP_MIN_LOG_LEVEL=0"
+
+
+def _gpu_details() -> list[dict[str, Any]]:
+    gpus = tf.config.get_visible_devices("GPU")
+    return [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+
+
 def bfloat16() -> Literal["GPU", "CPU"] | None:
     """The device that training runs on, if it multiplies in bfloat16.
 
     NVIDIA's GPUs do from Ampere on, and CPUs with AVX-512 from Cooper Lake and Zen 4 on.
     """
-    gpus = tf.config.list_physical_devices("GPU")
-    if gpus:
-        details = map(tf.config.experimental.get_device_details, gpus)
+    if details := _gpu_details():
         oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in details)
         return "GPU" if oldest >= (8, 0) else None
     return "CPU" if llvmlite.binding.get_host_cpu_features().get("avx512bf16") else None
@@ -58,12 +87,25 @@ def precision(mixed: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def failures() -> Iterator[None]:
-    """Turns TensorFlow's errors about memory, XLA and lost workers into advice."""
+    """Turns TensorFlow's errors about memory, XLA, CUDA and lost workers into advice."""
     try:
         yield
     except tf.errors.ResourceExhaustedError:
+        raise UserError(_OUT_OF_MEMORY) from None
+    except (
+        tf.errors.InternalError,
+        tf.errors.UnknownError,
+        tf.errors.FailedPreconditionError,
+        tf.errors.NotFoundError,
+    ) as error:
+        # The first is how a copy to a full GPU fails.
+        if re.search("Dst tensor is not initialized|CUDA_ERROR_OUT_OF_MEMORY", error.message):
+            raise UserError(_OUT_OF_MEMORY) from None
+        if not (found := _CUDA_FAILURE.search(error.message)):
+            raise
         raise UserError(
-            "out of memory; lower `train.batch_size`, `width`, `max_size` or `hash_buckets`"
+            f"CUDA failed: {found[0].strip()[:300]}; reinstall the `gpu` extra of clickforest, or "
+            "set CUDA_VISIBLE_DEVICES=-1 to train on the CPU"
         ) from None
     except tf.errors.InvalidArgumentError as error:
         found = re.search(r"on XLA_\w+_JIT: (\w+)", error.message)

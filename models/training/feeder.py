@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -89,9 +90,19 @@ class Feeder:
         return batch | {key: _filled(batch[key], count) for key in _BY_ROW}
 
 
+@dataclass
+class _Lent:
+    """An array that nothing will change. `tf.constant` would copy a bare one twice."""
+
+    array: np.ndarray
+
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
+        return self.array
+
+
 def _tensors(entry: np.ndarray | tuple) -> tf.Tensor | tuple:
     """`tf.nest` would take longer to walk a batch than the copies take."""
-    return tuple(map(_tensors, entry)) if isinstance(entry, tuple) else tf.constant(entry)
+    return tuple(map(_tensors, entry)) if isinstance(entry, tuple) else tf.constant(_Lent(entry))
 
 
 def _sizes(batch: Batch) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -13,6 +14,8 @@ from clickforest.models.manifest import OutputScale
 from clickforest.models.network import Batch, Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
+from clickforest.models.tower import Tower
+from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate
 from clickforest.models.training.feeder import Feeder
@@ -26,6 +29,13 @@ _UNREAD_LOSSES = 100
 """Reading a loss waits for the device to finish its work, so they are read this many at once."""
 
 
+class StoredLayers(NamedTuple):
+    """Those of an earlier network with pretrained towers, which then need not be fetched."""
+
+    towers: dict[str, Tower]
+    weights: list[np.ndarray]
+
+
 class Loop:
     def __init__(
         self,
@@ -36,13 +46,17 @@ class Loop:
         strategy: tf.distribute.Strategy,
         image_cache: ImageCache | None = None,
         output: OutputScale | None = None,
+        stored: StoredLayers | None = None,
     ) -> None:
         self.records, self.options, self.seed, self.strategy = records, options, seed, strategy
         keras.utils.set_random_seed(seed)
         shift = float(records.task.inverse_link(np.array(records.mean)))
         output = output or OutputScale(shift, records.task.unit(records.manifest.deviation))
+        towers = stored.towers if stored else None
         with devices.precision(bool(options.mixed_precision)):
-            self.network = Network(records.schema, model, records.task, output, strategy)
+            self.network = Network(records.schema, model, records.task, output, strategy, towers)
+        if stored:  # before the image cache passes the pictures through the frozen towers
+            set_weights(self.network.layer_weights, stored.weights)
         with strategy.scope():
             self.stepper = Stepper(self.network, options, records.rows["train"], records.offset)
             self.blocks = BlockUpdate(self.stepper, options.bmuf) if options.bmuf else None

@@ -61,6 +61,12 @@ def _renumber(
     return jit.as_int(count) if inside else -1
 
 
+def _aligned_like(ids: np.ndarray) -> np.ndarray:
+    """An empty uint32 array that starts on a cache line, so that a tensor can share its memory."""
+    memory = np.empty(ids.nbytes + jit.CACHE_LINE, np.uint8)
+    return np.ndarray(ids.shape, np.uint32, memory, -memory.ctypes.data % jit.CACHE_LINE)
+
+
 class Renumbered(NamedTuple):
     rows: np.ndarray
     """int64: the table rows, each once."""
@@ -81,7 +87,7 @@ class Renumbering(threading.local):
         items = np.zeros(0, np.int32)
         if len(lengths):
             items = _items_by_field(jit.frozen(encoded.spans), jit.frozen(encoded.items), lengths)
-        ids, item_places = np.empty(encoded.ids.shape, np.uint32), items.view(np.uint32)
+        ids, item_places = _aligned_like(encoded.ids), items.view(np.uint32)
         rows = np.empty(ids.size + len(items), np.int64)
         sources = jit.frozen(encoded.ids.ravel()), jit.frozen(items)
         count = _renumber(sources, (ids.ravel(), item_places), self.places, rows)

@@ -1,5 +1,6 @@
 """Trains one network on records, searching for the strength of the decay."""
 
+import gc
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _WARM_STRENGTHS = (1 / SEARCH_FACTOR, SEARCH_FACTOR)
 _REMEMBERED_DAYS = 3
 _WARM_EPOCHS = 0.95
 """A warm start sees about all of its rows: a small valid split would often drop the day by luck."""
+_LARGE_TABLE = 1_000_000  # rows
 _CLEAR_GAIN = 5e-4  # of the loss: below this, going further would only chase noise
 
 
@@ -58,6 +60,8 @@ class Trainer:
     """Gets the trial's name and each line of its history. It may raise, to stop training."""
     strategy: tf.distribute.Strategy = field(default_factory=devices.strategy)
     image_cache: ImageCache | None = None
+    announced: bool = False
+    """Whether it has said which devices train."""
 
     def train(
         self,
@@ -85,6 +89,8 @@ class Trainer:
         start = Start(warm_start, pretrained)
         loop = self._loop(model, options, number, start)
         member = self._search(f"{model.name}-{number}", loop, start, strength)
+        del loop
+        self._free_devices()
         member.record.number = number
         member.record.seconds = time.monotonic() - began
         return member
@@ -125,15 +131,25 @@ class Trainer:
         trial = Trial(strength, chosen.images_damped, least_epochs=np.inf)
         self._run_trial(f"{model.name}-{number}-refit", loop, trial, start)
         member = self._member(loop, trial, state_of(loop), start)
+        del loop
+        self._free_devices()
         member.record.seconds = chosen.seconds + time.monotonic() - began
         return member
 
     def _loop(self, model: ModelOptions, options: TrainOptions, number: int, start: Start) -> Loop:
+        if not self.announced:
+            devices.announce(self.strategy)
+            self.announced = True
         output = start.warm_start.record.output if start.warm_start else None
         seed = self.seed + 1000 * number
         loop = Loop(self.records, model, options, seed, self.strategy, self.image_cache, output)
         self.image_cache = loop.image_cache
         return loop
+
+    def _free_devices(self) -> None:
+        """A loop's traced functions form cycles, which would keep its tables beside the next."""
+        if self.records.schema.rows > _LARGE_TABLE:
+            gc.collect()
 
     def _memory(self, start: Start) -> int:
         """How many rows the network has learned: its largest log, plus a few days' new rows."""

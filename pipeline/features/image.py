@@ -23,7 +23,7 @@ class Image(OneId):
 
     tower: str = "small"
     """`small`, `paper` (Chen et al., 2016), or a pretrained ResNet in timm's layout, given as a
-    folder or as a name on huggingface.co such as timm/resnet18.a1_in1k."""
+    folder or as a name on huggingface.co such as timm/resnet18.a1_in1k. NAME@COMMIT pins it."""
     fine_tune: bool = False
     """Train a pretrained tower too. The other towers are always trained."""
     size: int | None = Field(None, ge=16, le=1024)

@@ -96,7 +96,9 @@ def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
         cells, hashes = arrays["unknown"].reshape(2, -1)
     else:  # format 1 has lost the tokens, so each counts as one that was seen once
         cells = np.flatnonzero(ids == unknown_rows)
-        hashes = np.random.default_rng(list(block.checksum)).integers(1, 2**31, len(cells), np.int32)
+        hashes = np.random.default_rng(list(block.checksum)).integers(
+            1, 2**31, len(cells), np.int32
+        )
     encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 

@@ -6,11 +6,12 @@ from numba import types
 from numba.core import cgutils
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.stored.records import Examples, RawBlock, Records
+from clickforest.pipeline.stored.records import Examples, Records
 from clickforest.runtime import jit
 from clickforest.runtime.errors import UserError
 
 _BY_ROW = ("ids", "values", "label", "weight")
+_AHEAD = 16  # rows
 
 
 @jit.intrinsic(types.void, None, None)
@@ -33,16 +34,24 @@ def _scatter(
         if len(source) < (first + len(places)) * size:
             return False
         for i in range(len(places)):
+            later = places[min(i + _AHEAD, len(places) - 1)] * size
+            for offset in range(0, size, jit.CACHE_LINE):
+                jit.prefetch(target, later + offset)
             _copy(target[places[i]], source[(first + i) * size :])
     return True
 
 
-def _spans(block: RawBlock, lists: int, first_item: int) -> np.ndarray:
-    """The bytes of the block's `Encoded.spans`."""
-    lengths = block.array("lengths").reshape(lists, -1)
-    ends = first_item + lengths.cumsum().reshape(lengths.shape)
-    spans = np.stack([(ends - lengths).T, ends.T], axis=2)
-    return jit.frozen(spans.ravel().view(np.uint8))
+@jit.cached()
+def _spans(lengths: np.ndarray, first_item: int) -> np.ndarray:
+    """A block's `Encoded.spans`, from its lengths [list fields, rows]."""
+    lists, rows = lengths.shape
+    spans, end = np.empty((rows, lists, 2), np.int64), first_item
+    for field in range(lists):
+        for row in range(rows):
+            spans[row, field, 0] = end
+            end += lengths[field, row]
+            spans[row, field, 1] = end
+    return spans
 
 
 def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
@@ -55,14 +64,15 @@ def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
     values = np.empty((rows, len(schema.values)), np.float32)
     label, weight = np.empty((2, rows), np.float32)
     spans = np.empty((rows, lists, 2), np.int64)
-    columns = [ids, values, label, weight, spans] if lists else [ids, values, label, weight]
+    columns: list[np.ndarray] = [ids, values, label, weight, *([spans] if lists else [])]
     targets = tuple(column.reshape(rows, -1).view(np.uint8) for column in columns)
     items, item_count, done = [], 0, 0
     blocks = records.raw_blocks("train", slices[:, 0])
     for block, (_, start, end) in zip(blocks, slices.tolist(), strict=True):
         sources = [block.features[name] for name in _BY_ROW]
         if lists:
-            sources.append(_spans(block, lists, item_count))
+            own = _spans(block.array("lengths").reshape(lists, -1), item_count)
+            sources.append(jit.frozen(own.ravel().view(np.uint8)))
         if not _scatter(tuple(sources), start, targets, places[done : done + end - start]):
             raise UserError(f"{records.folder} has fewer fields than its schema; delete it")
         items.append(block.features["items"])

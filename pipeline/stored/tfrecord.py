@@ -9,6 +9,9 @@ import google_crc32c
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from clickforest.runtime import jit
+
+_MOST_FEATURES = 32
 # The fields that we use of TensorFlow's example.proto and of TensorFlow Serving's
 # prediction_log.proto, as (name, number, type, repeated). On the wire, a map is a list of entries.
 _MESSAGES = {
@@ -66,32 +69,37 @@ def unpack(record: bytes) -> dict[str, np.ndarray]:
     data, end = np.frombuffer(record, np.uint8), len(record) - 4
     if _checksum(data[12:end]) != record[end:]:
         raise ValueError("its checksum is wrong")
-    features = {}
-    try:
-        at, _ = _enter(record, 12, 1)  # Features
-        while at < end:
-            at, size = _enter(record, at, 2)  # Entry, key
-            name = record[at : at + size].decode()
-            at, size = _enter(record, at + size, 3)  # Feature, BytesList, value
-            features[name] = data[at : at + size]
-            at += size
-    except IndexError:
-        raise ValueError("it is not a block of rows") from None
-    return features
+    bounds = np.empty((_MOST_FEATURES, 4), np.int64)
+    if (count := _locate(data[:end], bounds)) < 0:
+        raise ValueError("it is not a block of rows")
+    return {record[a:b].decode(): data[c:d] for a, b, c, d in bounds[:count].tolist()}
 
 
-def _enter(record: bytes, at: int, depth: int) -> tuple[int, int]:
-    """The start and size of the content of `depth` nested fields, the outermost of them at `at`.
+@jit.inlined
+def _enter(data: np.ndarray, at: int, depth: int) -> tuple[int, int]:
+    """Where the content of `depth` nested fields starts and ends, if the outermost is at `at`.
 
     A field is a byte for its tag, its size in groups of seven bits, and its content.
     """
     for _ in range(depth):
         at += 1
-        size = shift = 0
-        while (byte := record[at]) > 127:
+        size = 0
+        for shift in range(0, 56, 7):
+            byte = data[at] if at < len(data) else 0
             size |= (byte & 127) << shift
-            shift += 7
             at += 1
-        size |= byte << shift
-        at += 1
-    return at, size
+            if byte < 128:
+                break
+    return at, at + size
+
+
+@jit.cached(_nrt=False)  # too short to hand the interpreter's lock over for
+def _locate(data: np.ndarray, bounds: np.ndarray) -> int:
+    """Notes where each feature's name and bytes start and end. Gives their number, or else -1."""
+    at, count = _enter(data, 12, 1)[0], 0  # Features
+    while at < len(data) and count < len(bounds):
+        bounds[count, 0], bounds[count, 1] = _enter(data, at, 2)  # Entry, key
+        bounds[count, 2], at = _enter(data, bounds[count, 1], 3)  # Feature, BytesList, value
+        bounds[count, 3] = at
+        count += 1
+    return count if at == len(data) else -1

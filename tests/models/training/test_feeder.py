@@ -1,8 +1,11 @@
 import itertools
+from contextlib import closing
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
+from clickforest.models.training import stream
 from clickforest.runtime.errors import UserError
 from tests.models import logs
 
@@ -33,3 +36,21 @@ def test_an_id_outside_the_table_is_refused(shift, pair_records):
     examples.encoded.ids[3, 1] += shift
     with pytest.raises(UserError, match="prepare them again"):
         loop.feeder(examples)
+    assert not loop.feeder.renumber.places.any()
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+def test_prefetched_batches_do_not_depend_on_the_threads(threads, records, monkeypatch):
+    monkeypatch.setattr(stream, "BUFFER_BLOCKS", 2)
+    loop = logs.loop(records, logs.model("din"), logs.options(xla=True, forget=99, batch_size=700))
+    loop.feeder.threads = threads
+    expected = map(loop.feeder, itertools.islice(loop.stream.batches(), 3, 40))
+    with closing(loop.feeder.prefetch(loop.stream, 3)) as found:
+        for pair in zip(expected, found, strict=False):
+            logs.assert_close(*map(tf.nest.flatten, pair), 0)
+
+
+def test_a_batch_has_no_int32_tensor_since_those_stay_on_the_host(records):
+    loop = logs.loop(records, logs.model("din"), logs.options())
+    batches = loop.feeder(next(loop.stream.batches()))
+    assert tf.int32 not in {tensor.dtype for tensor in tf.nest.flatten(batches)}
