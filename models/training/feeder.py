@@ -41,7 +41,7 @@ class Feeder:
 
     def prefetch(self, stream: Stream, step: int) -> Generator[list[Batch], None, None]:
         """The batches after `step` steps, which threads make and copy to the devices in advance."""
-        with closing(stream.parts(step, max(self.threads // 2, 2))) as parts:
+        with closing(stream.parts(step, self.threads)) as parts:
             yield from in_threads(lambda own: self(stream.join(own)), parts, self.threads)
 
     def fix_shapes(self, stream: Iterable[Examples]) -> None:

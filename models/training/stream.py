@@ -13,6 +13,8 @@ from clickforest.runtime.threads import in_threads
 
 BUFFER_BLOCKS = 64
 ROWS_PER_PICTURE = 8
+_REMOTE_BUFFERS = 4
+"""Read at once from an object store, however few the cores: their threads mostly wait."""
 LEAST_BLOCKS = 8
 """Per worker. Fewer would make shares so uneven that some rows count far more than others."""
 
@@ -62,6 +64,7 @@ class Stream:
         """What each batch has of each buffer, for `join`. `threads` buffers are read ahead."""
         parts: list[Examples] = []
         wanted = self.size
+        threads = _REMOTE_BUFFERS if self.records.is_remote else threads
         with closing(in_threads(self._read, self._buffers(step), threads, threads)) as buffers:
             for examples in buffers:
                 start = 0

@@ -185,6 +185,11 @@ class Records:
         """Each block's shard, offset, size in bytes and number of rows."""
 
     @property
+    def is_remote(self) -> bool:
+        """Whether the shards are in an object store."""
+        return storage.is_remote(self.shards.location)
+
+    @property
     def offset(self) -> float:
         """What dropping negatives added to the log-odds of the training rows."""
         return -float(np.log(self.manifest.negative_rate))
@@ -228,7 +233,7 @@ class Records:
                 raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
             return RawBlock(features, record[-4:])
 
-        if storage.is_remote(self.shards.location):
+        if self.is_remote:
             return in_threads(read, numbers, _REMOTE_READS, ahead=_REMOTE_READS)
         return map(read, numbers)
 
