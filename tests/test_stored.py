@@ -73,12 +73,12 @@ def test_a_forest_with_counts_and_its_records():
 
 
 def test_records_without_hashes_count_each_unknown_id_once(monkeypatch):
-    records, unpack = Records(STORED / "format-2" / "counted" / "records"), tfrecord.unpack
+    records, locate = Records(STORED / "format-2" / "counted" / "records"), tfrecord.locate
 
-    def as_in_format_1(record):
-        return {name: data for name, data in unpack(record).items() if name != "unknown"}
+    def as_in_format_1(*record):
+        return {name: place for name, place in locate(*record).items() if name != "unknown"}
 
-    monkeypatch.setattr(tfrecord, "unpack", as_in_format_1)
+    monkeypatch.setattr(tfrecord, "locate", as_in_format_1)
     rows = records.sample("train").encoded
     hashes = rows.hashes[rows.ids == records.schema.unknown_rows]
     assert 0 < len(hashes) == len(set(hashes)) == np.count_nonzero(rows.hashes)

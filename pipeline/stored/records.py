@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +15,13 @@ from clickforest.pipeline.label import Label
 from clickforest.pipeline.measures import outliers
 from clickforest.pipeline.measures.task import TASKS, Task
 from clickforest.pipeline.stored import strata, tfrecord
+from clickforest.pipeline.stored.blocks import BlockReader, RawBlock
 from clickforest.pipeline.stored.manifest import Manifest
 from clickforest.pipeline.stored.shards import Shards
 from clickforest.runtime import storage
-from clickforest.runtime.errors import UserError
-from clickforest.runtime.threads import in_threads
 
 BLOCK_ROWS = 512
 _REFERENCE_ROWS = 200_000
-_REMOTE_READS = 64
-"""At once, since an object store takes tens of milliseconds to answer each."""
 REFIT = "refit"
 """The folder, inside a records folder, whose train split has the split-off rows too."""
 _TYPES = {
@@ -39,16 +36,9 @@ _TYPES = {
 }
 
 
-class RawBlock(NamedTuple):
-    """A block as it is stored."""
-
-    features: dict[str, np.ndarray]
-    """Each one's bytes."""
-    checksum: bytes
-
-    def array(self, name: str) -> np.ndarray:
-        """A copy, since the stored bytes are not aligned."""
-        return self.features[name].copy().view(_TYPES[name])
+def joined(blocks: Sequence[RawBlock], name: str) -> np.ndarray:
+    """A feature's numbers. They are copied even for one block, as stored bytes are not aligned."""
+    return np.concatenate([block.stored(name) for block in blocks]).view(_TYPES[name])
 
 
 class Examples(NamedTuple):
@@ -86,7 +76,7 @@ def pack(block: Examples) -> bytes:
 
 
 def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
-    arrays = {name: block.array(name) for name in block.features}
+    arrays = {name: joined([block], name) for name in block.features}
     rows = len(arrays["label"])
     lengths = arrays["lengths"].reshape(-1, rows)
     items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
@@ -96,9 +86,8 @@ def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
         cells, hashes = arrays["unknown"].reshape(2, -1)
     else:  # format 1 has lost the tokens, so each counts as one that was seen once
         cells = np.flatnonzero(ids == unknown_rows)
-        hashes = np.random.default_rng(list(block.checksum)).integers(
-            1, 2**31, len(cells), np.int32
-        )
+        checksum = block.data[block.end - 4 : block.end].tolist()
+        hashes = np.random.default_rng(checksum).integers(1, 2**31, len(cells), np.int32)
     encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 
@@ -217,28 +206,14 @@ class Records:
         means = np.load(path) if path.exists() else np.zeros(len(rows))  # format 1 has none
         return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.manifest.deviation))
 
-    def raw_blocks(self, split: str, numbers: Iterable[int]) -> Iterator[RawBlock]:
-        """In the given order. Those in an object store are read ahead."""
-
-        def read(number: int) -> RawBlock:
-            shard, offset, size, rows = self.index[split][number].tolist()
-            name = shard_name(split, shard)
-            try:
-                record = self.shards.read(name, offset, size)
-                features = tfrecord.unpack(record)
-                if len(features.get("label", ())) != 4 * rows:
-                    raise ValueError("it does not have the rows that its index lists")
-            except ValueError as error:
-                path = f"{self.shards.location}/{name}"
-                raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
-            return RawBlock(features, record[-4:])
-
-        if self.is_remote:
-            return in_threads(read, numbers, _REMOTE_READS, ahead=_REMOTE_READS)
-        return map(read, numbers)
+    def raw_blocks(self, split: str, numbers: Iterable[int]) -> Iterator[list[RawBlock]]:
+        """In the given order, in groups that share their `data`."""
+        lines = self.index[split][np.fromiter(numbers, np.int64)]
+        return BlockReader(self.shards, partial(shard_name, split), self.folder).groups(lines)
 
     def _each(self, split: str, numbers: Iterable[int]) -> Iterator[Examples]:
-        return (_unpack(raw, self.schema.unknown_rows) for raw in self.raw_blocks(split, numbers))
+        for group in self.raw_blocks(split, numbers):
+            yield from (_unpack(block, self.schema.unknown_rows) for block in group)
 
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
         return Examples.concat(list(self._each(split, blocks)))

@@ -6,7 +6,8 @@ from numba import types
 from numba.core import cgutils
 
 from clickforest.pipeline.encoding.encoded import Encoded
-from clickforest.pipeline.stored.records import Examples, Records
+from clickforest.pipeline.stored.blocks import RawBlock
+from clickforest.pipeline.stored.records import Examples, Records, joined
 from clickforest.runtime import jit
 from clickforest.runtime.errors import UserError
 
@@ -22,36 +23,54 @@ def _copy(builder: ir.IRBuilder, target: jit.LlvmArray, source: jit.LlvmArray) -
 
 @jit.routine
 def _scatter(
-    sources: tuple[np.ndarray, ...], first: int, targets: tuple[np.ndarray, ...], places: np.ndarray
-) -> bool:
-    """Copies each source's rows, from `first` on, to `places` in its target [rows, bytes].
+    data: np.ndarray,
+    bounds: np.ndarray,
+    slices: np.ndarray,
+    targets: tuple[np.ndarray, ...],
+    places: np.ndarray,
+) -> int:
+    """Copies the slices' rows to `places` in each target [rows, bytes].
 
-    Gives False if a source is too short.
+    `bounds` [slices, targets, 2] says where the blocks' features lie in `data`. Gives the number of
+    rows, or -1 if a feature is too short.
     """
-    for column in range(len(sources)):
-        source, target = sources[column], targets[column]
-        size = target.shape[1]
-        if len(source) < (first + len(places)) * size:
-            return False
-        for i in range(len(places)):
-            later = places[min(i + _AHEAD, len(places) - 1)] * size
-            for offset in range(0, size, jit.CACHE_LINE):
-                jit.prefetch(target, later + offset)
-            _copy(target[places[i]], source[(first + i) * size :])
-    return True
+    done = 0
+    for block in range(len(slices)):
+        first, count = slices[block, 1], slices[block, 2] - slices[block, 1]
+        for column in range(len(targets)):
+            target, size = targets[column], targets[column].shape[1]
+            source = data[bounds[block, column, 0] + first * size : bounds[block, column, 1]]
+            if len(source) < count * size:
+                return -1
+            for i in range(count):
+                later = places[min(done + i + _AHEAD, len(places) - 1)] * size
+                for offset in range(0, size, jit.CACHE_LINE):
+                    jit.prefetch(target, later + offset)
+                _copy(target[places[done + i]], source[i * size :])
+        done += count
+    return done
 
 
-@jit.cached()
-def _spans(lengths: np.ndarray, first_item: int) -> np.ndarray:
-    """A block's `Encoded.spans`, from its lengths [list fields, rows]."""
-    lists, rows = lengths.shape
-    spans, end = np.empty((rows, lists, 2), np.int64), first_item
-    for field in range(lists):
-        for row in range(rows):
-            spans[row, field, 0] = end
-            end += lengths[field, row]
-            spans[row, field, 1] = end
-    return spans
+@jit.routine
+def _fill_spans(
+    lengths: np.ndarray,
+    sizes: np.ndarray,
+    slices: np.ndarray,
+    places: np.ndarray,
+    spans: np.ndarray,
+) -> None:
+    """`lengths` are those of the slices' whole blocks, which have `sizes` rows."""
+    done = at = end = 0
+    for block in range(len(slices)):
+        first, last = slices[block, 1], slices[block, 2]
+        for field in range(spans.shape[1]):
+            for row in range(sizes[block]):
+                start, end = end, end + lengths[at + row]
+                if first <= row < last:
+                    place = places[done + row - first]
+                    spans[place, field, 0], spans[place, field, 1] = start, end
+            at += sizes[block]
+        done += last - first
 
 
 def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
@@ -59,25 +78,35 @@ def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
 
     Training reads neither hashes nor groups, so those have no columns.
     """
-    schema, rows, lists = records.schema, len(places), len(records.schema.lists)
+    schema, rows, slices = records.schema, len(places), np.ascontiguousarray(slices)
     ids = np.empty((rows, len(schema.singles)), np.int32)
     values = np.empty((rows, len(schema.values)), np.float32)
     label, weight = np.empty((2, rows), np.float32)
-    spans = np.empty((rows, lists, 2), np.int64)
-    columns: list[np.ndarray] = [ids, values, label, weight, *([spans] if lists else [])]
-    targets = tuple(column.reshape(rows, -1).view(np.uint8) for column in columns)
-    items, item_count, done = [], 0, 0
-    blocks = records.raw_blocks("train", slices[:, 0])
-    for block, (_, start, end) in zip(blocks, slices.tolist(), strict=True):
-        sources = [block.features[name] for name in _BY_ROW]
-        if lists:
-            own = _spans(block.array("lengths").reshape(lists, -1), item_count)
-            sources.append(jit.frozen(own.ravel().view(np.uint8)))
-        if not _scatter(tuple(sources), start, targets, places[done : done + end - start]):
-            raise UserError(f"{records.folder} has fewer fields than its schema; delete it")
-        items.append(block.features["items"])
-        item_count += len(items[-1]) // 4
-        done += end - start
+    targets = tuple(map(_as_bytes, (ids, values, label, weight)))
+    with_lists: list[RawBlock] = []
+    blocks_done = rows_done = 0
+    for group in records.raw_blocks("train", slices[:, 0]):
+        bounds = np.array([[block.features[name] for name in _BY_ROW] for block in group])
+        own = slices[blocks_done : blocks_done + len(group)]
+        if (count := _scatter(group[0].data, bounds, own, targets, places[rows_done:])) < 0:
+            raise _other_fields(records)
+        blocks_done += len(group)
+        rows_done += count
+        with_lists += group if schema.lists else []
+    spans, items = np.empty((rows, len(schema.lists), 2), np.int64), np.zeros(0, np.int32)
+    if with_lists:
+        lengths, items = joined(with_lists, "lengths"), joined(with_lists, "items")
+        sizes = records.index["train"][slices[:, 0], 3]
+        if len(lengths) != len(schema.lists) * sizes.sum():
+            raise _other_fields(records)
+        _fill_spans(lengths, sizes, slices, places, spans)
     nothing = np.empty((rows, 0), np.uint32)
-    encoded = Encoded(ids, values, spans, np.concatenate(items).view(np.int32), nothing)
-    return Examples(encoded, label, weight, nothing)
+    return Examples(Encoded(ids, values, spans, items, nothing), label, weight, nothing)
+
+
+def _as_bytes(column: np.ndarray) -> np.ndarray:
+    return column.reshape(len(column), -1).view(np.uint8)
+
+
+def _other_fields(records: Records) -> UserError:
+    return UserError(f"{records.folder} lacks fields that its schema has; delete it")

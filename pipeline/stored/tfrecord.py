@@ -61,18 +61,18 @@ def pack(features: Mapping[str, bytes]) -> bytes:
     return frame(example.SerializeToString())
 
 
-def unpack(record: bytes) -> dict[str, np.ndarray]:
-    """Each feature's bytes, as a view of a record that `pack` wrote.
+def locate(data: np.ndarray, start: int, end: int) -> dict[str, tuple[int, int]]:
+    """Where in `data` each feature's bytes start and end, for a record that `pack` wrote.
 
     Protobuf's parser would copy them three times, while it keeps other threads waiting.
     """
-    data, end = np.frombuffer(record, np.uint8), len(record) - 4
-    if _checksum(data[12:end]) != record[end:]:
+    view = data.data
+    if _checksum(data[start + 12 : end - 4]) != view[end - 4 : end]:
         raise ValueError("its checksum is wrong")
     bounds = np.empty((_MOST_FEATURES, 4), np.int64)
-    if (count := _locate(data[:end], bounds)) < 0:
+    if (count := _locate(data[: end - 4], start + 12, bounds)) < 0:
         raise ValueError("it is not a block of rows")
-    return {record[a:b].decode(): data[c:d] for a, b, c, d in bounds[:count].tolist()}
+    return {str(view[a:b], "utf-8"): (c, d) for a, b, c, d in bounds[:count].tolist()}
 
 
 @jit.inlined
@@ -94,9 +94,9 @@ def _enter(data: np.ndarray, at: int, depth: int) -> tuple[int, int]:
 
 
 @jit.cached(_nrt=False)  # too short to hand the interpreter's lock over for
-def _locate(data: np.ndarray, bounds: np.ndarray) -> int:
+def _locate(data: np.ndarray, start: int, bounds: np.ndarray) -> int:
     """Notes where each feature's name and bytes start and end. Gives their number, or else -1."""
-    at, count = _enter(data, 12, 1)[0], 0  # Features
+    at, count = _enter(data, start, 1)[0], 0  # Features
     while at < len(data) and count < len(bounds):
         bounds[count, 0], bounds[count, 1] = _enter(data, at, 2)  # Entry, key
         bounds[count, 2], at = _enter(data, bounds[count, 1], 3)  # Feature, BytesList, value
