@@ -29,7 +29,8 @@ class Checkpoints:
 
     def _key(self, loop: Loop, trial: Trial) -> str:
         """One job may try a model under several options, and the defaults may change."""
-        options = loop.options.model_dump_json(exclude={"checkpoint_seconds", "tensorboard"})
+        unused = {"checkpoint_seconds", "counts", "tensorboard"}  # no step depends on these
+        options = loop.options.model_dump_json(exclude=unused)
         model = loop.network.options.model_dump_json()
         commits = [tower.commit for tower in loop.network.towers.values() if tower.commit]
         return " ".join([self.key, model, options, str(trial.strength), *commits])
