@@ -15,6 +15,7 @@ from clickforest.models.layers.ragged import ListField
 from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models, parse_model
+from clickforest.models.tower import Tower
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Field, SchemaLayout
 from clickforest.pipeline.features import parse_feature
@@ -24,6 +25,10 @@ from clickforest.pipeline.measures.task import CLICK, TASKS, Task
 TASK_COUNT = 1
 MAIN_TASK = 0
 """The column of the outputs that is validated, calibrated and served."""
+
+ROW_TYPE = tf.int64
+"""Of indices into a whole table. A GPU's gather and scatter multiply an index by the row's width in
+the index's own type, so with int32 they go astray, in silence, past 2^31 elements."""
 
 Batch = dict[str, Any]
 """`ids` and `values` as in `Encoded`; `lists`, each list field's lengths and items; and
@@ -50,10 +55,10 @@ class Network(keras.Model):
         task: Task = CLICK,
         output: OutputScale = OutputScale(),  # noqa: B008
         strategy: tf.distribute.Strategy | None = None,
-        cnns: Mapping[str, keras.Model] | None = None,
+        cnns: Mapping[str, keras.Model | Tower] | None = None,
     ) -> None:
         """Each replica of `strategy` gets a copy of the layers, but not of the table. `cnns` are
-        those of a saved model, by image field, so that it needs no pretrained files."""
+        those of a stored model, by image field, so that it needs no pretrained files."""
         super().__init__(name=options.name, autocast=False)
         self.supports_jit = False  # `fit` would compile anew for each number of list items
         self.schema, self.options, self.task = schema, options, task
@@ -65,7 +70,7 @@ class Network(keras.Model):
             self.body_keys = frozenset(fields.inputs)
             self.width = options.width if "vectors" in self.body_keys else 0
             self.image_encoders = [
-                ImageEncoder(field.feature, self.width, cnns[field.name] if cnns else None)
+                ImageEncoder(field.feature, self.width, cnns.get(field.name) if cnns else None)
                 for field in image_encoder.fields_of(schema)
             ]
         self.weight_columns = fields.inputs["weights"].shape[2] if "weights" in fields.inputs else 0
@@ -102,6 +107,11 @@ class Network(keras.Model):
         return list(zip(image_encoder.fields_of(self.schema), self.image_encoders, strict=True))
 
     @property
+    def towers(self) -> dict[str, Tower]:
+        """The pretrained ones, by image field."""
+        return {field.name: e.tower for field, e in self.image_fields() if e.tower}
+
+    @property
     def layer_weights(self) -> list[keras.Variable]:
         """All weights but the table's."""
         return [weight for part in (self.body, *self.image_encoders) for weight in part.weights]
@@ -136,8 +146,9 @@ class Network(keras.Model):
         return {name: inputs[name] for name in sorted(self.body_keys)}
 
     def body_inputs(self, batch: Batch, training: bool = False) -> dict[str, Tensor]:
-        if self.image_encoders:
-            batch = {**batch, "ids": tf.minimum(batch["ids"], self.last_rows)}
+        ids = tf.minimum(batch["ids"], self.last_rows) if self.image_encoders else batch["ids"]
+        lists = [(lengths, tf.cast(items, ROW_TYPE)) for lengths, items in batch["lists"]]
+        batch = {**batch, "ids": tf.cast(ids, ROW_TYPE), "lists": lists}
         return self.look_up([self.table.value], batch, training)
 
     def run_body(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:

@@ -1,7 +1,8 @@
 """The records folder: encoded rows in blocks, and the schema that made them."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from clickforest.pipeline.label import Label
 from clickforest.pipeline.measures import outliers
 from clickforest.pipeline.measures.task import TASKS, Task
 from clickforest.pipeline.stored import strata, tfrecord
+from clickforest.pipeline.stored.blocks import BlockReader, RawBlock
 from clickforest.pipeline.stored.manifest import Manifest
 from clickforest.pipeline.stored.shards import Shards
-from clickforest.runtime.errors import UserError
+from clickforest.runtime import storage
 
 BLOCK_ROWS = 512
 _REFERENCE_ROWS = 200_000
@@ -32,6 +34,11 @@ _TYPES = {
     "weight": "<f4",
     "group": "<i8",
 }
+
+
+def joined(blocks: Sequence[RawBlock], name: str) -> np.ndarray:
+    """A feature's numbers. They are copied even for one block, as stored bytes are not aligned."""
+    return np.concatenate([block.stored(name) for block in blocks]).view(_TYPES[name])
 
 
 class Examples(NamedTuple):
@@ -68,8 +75,8 @@ def pack(block: Examples) -> bytes:
     return tfrecord.pack({k: np.asarray(arrays[k], kind).tobytes() for k, kind in _TYPES.items()})
 
 
-def _unpack(record: bytes, unknown_rows: np.ndarray) -> Examples:
-    arrays = {k: np.frombuffer(data, _TYPES[k]) for k, data in tfrecord.unpack(record).items()}
+def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
+    arrays = {name: joined([block], name) for name in block.features}
     rows = len(arrays["label"])
     lengths = arrays["lengths"].reshape(-1, rows)
     items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
@@ -79,7 +86,8 @@ def _unpack(record: bytes, unknown_rows: np.ndarray) -> Examples:
         cells, hashes = arrays["unknown"].reshape(2, -1)
     else:  # format 1 has lost the tokens, so each counts as one that was seen once
         cells = np.flatnonzero(ids == unknown_rows)
-        hashes = np.random.default_rng(list(record[-4:])).integers(1, 2**31, len(cells), np.int32)
+        checksum = block.data[block.end - 4 : block.end].tolist()
+        hashes = np.random.default_rng(checksum).integers(1, 2**31, len(cells), np.int32)
     encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
     return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
 
@@ -166,6 +174,11 @@ class Records:
         """Each block's shard, offset, size in bytes and number of rows."""
 
     @property
+    def is_remote(self) -> bool:
+        """Whether the shards are in an object store."""
+        return storage.is_remote(self.shards.location)
+
+    @property
     def offset(self) -> float:
         """What dropping negatives added to the log-odds of the training rows."""
         return -float(np.log(self.manifest.negative_rate))
@@ -193,22 +206,26 @@ class Records:
         means = np.load(path) if path.exists() else np.zeros(len(rows))  # format 1 has none
         return strata.Blocks(shards, rows, strata.strata_of(means, rows, self.manifest.deviation))
 
+    def raw_blocks(self, split: str, numbers: Iterable[int]) -> Iterator[list[RawBlock]]:
+        """In the given order, in groups that share their `data`."""
+        lines = self.index[split][np.fromiter(numbers, np.int64)]
+        return BlockReader(self.shards, partial(shard_name, split), self.folder).groups(lines)
+
+    def _each(self, split: str, numbers: Iterable[int]) -> Iterator[Examples]:
+        for group in self.raw_blocks(split, numbers):
+            yield from (_unpack(block, self.schema.unknown_rows) for block in group)
+
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
-        return Examples.concat([self.block(split, number) for number in blocks])
+        return Examples.concat(list(self._each(split, blocks)))
 
     def slices(self, slices: np.ndarray) -> Examples:
         """The training rows of one of `strata.deal`'s buffers."""
-        parts = [self.block("train", block).take(slice(start, end)) for block, start, end in slices]
-        return Examples.concat(parts)
+        blocks = zip(self._each("train", slices[:, 0]), slices, strict=True)
+        return Examples.concat([block.take(slice(start, end)) for block, (_, start, end) in blocks])
 
     def block(self, split: str, number: int) -> Examples:
-        shard, offset, size, _ = self.index[split][number]
-        name = shard_name(split, shard)
-        try:
-            return _unpack(self.shards.read(name, offset, size), self.schema.unknown_rows)
-        except ValueError as error:
-            path = f"{self.shards.location}/{name}"
-            raise UserError(f"{path} is damaged: {error}; delete {self.folder}") from None
+        (block,) = self._each(split, [number])
+        return block
 
     def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
         """A split in bounded memory; with `limit`, a sample of about that many rows."""
@@ -217,14 +234,14 @@ class Records:
             sizes = strata.sample_sizes(self.blocks(split), limit)
         numbers, random = np.flatnonzero(sizes), np.random.default_rng(0)
 
-        def sampled(number: int) -> Examples:
-            block = self.block(split, number)
-            if sizes[number] == block.rows:
+        def sampled(block: Examples, size: int) -> Examples:
+            if size == block.rows:
                 return block
-            return block.take(np.sort(random.permutation(block.rows)[: sizes[number]]))
+            return block.take(np.sort(random.permutation(block.rows)[:size]))
 
-        for start in range(0, len(numbers), blocks):
-            yield Examples.concat([sampled(number) for number in numbers[start : start + blocks]])
+        samples = map(sampled, self._each(split, numbers), sizes[numbers])
+        while chunk := list(itertools.islice(samples, blocks)):
+            yield Examples.concat(chunk)
 
     def sample(self, split: str, limit: int | None = None) -> Examples:
         return Examples.concat(list(self.chunks(split, limit)))
