@@ -5,8 +5,8 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 
 from clickforest.models import resnet
+from clickforest.models.image_tower import Tower
 from clickforest.models.layers.dice import MOMENTUM
-from clickforest.models.tower import Tower
 from clickforest.pipeline.encoding.schema import Field, SchemaLayout
 from clickforest.pipeline.features import Feature
 from clickforest.pipeline.features.image import Image

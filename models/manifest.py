@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, JsonValue
 
+from clickforest.models.image_tower import Tower
 from clickforest.models.options import TrainOptions
 from clickforest.pipeline.counting.log import Folding
 from clickforest.pipeline.label import Label
@@ -51,6 +52,8 @@ class TrainingRecord(Stored):
     epochs: float = 0.0
     """How long the kept weights were trained."""
     images_damped: bool = False
+    towers: dict[str, Tower] = {}
+    """The pretrained ones, by image field."""
     pretraining: "TrainingRecord | None" = None
 
     @property

@@ -11,11 +11,11 @@ import tensorflow as tf
 from clickforest.models import image_encoder
 from clickforest.models.fields import Fields, Tensor, attended
 from clickforest.models.image_encoder import ImageEncoder
+from clickforest.models.image_tower import Tower
 from clickforest.models.layers.ragged import ListField
 from clickforest.models.manifest import OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models, parse_model
-from clickforest.models.tower import Tower
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Field, SchemaLayout
 from clickforest.pipeline.features import parse_feature

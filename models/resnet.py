@@ -3,7 +3,7 @@
 import numpy as np
 from keras import KerasTensor, layers
 
-from clickforest.models.tower import Tower, fetch
+from clickforest.models.image_tower import Tower, fetch
 from clickforest.runtime.errors import UserError, quoted
 
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

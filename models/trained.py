@@ -33,7 +33,7 @@ def build_network(
     record: TrainingRecord, weights: Sequence[np.ndarray], schema: Schema, task: Task
 ) -> Network:
     """In float32 and on one device, however it was trained."""
-    network = Network(schema, parse_model(record.model), task, record.output)
+    network = Network(schema, parse_model(record.model), task, record.output, cnns=record.towers)
     set_weights([network.table, *network.layer_weights], weights)
     return network
 

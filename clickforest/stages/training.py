@@ -19,6 +19,7 @@ from clickforest.runtime.errors import UserError
 from clickforest.stages import keys
 from clickforest.stages.auto import choose
 from clickforest.stages.run import Run
+from clickforest.stages.towers import fit_tower
 
 
 def _tensorboard(folder: Path) -> Callable[[str, Check], None]:
@@ -59,16 +60,18 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
     slope = NetworkManifest.read(start, verify=False).calibration.slope if start else None
     calibration = calibration_of(members, records, slope)
     records_key = keys.records_key(records)
+    tower = fit_tower(job, records, members, calibration) if run.writer else None
     if records.refit:
         if run.writer:
-            saving.save(members, calibration, records, measured, key, records_key)
+            saving.save(members, calibration, records, measured, key, records_key, tower)
         records, chosen = records.refit, [member.record for member in members]
         del members  # their weights are large
         members = _refit(replace(trainer, records=records, image_cache=None), chosen, earlier)
         calibration = calibration_of_refit(members, records, calibration.slope)
+        tower = fit_tower(job, records, members, calibration, tower) if run.writer else None
     devices.agreed(strategy, 0)  # a slower worker may still be reading what the chief replaces
     if run.writer:
-        saving.save(members, calibration, records, target, key, records_key)
+        saving.save(members, calibration, records, target, key, records_key, tower)
 
 
 def _earlier_networks(run: Run, start: Path) -> list[WarmStart]:

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from clickforest.models.image_cache import ImageCache
+from clickforest.models.image_tower import Tower
 from clickforest.models.manifest import OutputScale
 from clickforest.models.network import Batch, Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
-from clickforest.models.tower import Tower
 from clickforest.models.trained import set_weights
 from clickforest.models.training import defaults, devices
 from clickforest.models.training.bmuf import BlockUpdate

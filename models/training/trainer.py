@@ -141,8 +141,9 @@ class Trainer:
             devices.announce(self.strategy)
             self.announced = True
         output = start.warm_start.record.output if start.warm_start else None
-        seed = self.seed + 1000 * number
-        loop = Loop(self.records, model, options, seed, self.strategy, self.image_cache, output)
+        stored = start.warm_start.stored_layers(self.records) if start.warm_start else None
+        seed, cache = self.seed + 1000 * number, self.image_cache
+        loop = Loop(self.records, model, options, seed, self.strategy, cache, output, stored)
         self.image_cache = loop.image_cache
         return loop
 
@@ -179,6 +180,7 @@ class Trainer:
             memory=self._memory(start),
             epochs=trial.kept.epoch,
             images_damped=trial.images_damped,
+            towers=network.towers,
             pretraining=start.pretrained.record if start.pretrained else None,
             history=trial.history,
             parameters=sum(weight.size for weight in trial.best),

@@ -8,10 +8,11 @@ from clickforest.models.manifest import NetworkManifest
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
-from clickforest.models.training.loop import Loop
+from clickforest.models.training.loop import Loop, StoredLayers
 from clickforest.models.training.variables import chunks
 from clickforest.pipeline.encoding.remap import row_map
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError
 
 
@@ -28,15 +29,26 @@ class WarmStart:
             raise UserError(f"cannot warm-start: {folder} holds another model, or other options")
         self.model = parse_model(self.record.model)
 
+    def stored_layers(self, records: Records) -> StoredLayers | None:
+        """None without a pretrained tower."""
+        if not self.record.towers:
+            return None
+        self._row_map(records)  # refuses other features, for which the layers would not fit
+        _, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")
+        return StoredLayers(self.record.towers, layers)
+
+    def _row_map(self, records: Records) -> tuple[np.ndarray, np.ndarray]:
+        if self.manifest.label.task != records.task.name:
+            raise UserError("cannot warm-start: the earlier run had another `task`")
+        return row_map(records.schema, Schema.load(self.folder / "schema"))
+
     def carry_over(self, loop: Loop) -> None:
         """Every id scores as it did. A new one starts from the unknown row, with empty slots."""
-        if self.manifest.label.task != loop.records.task.name:
-            raise UserError("cannot warm-start: the earlier run had another `task`")
+        rows, known = self._row_map(loop.records)
         for group in ("wide", "embeddings", "dense"):
             name = getattr(self.record.train, group).name
             if getattr(loop.options, group).name != name:
                 raise UserError(f"cannot warm-start: train.{group} was {name} in the earlier run")
-        rows, known = row_map(loop.records.schema, Schema.load(self.folder / "schema"))
         table, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")
         state, *variables = load_arrays(self.folder / f"state-{self.number}.npz")
         for chunk in chunks(len(rows)):

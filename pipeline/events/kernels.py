@@ -187,7 +187,10 @@ def _nodes_before(nodes: np.ndarray, record: np.ndarray, time: float) -> int:
 def _remember(memory: Memory, key: np.uint64, time: float, item: int, tie: float) -> None:
     """Adds an event to a history. Now and then, the items that no later row needs are dropped."""
     record = memory.records[_record_for(memory, key)]
-    before, wanted = _node_before(memory.nodes, record, time, tie), memory.rules[owner_of(key), MAX_LENGTH]
+    before, wanted = (
+        _node_before(memory.nodes, record, time, tie),
+        memory.rules[owner_of(key), MAX_LENGTH],
+    )
     node = memory.nodes[_insert(memory, record, before, time)]
     node[ITEM], node[TIE] = item, tie
     record[NEWEST], record[LENGTH] = max(record[NEWEST], time), record[LENGTH] + 1

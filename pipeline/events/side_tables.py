@@ -68,8 +68,6 @@ class TableRows(NamedTuple):
         return rows
 
 
-
-
 def repeats(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For sorted rows: whether each equals the next."""
     return (keys[1:] == keys[:-1]) & (times[1:] == times[:-1])
