@@ -54,6 +54,7 @@ def test_the_demo(tmp_path):
         r"(?s)simulated test rows.*savedmodel.*forest.*best possible +0\.\d{4}", done.stdout
     )
     assert (tmp_path / "clickforest-demo" / "run" / "report.html").exists()
+    assert re.search(r"(?s)on ids alone +0\.\d{4}.*with counters +0\.\d{4}", done.stdout)
 
 
 def test_the_model_in_the_manual(job, tmp_path):

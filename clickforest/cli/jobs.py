@@ -40,10 +40,13 @@ def init(
         str, typer.Option(help="Names, with commas, for a file with no header.")
     ] = "",
     encoding: str = "utf-8",
+    table: Annotated[
+        list[str] | None, typer.Option(help="A side table's file, such as users or items.")
+    ] = None,
 ) -> None:
     """Print a job file for a log."""
     names = [name.strip() for name in columns.split(",")] if columns else None
-    text = clickforest.init(file, label, columns=names, encoding=encoding)
+    text = clickforest.init(file, label, columns=names, encoding=encoding, tables=table or ())
     sys.stdout.buffer.write(text.encode())
 
 
@@ -91,8 +94,12 @@ def simulate(
 def demo(out: Path = Path("clickforest-demo"), rows: int = 150_000) -> None:
     """Run the whole job on a simulated log."""
     from clickforest.cli import views
+    from clickforest.cli.terminal import show
     from clickforest.simulation import demo as demonstration
 
     storage.local(out, "--out")
     views.summary(*demonstration.demo(out, rows))
+    figures = demonstration.events_demo(out / "events", max(rows // 4, 1))
+    lines = [[name, f"{auc:.4f}"] for name, auc in figures.items()]
+    show(["forest", "AUC"], lines, "The next week of a simulated log whose items last hours")
     print(f"The report is {out / 'run' / 'report.html'}, and the job file {out / 'job.yaml'}.")

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from clickforest.describe import counters
 from clickforest.describe.columns import Column, Guess
 from clickforest.describe.entities import is_user
 from clickforest.describe.kinds import guess_kind
@@ -16,6 +18,7 @@ from clickforest.describe.notation import missing_texts, with_plain_numbers
 from clickforest.describe.outcomes import OutcomeCheck
 from clickforest.describe.sample import Sample, from_files, from_table
 from clickforest.describe.sessions import Session, find_sessions
+from clickforest.describe.tables import SideTable, join_tables
 from clickforest.describe.times import split_column
 from clickforest.describe.yaml_lines import comment, entry, flow
 from clickforest.pipeline.files.names import fold
@@ -33,10 +36,12 @@ def describe(
     *,
     columns: Sequence[str] | None = None,
     encoding: str = "utf-8",
+    tables: Sequence[str] = (),
 ) -> str:
     """A commented job file for the log. That of a table in memory lacks `data.train`.
 
     For a file with no header, give `columns`, or give the label's position (1, 2, ... or -1).
+    `tables` are the files of side tables, whose keys it finds.
     """
     if isinstance(source, str | os.PathLike):
         sample = from_files(os.fspath(source), str(label), columns, encoding)
@@ -45,17 +50,27 @@ def describe(
     _guess_notation(sample)
     target = guess_label(sample.label, sample.whole)
     guesses = {column.name: guess_kind(column, sample) for column in sample.columns}
-    leaks = _leaks(sample, target, guesses)
+    joined = join_tables(sample, [tables] if isinstance(tables, str) else tables, encoding)
+    whole = replace(sample, columns=[*sample.columns, *(c for t in joined for c in t.columns)])
+    for table in joined:
+        guesses |= table.guesses
+    for name in (name for table in joined for name in table.key):
+        if guesses[name].kind == "numeric":
+            guesses[name] = Guess("categorical", "a table's key")
+    leaks = _leaks(whole, target, guesses)
     guesses |= leaks
     sessions = find_sessions(sample, guesses)
     guesses |= {session.ids.column.name: Guess(None, session.note) for session in sessions}
     guesses |= _outcomes(sample, target, guesses, leaks)
-    guesses = _linked(sample, guesses)
+    guesses = _linked(whole, guesses)
     if not any(guess.kind for guess in guesses.values()):
         reasons = [f"{quoted(name)}: {guess.note}" for name, guess in guesses.items()]
         raise UserError("; ".join(["no column can be a feature", *reasons[:5]]))
     roles = _roles(sample, target, guesses, sessions)
-    sections = (_data(sample), roles, _features(guesses), _model(guesses))
+    if _event_time(sample, guesses):
+        ids, own = _of_kind(whole, guesses, "categorical"), [c.name for c in sample.columns]
+        guesses |= counters.propose(ids, own, [*guesses, sample.label.name])
+    sections = (_data(sample, joined), roles, _features(guesses), _model(guesses))
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
@@ -111,7 +126,11 @@ def _of_kind(sample: Sample, guesses: dict[str, Guess], *kinds: str) -> list[Col
     return [column for column in sample.columns if guesses[column.name].kind in kinds]
 
 
-def _data(sample: Sample) -> Iterator[str]:
+def _event_time(sample: Sample, guesses: dict[str, Guess]) -> Column | None:
+    return split_column([(c, guesses[c.name]) for c in _of_kind(sample, guesses, "time")])
+
+
+def _data(sample: Sample, tables: list[SideTable]) -> Iterator[str]:
     rows = f"{len(sample.label.codes):,} rows"
     if sample.whole:
         rows = f"all {rows}"
@@ -127,10 +146,16 @@ def _data(sample: Sample) -> Iterator[str]:
         "train": "valid and test are split off it, unless you name their files",
         "missing": "these cells count as blank",
     }
-    if sample.data:
+    if sample.data or tables:
         yield "data:"
     for key, value in sample.data.items():
         yield entry(key, value, notes.get(key, ""), _INDENT)
+    if tables:
+        yield f"{_INDENT}tables:"
+    for table in tables:
+        yield entry(
+            table.name, table.entry, f"it has {table.found:.0%} of the rows' keys", 2 * _INDENT
+        )
 
 
 def _roles(
@@ -143,8 +168,7 @@ def _roles(
         if column.filled >= 2 * len(column.values) and not column.blanks:
             yield entry("group", column.name, "AUC is also reported within each of these")
             break
-    times = [(column, guesses[column.name]) for column in _of_kind(sample, guesses, "time")]
-    if time := split_column(times):
+    if time := _event_time(sample, guesses):
         yield entry("time", time.name, "the latest rows are held out")
     # All the rows with a placeholder for an id would lie in one split.
     splitting = [session.ids.column for session in sessions if not session.ids.has_placeholder]
@@ -170,7 +194,10 @@ def _features(guesses: dict[str, Guess]) -> Iterator[str]:
 
 def _model(guesses: dict[str, Guess]) -> Iterator[str]:
     kinds = [guess.kind for guess in guesses.values() if guess.kind]
-    if any(guess.kind == "sequence" and "of" in guess.options for guess in guesses.values()):
+    if any(
+        guess.kind in ("sequence", "history") and "of" in guess.options
+        for guess in guesses.values()
+    ):
         yield entry("model", "din", "weighs the history by the candidate")
     elif "image" in kinds:
         yield entry("model", "deepctr", "learns from the images")

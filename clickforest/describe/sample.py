@@ -63,15 +63,7 @@ def from_files(source: str, label: str, columns: Sequence[str] | None, encoding:
     repeats = Counter(file.names)
     names = [name for name in file.names if repeats[name] == 1]
 
-    batches: list[ParsedRows] = []
-    rows = size = 0
-    whole = len(paths) <= _FILES
-    for batch in _batches(paths[:_FILES], options, names):
-        if size >= _BYTES or rows >= _most_rows(len(names)) or len(batches) > 2 * _FILES:
-            whole = False
-            break
-        batches.append(batch)
-        rows, size = rows + len(batch.table), size + batch.table.nbytes
+    batches, whole = _first_batches(paths, options, names)
     sample = _sample(source, [batch.table for batch in batches], label, whole)
     if sample.sorted_by_label and not whole:
         places = np.unique(np.linspace(0, len(paths) - 1, _FILES_IF_SORTED).round().astype(int))
@@ -83,6 +75,36 @@ def from_files(source: str, label: str, columns: Sequence[str] | None, encoding:
     sample.separator = file.dialect.separator if isinstance(file, Delimited) else None
     sample.duplicate_names = [name for name, count in repeats.items() if count > 1]
     sample.rejected = [bad for batch in batches for bad in batch.rejected]
+    return sample
+
+
+def _first_batches(
+    paths: list[str], options: FileOptions, names: list[str]
+) -> tuple[list[ParsedRows], bool]:
+    """And whether they are all."""
+    batches: list[ParsedRows] = []
+    rows = size = 0
+    whole = len(paths) <= _FILES
+    for batch in _batches(paths[:_FILES], options, names):
+        if size >= _BYTES or rows >= _most_rows(len(names)) or len(batches) > 2 * _FILES:
+            whole = False
+            break
+        batches.append(batch)
+        rows, size = rows + len(batch.table), size + batch.table.nbytes
+    return batches, whole
+
+
+def of_side_table(source: str, encoding: str) -> Sample:
+    """It has no label, so its first column stands there too."""
+    source = source if storage.is_remote(source) else os.path.abspath(source)
+    paths, options = expand([source]), FileOptions(encoding=encoding)
+    repeats = Counter(recognise(paths[0], options, ()).names)
+    names = [name for name, count in repeats.items() if count == 1]
+    batches, whole = _first_batches(paths, options, names)
+    sample = _sample(source, [batch.table for batch in batches], names[0], whole)
+    sample.columns.insert(0, sample.label)
+    sample.data = {"path": source, **options.model_dump(exclude_defaults=True)}
+    sample.folder = os.path.dirname(paths[0])
     return sample
 
 

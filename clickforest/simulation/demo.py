@@ -28,6 +28,25 @@ features:
   site_x_device: {kind: cross, of: [site, device]}
 model: deepfm
 """
+EVENTS_JOB = """\
+data:
+  train: train.csv
+  test: test.csv
+  tables:
+    items: {path: items.csv, key: item}
+label: click
+time: time
+refit: false
+features:
+  user: categorical
+  item: categorical
+  topic: categorical
+  item_counts: {kind: counter, by: item}
+  user_counts: {kind: counter, by: user}
+  taste_counts: {kind: counter, by: [user, topic]}
+model: deepfm
+train: {search: false}
+"""
 
 
 def demo(folder: Path, rows: int) -> tuple[Summary, Metrics]:
@@ -41,3 +60,19 @@ def demo(folder: Path, rows: int) -> tuple[Summary, Metrics]:
     test = csv.read_csv(folder / "test.csv")
     click, chance = (test[name].to_numpy() for name in ("click", "probability"))
     return summary, CLICK.summarize(click, chance, np.ones(len(click)))
+
+
+def events_demo(folder: Path, rows: int) -> dict[str, float]:
+    """The forest's AUC on the next week of an event log, without and with its counters."""
+    progress.say(f"Simulating {rows:,} events a week in {folder}.")
+    with claimed(folder):
+        for week, name in enumerate(("train.csv", "test.csv")):
+            simulate(folder / name, rows, week, "events")
+        job = folder / "job.yaml"
+        job.write_text(EVENTS_JOB)
+        removed = dict.fromkeys(f"features.{name}_counts" for name in ("item", "user", "taste"))
+        summaries = {
+            "on ids alone": api.forest(job, folder / "ids", removed | {"gate": False}),
+            "with counters": api.forest(job, folder / "run"),
+        }
+    return {name: s["engines"]["forest"]["test"].get("auc") or 0.5 for name, s in summaries.items()}

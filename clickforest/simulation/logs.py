@@ -20,6 +20,8 @@ from clickforest.runtime.errors import UserError, nearest, quoted
 Drawn = tuple[dict[str, object], np.ndarray]
 """Columns, and each row's true logit."""
 _CHUNK, _EFFECTS = 100_000, 1 << 16
+_DAY, _WEEK, _ITEM_SECONDS = 86_400, 7 * 86_400, 1800
+_MONDAY = 1_704_067_200  # 1 January 2024
 
 
 def _effect(name: str, ids: np.ndarray, count: int = 0) -> np.ndarray:
@@ -42,7 +44,7 @@ def _joined(items: pa.Array, lengths: np.ndarray, separator: str) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)
 
 
-def _clicks(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
+def _clicks(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
     sizes = {"user": 5000, "item": 1000, "site": 50, "device": 4}
     ids = {name: _skewed(random, rows, size) for name, size in sizes.items()}
     price, position = random.lognormal(3, 1, rows).round(2), random.integers(1, 11, rows)
@@ -55,7 +57,7 @@ def _clicks(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     return columns | {"price": pa.array(price, mask=unpriced), "position": position}, logit
 
 
-def _histories(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
+def _histories(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
     item, lengths = _skewed(random, rows, 300), random.integers(0, 12, rows)
     past, owner = _skewed(random, lengths.sum(), 300), np.repeat(np.arange(rows), lengths)
     related = np.bincount(owner, past % 10 == item[owner] % 10, rows) > 0
@@ -63,7 +65,7 @@ def _histories(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     return columns, -2 + 2.5 * related + 0.4 * _effect("item", item)
 
 
-def _text(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
+def _text(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
     syllables = np.array([c + v for c in "bdfgklmnprstvz" for v in "aeiou"])
     words = np.random.default_rng(0).choice(syllables, (400, 3))
     vocabulary = pa.array(["".join(word) for word in words])
@@ -77,7 +79,7 @@ def _text(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     return columns, -2 + 1.2 * found + 0.4 * _effect("word", title).sum(axis=1)
 
 
-def _images(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
+def _images(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
     from PIL import Image
 
     user, picture = _skewed(random, rows, 200), random.integers(300, size=rows)
@@ -93,7 +95,7 @@ def _images(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     return {"user": _named("u", user), "picture": names}, logit
 
 
-def _wide(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
+def _wide(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
     """The shape of a display-ad log: 13 counts, and 26 ids of 4 to 10 million values."""
     columns: dict[str, object] = {}
     logit, taste = np.full(rows, -1.3), np.zeros((2, rows))
@@ -110,14 +112,28 @@ def _wide(random: np.random.Generator, rows: int, folder: Path) -> Drawn:
     return columns, logit + taste[0] * taste[1] / 26
 
 
-KINDS: dict[str, Callable[[np.random.Generator, int, Path], Drawn]] = {
-    draw.__name__[1:]: draw for draw in (_clicks, _histories, _text, _images, _wide)
+def _events(random: np.random.Generator, rows: int, folder: Path, seed: int) -> Drawn:
+    """The week after so many weeks, of a site whose items are shown for a few hours each."""
+    second = np.sort(random.integers(seed * _WEEK, (seed + 1) * _WEEK, rows))
+    user, age = _skewed(random, rows, 2000), random.exponential(4 * 3600, rows).clip(max=_DAY)
+    item = ((second - age + _DAY) // _ITEM_SECONDS).astype(np.int64)
+    every = np.arange((max(seed + 1, 10) * _WEEK + _DAY) // _ITEM_SECONDS)
+    topics = (_effect("topic", every) * 1000).astype(np.int64) % 8
+    with storage.create(str(folder / "items.csv")) as file:
+        csv.write_csv(pa.table({"item": _named("i", every), "topic": _named("t", topics)}), file)
+    logit = -1.6 + _effect("quality", item) + 0.5 * _effect("user", user) - 0.1 * age / 3600
+    logit += 0.6 * _effect("taste", 8 * user + topics[item])
+    return {"time": _MONDAY + second, "user": _named("u", user), "item": _named("i", item)}, logit
+
+
+KINDS: dict[str, Callable[[np.random.Generator, int, Path, int], Drawn]] = {
+    draw.__name__[1:]: draw for draw in (_clicks, _histories, _text, _images, _wide, _events)
 }
 
 
 def simulate(out: str | Path, rows: int, seed: int = 0, kind: str = "clicks") -> Path:
     """Writes CSV, gzipped CSV or Parquet, by the name's ending, with `click` and its true
-    `probability`. Pictures go into a folder beside it."""
+    `probability`. Pictures go into a folder beside it, and a side table into a file."""
     if kind not in KINDS:
         raise UserError(f"unknown kind {quoted(kind)}; {nearest(kind, KINDS)}")
     if rows < 1 or seed < 0:
@@ -128,7 +144,7 @@ def simulate(out: str | Path, rows: int, seed: int = 0, kind: str = "clicks") ->
     with storage.create(str(out)) as file:
         sink = pa.CompressedOutputStream(file, "gzip") if out.suffix == ".gz" else file
         for start in range(0, rows, _CHUNK):
-            columns, logit = KINDS[kind](random, min(_CHUNK, rows - start), out.parent)
+            columns, logit = KINDS[kind](random, min(_CHUNK, rows - start), out.parent, seed)
             chance = sigmoid(logit).round(6).clip(1e-6, 1 - 1e-6)
             click = (random.random(len(chance)) < chance).astype(np.int8)
             table = pa.table({"click": click, **columns, "probability": chance})

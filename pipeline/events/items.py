@@ -9,6 +9,9 @@ from clickforest.pipeline.values.tokens import copy, fingerprint
 from clickforest.runtime.jit import routine
 
 
+_INDEX_BYTES = 56  # for an id, on average
+
+
 class Items:
     def __init__(self) -> None:
         self.count, self._slots = 0, index.with_room(0)
@@ -16,7 +19,7 @@ class Items:
 
     @property
     def nbytes(self) -> int:
-        return int(self.offsets[self.count]) + 8 * self.count + self._slots.nbytes
+        return int(self.offsets[self.count]) + _INDEX_BYTES * self.count
 
     def add(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """float64 [ids, 2]: each one's number, or -1 if it is blank, and a hash of it."""

@@ -28,9 +28,9 @@ def hub(tmp_path, monkeypatch):
         return str(folder / file)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    tower._download.cache_clear()
+    image_tower._download.cache_clear()
     yield asked
-    tower._download.cache_clear()
+    image_tower._download.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_branch_is_resolved_once_and_its_commit_is_said(hub, capfd):
 def test_a_stored_tower_is_built_without_the_hub(hub):
     feature = Image(tower="some/net", size=16)
     first = ImageEncoder(feature, 2)
-    tower._download.cache_clear()
+    image_tower._download.cache_clear()
     second = ImageEncoder(
         feature, 2, image_tower.Tower.model_validate_json(first.tower.model_dump_json())
     )
@@ -73,7 +73,7 @@ def test_a_copied_run_opens_and_warm_starts_without_the_hub(hub, tmp_path):
     first = Trainer(records)
     logs.save(first.train(model, logs.options()), records, tmp_path / "copy" / "network")
     shutil.rmtree(tmp_path / HEAD)
-    tower._download.cache_clear()
+    image_tower._download.cache_clear()
     [network] = clickforest.networks(tmp_path / "copy")
     assert network.towers["picture"].commit == HEAD
     second, start = Trainer(records), WarmStart(tmp_path / "copy" / "network", 0, model)

@@ -108,7 +108,9 @@ def assert_same(encoded, ids, values, lists):
 
 
 def test_every_kind_is_covered(routes):
-    assert {feature.kind for feature in routes[0].schema.features.values()} == set(KINDS)
+    """Those built from events have their own tests."""
+    kinds = {kind for kind, feature in KINDS.items() if not feature.is_live}
+    assert {feature.kind for feature in routes[0].schema.features.values()} == kinds
 
 
 @settings(max_examples=150)
