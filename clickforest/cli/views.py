@@ -56,6 +56,16 @@ def _interval(ends: tuple[float, float] | None, verdict: str) -> str:
     return "" if verdict == "best" or ends is None else f"{ends[0]:+.4f} to {ends[1]:+.4f}"
 
 
+def _within_groups(result: "Comparison") -> None:
+    """A table of its own, as the first already fills a terminal's width."""
+    if keys := list(result.standings[0].within_groups):
+        rows = [
+            [one.model, *(_number(one.within_groups[key]) for key in keys)]
+            for one in result.standings
+        ]
+        show(["model", *(TITLES[key] for key in keys)], rows, "Within each group")
+
+
 def comparison(result: "Comparison") -> None:
     task = TASKS[result.task]
     headers = ["model", task.loss_title, "against best"]
@@ -70,6 +80,7 @@ def comparison(result: "Comparison") -> None:
         latency = "" if one.latency_us is None else f"{one.latency_us:,.0f} µs"
         rows.append([*row, f"{one.parameters:,}", f"{one.training_seconds:,.1f} s", latency])
     show([*headers, "parameters", "training", "one row"], rows, f"{result.rows:,} validation rows")
+    _within_groups(result)
 
     best, *others = result.standings
     tied = [one.model for one in others if one.verdict == "noise"]

@@ -81,6 +81,7 @@ def render(records: Records, network: NetworkManifest, folder: Path, summary: Su
         split=split,
         names=metrics.TITLES,
         tiles=words.tiles(scored, measured),
+        group_tiles=wording.group_tiles(measured),
         sample_rows=sample.rows,
         headline=verdict.headline(scored, measured, split),
         findings=list(verdict.findings(scored, summary, split, groups)),

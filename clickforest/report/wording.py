@@ -1,6 +1,6 @@
 """How the report writes numbers, and all of its words that differ between the tasks."""
 
-from clickforest.pipeline.measures.metrics import Metrics
+from clickforest.pipeline.measures.metrics import NDCG, NDCG_AT, TITLES, Metrics
 from clickforest.pipeline.measures.task import CLICK, REGRESSION
 from clickforest.report.heldout import HeldOutRows
 
@@ -21,6 +21,21 @@ def percent(share: float | None) -> str:
     if share and abs(share) < 0.01:
         return f"{100 * share:.2g}%"
     return number(share, "z.1%")
+
+
+_WITHIN_GROUPS = {
+    "gauc": "AUC within a group",
+    NDCG: f"1 is the best order of the top {NDCG_AT}",
+    "mrr": "1 / the rank of the first click",
+}
+
+
+def group_tiles(measured: Metrics) -> list[Tile]:
+    return [
+        (TITLES[key], number(measured[key]), remark)
+        for key, remark in _WITHIN_GROUPS.items()
+        if key in measured
+    ]
 
 
 class ClickWording:
@@ -65,7 +80,7 @@ class RegressionWording:
     level = staticmethod(amount)
 
     def metric(self, key: str, value: float | None) -> str:
-        return amount(value)
+        return number(value) if key == NDCG else amount(value)
 
     def events(self, scored: HeldOutRows) -> str:
         return "rows with a target other than the commonest"

@@ -10,6 +10,7 @@ from typing import Literal
 from clickforest.job import Auto, Changes, Job, JobSource, frames, parse_choice
 from clickforest.models.registry import check_features, promising, suited
 from clickforest.pipeline.measures import metrics
+from clickforest.pipeline.measures.metrics import Metrics
 from clickforest.pipeline.measures.task import TASKS
 from clickforest.pipeline.stored.records import Examples
 from clickforest.repository.workspace import workspace_for
@@ -41,6 +42,8 @@ class Result:
     training_seconds: float
     latency_us: float | None
     """Of the bare model, on one row that is already encoded."""
+    within_groups: Metrics
+    """GAUC, NDCG and MRR, where the job has a `group`."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ def _ranked(candidates: Mapping[str, Candidate], valid: Examples, job: Job) -> C
     names = sorted(candidates, key=losses.__getitem__)
     gaps = bootstrap.gaps(valid, [scores[name] for name in names], task)
     baseline = "lr" if "lr" in candidates else "lightgbm"
+    group = valid.group if job.group else None
     standings = []
     for name, gap in zip(names, gaps, strict=True):
         verdict: Verdict = "worse" if gap.loss and gap.loss[0] > 0 else "noise"
@@ -96,9 +100,9 @@ def _ranked(candidates: Mapping[str, Candidate], valid: Examples, job: Job) -> C
             verdict = "best"
         relative = metrics.relative_auc(aucs[name], aucs[baseline])
         costs = candidates[name][1:]
-        standings.append(
-            Result(name, losses[name], aucs[name], relative, gap.loss, gap.auc, verdict, *costs)
-        )
+        overall = losses[name], aucs[name], relative, gap.loss, gap.auc, verdict
+        within_groups = task.within_groups(label, scores[name], weight, group)
+        standings.append(Result(name, *overall, *costs, within_groups))
     grouped = metrics.units(valid.group).max() + 1 < valid.rows
     return Comparison(standings, baseline, job.task, valid.rows, "groups" if grouped else "rows")
 

@@ -10,9 +10,13 @@ Metrics = dict[str, int | float | None]
 
 Z = 1.96  # standard errors in half a 95% interval
 _FEWEST_GROUPS = 50  # with fewer, the groups are more like fixed kinds of row than a sample
+NDCG_AT = 10
+NDCG = f"ndcg_at_{NDCG_AT}"
 TITLES = {
     "auc": "AUC",
     "gauc": "GAUC",
+    NDCG: f"NDCG@{NDCG_AT}",
+    "mrr": "MRR",
     "log_loss": "log loss",
     "rig": "gain over a constant",
     "predicted_over_observed": "predicted / observed",

@@ -5,7 +5,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from clickforest.pipeline.measures import metrics
-from clickforest.pipeline.measures.metrics import Metrics
+from clickforest.pipeline.measures.metrics import NDCG, NDCG_AT, Metrics
+from clickforest.pipeline.measures.ranked_lists import RankedLists
 
 LEAST_SLOPE = 0.05
 # Pulls the slope towards 1 about as hard as a few rows do, which only matters when rows are few.
@@ -70,6 +71,18 @@ class Task:
     ) -> Metrics:
         raise NotImplementedError
 
+    def within_groups(
+        self, label: np.ndarray, scores: np.ndarray, weight: np.ndarray, group: np.ndarray | None
+    ) -> Metrics:
+        """The metrics of the order of each group's rows. There are none without groups."""
+        if group is None:
+            return {}
+        lists = RankedLists(label, scores, weight, group)
+        if not self.has_classes:
+            return {NDCG: lists.ndcg(NDCG_AT)}
+        gauc = metrics.gauc(label, scores, weight, group)
+        return {"gauc": gauc, NDCG: lists.ndcg(NDCG_AT), "mrr": lists.mrr()}
+
     def loss(self, label: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> float:
         return metrics.mean(self.row_losses(label, scores), weight)
 
@@ -127,7 +140,7 @@ class Task:
 class Click(Task):
     name, has_classes, activation = "click", True, "sigmoid"
     losses, loss_title = ("log", "squared", "power"), "log loss"
-    main_metrics, loss_metric = ("auc", "gauc", "log_loss"), "log_loss"
+    main_metrics, loss_metric = ("auc", "gauc", NDCG, "mrr", "log_loss"), "log_loss"
     lightgbm_objective, model_file_objective = "cross_entropy", "binary sigmoid:1"
     largest_step = 1.0
     logit_title = "logit"
@@ -161,7 +174,7 @@ class Click(Task):
         return {
             "rows": len(label),
             "auc": metrics.auc(label, scores, weight),
-            **({} if group is None else {"gauc": metrics.gauc(label, scores, weight, group)}),
+            **self.within_groups(label, scores, weight, group),
             "log_loss": loss,
             "rmse": REGRESSION.loss(label, scores, weight) ** 0.5,
             "rig": 1 - loss / entropy if 0 < rate < 1 else None,
@@ -173,7 +186,7 @@ class Click(Task):
 class Regression(Task):
     name, has_classes, activation = "regression", False, "linear"
     losses, loss_title = ("squared", "power"), "squared error"
-    main_metrics, loss_metric = ("rmse", "mae"), "rmse"
+    main_metrics, loss_metric = ("rmse", "mae", NDCG), "rmse"
     lightgbm_objective = model_file_objective = "regression"
     largest_step = np.inf
     logit_title = "prediction"
@@ -204,6 +217,7 @@ class Regression(Task):
             "rows": len(label),
             "rmse": self.loss(label, scores, weight) ** 0.5,
             "mae": metrics.mean(np.abs(scores - label), weight),
+            **self.within_groups(label, scores, weight, group),
         }
 
 

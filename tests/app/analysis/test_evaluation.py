@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 import clickforest
 from clickforest import evaluate
@@ -22,6 +22,9 @@ def test_metrics_are_those_of_scikit_learn(trained, later, engine):
     scores = clickforest.predict(trained, frame, engine)
     assert result.metrics["auc"] == pytest.approx(roc_auc_score(frame.click, scores))
     assert result.metrics["log_loss"] == pytest.approx(log_loss(frame.click, scores))
+    users = [rows for _, rows in frame.assign(score=scores).groupby("user")]
+    each = [ndcg_score([u.click], [u.score], k=10) for u in users if u.click.nunique() == 2]
+    assert result.metrics["ndcg_at_10"] == pytest.approx(np.mean(each))
     summary = json.loads((trained / "metrics.json").read_text())
     assert result.before == summary["engines"][engine]["test"]
     assert max(field.drift for field in result.fields) < 0.03

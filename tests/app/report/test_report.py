@@ -1,3 +1,4 @@
+import dataclasses
 import html
 import json
 import re
@@ -10,6 +11,7 @@ import pytest
 
 import clickforest
 from clickforest import evaluate, explain
+from clickforest.cli import views
 from clickforest.models.manifest import NetworkManifest
 from clickforest.report import page, write_report
 from clickforest.stages.run import prepared
@@ -58,6 +60,9 @@ def test_a_run_ends_with_its_report(trained):
     forest = json.loads((trained / "metrics.json").read_text())["engines"]["forest"]
     assert "is clearly better" in text
     assert f"AUC {forest['test']['auc']:.4f}" in words(section(text, "verdict"))
+    for title, key in (("NDCG@10", "ndcg_at_10"), ("MRR", "mrr")):
+        assert f"{title} {forest['test'][key]:.4f}" in words(section(text, "ranking"))
+        assert title in section(text, "engines")
     assert "some id unseen" in text and not re.search(r"\b[uis][0-9]+\b", words(text))
 
 
@@ -72,6 +77,19 @@ def served(run):
     """The network's folder, the forest's, and the summary."""
     summary = json.loads((run.folder / "metrics.json").read_text())
     return run.folder / "network", run.folder / "forest" / "1", summary
+
+
+def test_a_version_measured_without_ndcg_still_shows(opened, log_file, capsys):
+    network, forest, summary = served(opened)
+    for engine in summary["engines"].values():
+        del engine["test"]["ndcg_at_10"], engine["test"]["mrr"]
+    text = page.render(opened.records, NetworkManifest.read(network), forest, summary)
+    views.summary(summary)
+    for shown in (text, capsys.readouterr().out):
+        assert "GAUC" in shown and "NDCG" not in shown
+    before = summary["engines"]["forest"]["test"]
+    views.evaluation(dataclasses.replace(evaluate(opened.folder, log_file), before=before))
+    assert re.search(r"NDCG@10 +0\.\d+ +undefined", capsys.readouterr().out)
 
 
 def test_it_is_written_again_only_after_a_change(opened, monkeypatch):
@@ -128,6 +146,7 @@ def test_regression_on_many_kinds_of_feature_without_a_test_split(tmp_path):
         "data": {"train": frame, "test_fraction": 0, "valid_fraction": 0.3},
         "label": "spend",
         "task": "regression",
+        "group": "query",
         "features": features,
         "model": "lr",
         "train": {"epochs": 3, "search": False, "batch_size": 64},
@@ -137,6 +156,7 @@ def test_regression_on_many_kinds_of_feature_without_a_test_split(tmp_path):
     text = (tmp_path / "report.html").read_text()
     assert_stands_alone(text)
     assert "no test rows" in text and "AUC" not in text and "is blank" in text
+    assert "NDCG@10 –" in words(section(text, "ranking")) and "MRR" not in text  # negative gains
     assert "<script> " in words(text) and "a\\u202eb" in text
     ranked = [
         html.unescape(name) for name in re.findall("<tr><th>(.*?)<td", section(text, "importance"))

@@ -22,9 +22,9 @@ def only_baselines(monkeypatch):
 
 
 def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, monkeypatch, capsys):
-    splits, read = set(), Records.block
-    monkeypatch.setattr(Records, "block", lambda r, s, b: splits.add(s) or read(r, s, b))
-    result = compare(small, ["deepfm"], changes={"data.test": frame[:50]})
+    splits, read = set(), Records.raw_blocks
+    monkeypatch.setattr(Records, "raw_blocks", lambda r, s, b: splits.add(s) or read(r, s, b))
+    result = compare(small, ["deepfm"], changes={"data.test": frame[:50], "group": "a"})
     assert splits == {"train", "valid"}
     found = {standing.model: standing for standing in result.standings}
     assert set(list(found)[:2]) == {"deepfm", "lightgbm"}
@@ -39,6 +39,9 @@ def test_models_that_see_the_interaction_win_without_a_test_row(small, frame, mo
     views.comparison(result)
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("within noise", "relative to lr", f"{relative:+.2%}"))
+    best, constant = found["deepfm"].within_groups, found["constant"].within_groups
+    assert constant["gauc"] == 0.5 and all(best[key] > constant[key] for key in best)
+    assert all(words in printed for words in ("NDCG@10", "MRR", f"{best['ndcg_at_10']:.4f}"))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,8 @@ def test_regression(small, frame, capsys):
     assert (last.model, last.auc, last.verdict) == ("constant", None, "worse")
     assert last.loss == pytest.approx(rated.click[2400:].var(ddof=0), rel=1e-4)
     views.comparison(result)
-    assert "AUC" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "AUC" not in printed and "Within each group" not in printed
 
 
 def test_one_class_and_dropped_negatives(small, frame, capsys, only_baselines):
