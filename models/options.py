@@ -1,6 +1,6 @@
 """Options of models and of training. This module does not import TensorFlow."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -74,6 +74,9 @@ class TrainOptions(Settings):
     """Try a few strengths of the table's decay on validation rows. By default, on small logs."""
     forget: NonNegativeFloat = 0.02
     """An id seen c times is replaced by the unknown id with probability forget / (forget + c)."""
+    hide: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None
+    """For each named field, the share of training rows in which its id is replaced by the unknown
+    one. In a job with counters, it is by default the share of validation rows with a new id."""
     average: float = Field(0.7, ge=0, lt=1)
     """The share that earlier checks keep in the running average of the weights."""
     calibrate: bool = True

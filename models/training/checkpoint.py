@@ -30,6 +30,7 @@ class Checkpoints:
     def _key(self, loop: Loop, trial: Trial) -> str:
         """One job may try a model under several options, and the defaults may change."""
         unused = {"checkpoint_seconds", "counts", "tensorboard"}  # no step depends on these
+        unused |= set() if loop.options.hide else {"hide"}
         options = loop.options.model_dump_json(exclude=unused)
         model = loop.network.options.model_dump_json()
         commits = [tower.commit for tower in loop.network.towers.values() if tower.commit]

@@ -16,7 +16,7 @@ from clickforest.models.network import Batch, Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
-from clickforest.models.training import defaults, devices
+from clickforest.models.training import defaults, devices, new_ids
 from clickforest.models.training.bmuf import BlockUpdate
 from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
@@ -73,7 +73,8 @@ class Loop:
         worker = devices.worker(strategy)
         trained_images = (f.slot for f, cnn in self.network.image_fields() if not cnn.frozen)
         slot = next(trained_images, None)
-        self.stream = Stream(records, self.stepper.batch_size, seed, options.forget, worker, slot)
+        size, hidden = self.stepper.batch_size, new_ids.by_slot(options.hide or {}, records.schema)
+        self.stream = Stream(records, size, seed, options.forget, worker, slot, hidden)
         own = strategy.extended.worker_devices
         self.feeder = Feeder(self.network, self.image_cache, own, records.manifest.mean_weight)
         if self.stepper.compiles:

@@ -1,7 +1,7 @@
 """Shuffled training batches, without end. The batch of any step can be made again."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -45,7 +45,10 @@ class Stream:
         forget: float = 0.0,
         worker: tuple[int, int] = (0, 1),
         picture_slot: int | None = None,
+        hidden: Mapping[int, float] | None = None,
     ) -> None:
+        """`hidden` has the share of rows that get the unknown id, by a single field's slot."""
+        self.hidden = hidden or {}
         self.records, self.size, self.seed, self.picture_slot = records, size, seed, picture_slot
         (number, workers), sizes = worker, records.index["train"][:, 3]
         self.blocks, self.worker, self.forget = np.arange(len(sizes)), 0, forget
@@ -103,6 +106,8 @@ class Stream:
         if len(cells):
             rows, slots = np.divmod(cells, len(self.unknown))
             self._forget(examples.encoded.ids, places[rows], slots, draws)
+        for slot, share in self.hidden.items():
+            examples.encoded.ids[random.random(buffer.rows) < share, slot] = self.unknown[slot]
         if self.picture_slot is not None:
             pictures = examples.encoded.ids[:, self.picture_slot]
             examples = examples.take(_in_runs(pictures, random))

@@ -15,7 +15,7 @@ from clickforest.models.network import MAIN_TASK
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.models.trained import set_weights
-from clickforest.models.training import defaults, devices
+from clickforest.models.training import defaults, devices, new_ids
 from clickforest.models.training.checkpoint import Checkpoints, state_of
 from clickforest.models.training.loop import Loop
 from clickforest.models.training.untrained_rows import StartingRows, neutralize
@@ -81,6 +81,8 @@ class Trainer:
         rows, schema, task = self.records.rows, self.records.schema, self.records.task
         replicas = self.strategy.num_replicas_in_sync
         options = defaults.resolve(given, model, rows, schema, task, replicas, devices.bfloat16())
+        if options.hide is None:
+            options = options.model_copy(update={"hide": new_ids.shares(self.records)})
         pretrained = None
         pretraining = models()[model.name].pretrain
         if pretraining and not warm_start:

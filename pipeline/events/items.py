@@ -8,7 +8,6 @@ from clickforest.pipeline.values.arrays import buffers, distinct, from_buffers, 
 from clickforest.pipeline.values.tokens import copy, fingerprint
 from clickforest.runtime.jit import routine
 
-
 _INDEX_BYTES = 56  # for an id, on average
 
 

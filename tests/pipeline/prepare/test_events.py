@@ -112,9 +112,9 @@ def test_a_bad_table_is_refused_with_its_place(text, changes, message, tmp_path)
 
 def test_a_changed_table_is_read_again(tmp_path):
     tokens = [
-        clickforest.prepare(events.job(LOG, items, features=events.PLAIN, model="lr"), tmp_path).schema.tokens(
-            "topic"
-        )
+        clickforest.prepare(
+            events.job(LOG, items, features=events.PLAIN, model="lr"), tmp_path
+        ).schema.tokens("topic")
         for items in (events.ITEMS, events.ITEMS.assign(topic="new"))
     ]
     assert [len(each) for each in tokens] == [5, 1]
