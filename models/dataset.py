@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @accepts_url("network", "records")
 def dataset(directory: Folder, split: str = "train", batch_size: int = 512) -> "tf.data.Dataset":
-    """(inputs, labels [rows, tasks], weights [rows]) for `networks(directory)`, in stored order."""
+    """(inputs, labels [rows, tasks], weights [rows]) for `networks(directory)`, in stored order.
+
+    With several labels the weights are [rows, tasks], and 0 where a label is unknown.
+    """
     tf = imports.tensorflow()
     from clickforest.models.image_cache import ImageCache
     from clickforest.models.trained import Trained
@@ -32,6 +35,7 @@ def dataset(directory: Folder, split: str = "train", batch_size: int = 512) -> "
     if split not in splits:
         raise UserError(f"{records.folder} has no {quoted(split)} rows; {nearest(split, splits)}")
     image_cache = ImageCache(records, trained.networks[0])
+    every = records.with_every_label()
     bounds = np.cumsum([0, *records.index[split][:, 3]])
     starts = range(0, records.rows[split], batch_size)
 
@@ -40,11 +44,15 @@ def dataset(directory: Folder, split: str = "train", batch_size: int = 512) -> "
             stop = start + batch_size
             blocks = np.flatnonzero((bounds[:-1] < stop) & (bounds[1:] > start))
             first = bounds[blocks[0]]
-            examples = records.read(split, blocks).take(slice(start - first, stop - first))
-            weight = examples.weight
+            examples = every.read(split, blocks).take(slice(start - first, stop - first))
+            label, weight = np.nan_to_num(examples.label), examples.weight
             if split == "train":  # the network predicts the rate before negatives were dropped
                 weight = records.weight_with_dropped(examples)
-            yield image_cache.batch(examples.encoded), examples.label[:, None], weight
+            yield (
+                image_cache.batch(examples.encoded),
+                label,
+                weight if len(records.labels) > 1 else weight[:, 0],
+            )
 
     spec = trained.networks[0].example_spec()
     found = tf.data.Dataset.from_generator(batches, output_signature=spec)

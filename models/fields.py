@@ -8,6 +8,7 @@ from clickforest.pipeline.encoding.schema import SchemaLayout, timelines
 from clickforest.pipeline.measures.task import Task
 
 Tensor = Any
+_POSITION_SPEED = 4.0  # its effects are large and few, and must be learned before ids take them
 
 
 class Timeline(NamedTuple):
@@ -33,9 +34,14 @@ def attended(schema: SchemaLayout) -> list[list[str]]:
 class Fields:
     """Only what a model asks for is looked up, so `lr` has no embeddings and `mf` no weights."""
 
-    def __init__(self, schema: SchemaLayout, width: int, task: Task) -> None:
-        self.schema, self.width, self.task = schema, width, task
-        self.names = [field.name for field in (*schema.singles, *schema.lists)]
+    def __init__(self, schema: SchemaLayout, width: int, task: Task, labels: int = 1) -> None:
+        self.schema, self.width, self.task, self.labels = schema, width, task, labels
+        every = [*schema.singles, *schema.lists]
+        self.names = [field.name for field in every if field is not schema.position]
+        """A position is not among them."""
+        self._places = [place for place, field in enumerate(every) if field is not schema.position]
+        self._label_columns = labels if labels > 1 or schema.position else 0
+        """The last of a row's linear weights, one for each label. They are not the model's own."""
         self.inputs: dict[str, Tensor] = {}
         self.weight_init = 0.0
 
@@ -47,12 +53,28 @@ class Fields:
     def weights(self, count: int = 1, init: float = 0.0) -> Tensor:
         """[rows, fields, count]: each id's own weights, apart from its embedding."""
         self.weight_init = init
-        return self._input("weights", len(self.names), count)
+        every = self._by_field("weights", count + self._label_columns)
+        return every[:, :, :count] if self._label_columns else every
+
+    def _by_field(self, name: str, size: int) -> Tensor:
+        every = self._input(name, len(self.schema.fields), size)
+        return layers.ops.take(every, self._places, axis=1) if self.schema.position else every
+
+    def label_weights(self) -> Tensor:
+        """[rows, labels]: a linear model of the ids for each. Ask only once the model is built."""
+        return layers.ops.sum(self._by_field("weights", self.labels)[:, :, -self.labels :], axis=1)
+
+    def position_effects(self) -> Tensor | None:
+        """[rows, labels]. Likewise."""
+        if self.schema.position is None:
+            return None
+        every = self._input("weights", len(self.schema.fields), self.labels)
+        return _POSITION_SPEED * every[:, self.schema.position.slot, -self.labels :]
 
     @property
     def vectors(self) -> Tensor:
         """[rows, fields, width], with lists pooled."""
-        return self._input("vectors", len(self.names), self.width)
+        return self._by_field("vectors", self.width)
 
     @property
     def values(self) -> list[Tensor]:

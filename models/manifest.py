@@ -30,6 +30,17 @@ class OutputScale(NamedTuple):
     scale: float = 1.0
 
 
+class Head(NamedTuple):
+    """One label of a network that has several."""
+
+    task: str
+    shift: float
+    scale: float
+    parent: int
+    weight: float
+    """Of its loss."""
+
+
 class TrainingRecord(Stored):
     """How one network of a model was trained."""
 
@@ -38,6 +49,7 @@ class TrainingRecord(Stored):
     train: TrainOptions
     output: Annotated[OutputScale, BeforeValidator(lambda stored: stored[-2:])]
     """Format 1 has a flag before the two."""
+    heads: list[Head] = []
     strength: float
     """Multiplies the table's decay."""
     memory: int
@@ -75,6 +87,14 @@ class TowerDesign(Stored):
         return self.weights[0] * network + self.weights[1] * tower + self.intercept
 
 
+class OtherLabel(Stored):
+    """As `NetworkManifest` has them for the main label."""
+
+    label: Label
+    calibration: Calibration
+    tower: TowerDesign | None
+
+
 class NetworkManifest(Manifest):
     kind = "network"
 
@@ -82,8 +102,14 @@ class NetworkManifest(Manifest):
     label: Label
     calibration: Calibration
     tower: TowerDesign | None = None
+    others: list[OtherLabel] = []
     records: str = ""
     """The key of the records' content."""
+
+    @property
+    def by_label(self) -> list[OtherLabel]:
+        main = OtherLabel(label=self.label, calibration=self.calibration, tower=self.tower)
+        return [main, *self.others]
 
 
 class CheckpointManifest(Manifest):

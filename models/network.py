@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -10,10 +11,11 @@ import tensorflow as tf
 
 from clickforest.models import image_encoder
 from clickforest.models.fields import Fields, Tensor, attended
+from clickforest.models.heads import with_heads
 from clickforest.models.image_encoder import ImageEncoder
 from clickforest.models.image_tower import Tower
 from clickforest.models.layers.ragged import ListField
-from clickforest.models.manifest import OutputScale
+from clickforest.models.manifest import Head, OutputScale
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import models, parse_model
 from clickforest.pipeline.encoding.encoded import Encoded
@@ -22,9 +24,8 @@ from clickforest.pipeline.features import parse_feature
 from clickforest.pipeline.layout.vocabulary import UNKNOWN
 from clickforest.pipeline.measures.task import CLICK, TASKS, Task
 
-TASK_COUNT = 1
 MAIN_TASK = 0
-"""The column of the outputs that is validated, calibrated and served."""
+"""The main label's column of the outputs."""
 
 ROW_TYPE = tf.int64
 """Of indices into a whole table. A GPU's gather and scatter multiply an index by the row's width in
@@ -40,9 +41,18 @@ def batch_of(encoded: Encoded) -> Batch:
     return {"ids": encoded.ids, "values": encoded.values, "lists": lists, "pictures": ()}
 
 
+@dataclass(frozen=True)
+class _Untracked:
+    """Keras would rebuild a tuple attribute's items as lists of its own."""
+
+    value: tuple[Head, ...]
+
+
 @keras.saving.register_keras_serializable("clickforest")
 class Network(keras.Model):
     """Batch -> [rows, tasks] of logits before calibration, or of targets in regression.
+
+    The column of a label that comes `after` another is its logit where that one has happened.
 
     A table row holds an id's linear weights, then its embedding. `body` holds all other layers,
     and takes what was looked up, so that training can pass it only the rows that a batch touches.
@@ -56,6 +66,7 @@ class Network(keras.Model):
         output: OutputScale = OutputScale(),  # noqa: B008
         strategy: tf.distribute.Strategy | None = None,
         cnns: Mapping[str, keras.Model | Tower] | None = None,
+        heads: Sequence[Head] = (),
     ) -> None:
         """Each replica of `strategy` gets a copy of the layers, but not of the table. `cnns` are
         those of a stored model, by image field, so that it needs no pretrained files."""
@@ -63,9 +74,10 @@ class Network(keras.Model):
         self.supports_jit = False  # `fit` would compile anew for each number of list items
         self.schema, self.options, self.task = schema, options, task
         self.shift, self.scale = output
-        fields = Fields(schema, options.width, task)
+        self._heads, self.labels = _Untracked(tuple(heads)), len(heads) or 1
+        fields = Fields(schema, options.width, task, self.labels)
         with strategy.scope() if strategy else nullcontext():
-            logit = models()[options.name].build(fields, options)
+            logit = with_heads(models()[options.name].build(fields, options), fields)
             self.body = keras.Model(dict(fields.inputs), logit, name="body")
             self.body_keys = frozenset(fields.inputs)
             self.width = options.width if "vectors" in self.body_keys else 0
@@ -83,6 +95,11 @@ class Network(keras.Model):
             self.last_rows[field.slot] = schema.blocks[field.block].first + UNKNOWN
         self.built = True
 
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        """Empty for one label."""
+        return self._heads.value
+
     def get_config(self) -> dict[str, object]:
         """It has the vocabularies' sizes but not their tokens, since a network takes ids."""
         cnns = {field.name: encoder.cnn for field, encoder in self.image_fields()}
@@ -92,6 +109,7 @@ class Network(keras.Model):
             "model": self.options.model_dump(mode="json"),
             "task": self.task.name,
             "output": [self.shift, self.scale],
+            "heads": [list(head) for head in self.heads],
             "cnns": keras.saving.serialize_keras_object(cnns),
         }
 
@@ -101,7 +119,8 @@ class Network(keras.Model):
         features = [parse_feature(entry["name"], entry) for entry in config["features"]]
         layout = SchemaLayout(features, config["vocabulary_sizes"])
         options, output = parse_model(config["model"]), OutputScale(*config["output"])
-        return cls(layout, options, TASKS[config["task"]], output, cnns=config["cnns"])
+        heads = [Head(*head) for head in config.get("heads", ())]
+        return cls(layout, options, TASKS[config["task"]], output, cnns=config["cnns"], heads=heads)
 
     def image_fields(self) -> list[tuple[Field, ImageEncoder]]:
         return list(zip(image_encoder.fields_of(self.schema), self.image_encoders, strict=True))
@@ -153,7 +172,8 @@ class Network(keras.Model):
 
     def run_body(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         logits = tf.cast(self.body(dict(inputs), training=training), tf.float32)
-        return logits[:, :TASK_COUNT] * self.scale + self.shift
+        scales = self.heads or [self]
+        return logits[:, : self.labels] * [s.scale for s in scales] + [s.shift for s in scales]
 
     def call(self, batch: Batch, training: bool = False) -> Tensor:
         return self.run_body(self.body_inputs(batch, training), training)
@@ -169,4 +189,5 @@ class Network(keras.Model):
 
     def example_spec(self) -> tuple[Batch, tf.TensorSpec, tf.TensorSpec]:
         """A batch, its labels and its rows' weights."""
-        return self.batch_spec(), tf.TensorSpec([None, TASK_COUNT]), tf.TensorSpec([None])
+        labels = tf.TensorSpec([None, self.labels])
+        return self.batch_spec(), labels, labels if self.heads else tf.TensorSpec([None])

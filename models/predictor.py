@@ -19,4 +19,5 @@ class Predictor:
         """[rows, tasks] of logits, before calibration."""
         chunks = (encoded.take(slice(i, i + _ROWS)) for i in range(0, len(encoded.ids), _ROWS))
         batches = map(self.image_cache.batch, chunks)
-        return np.concatenate([self._forward(batch).numpy() for batch in batches])
+        none = np.zeros((0, self.network.labels), np.float32)
+        return np.concatenate([none, *(self._forward(batch).numpy() for batch in batches)])

@@ -1,8 +1,9 @@
 """The result of training: one or more networks and their calibration, and how they are stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +15,7 @@ from clickforest.models.network import MAIN_TASK, Network
 from clickforest.models.registry import parse_model
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.label_set import label_folder
 from clickforest.pipeline.measures.task import TASKS, Calibration, Task
 from clickforest.runtime.settings import Settings
 
@@ -33,16 +35,42 @@ def build_network(
     record: TrainingRecord, weights: Sequence[np.ndarray], schema: Schema, task: Task
 ) -> Network:
     """In float32 and on one device, however it was trained."""
-    network = Network(schema, parse_model(record.model), task, record.output, cnns=record.towers)
+    network = Network(
+        schema,
+        parse_model(record.model),
+        task,
+        record.output,
+        cnns=record.towers,
+        heads=record.heads,
+    )
     set_weights([network.table, *network.layer_weights], weights)
     return network
+
+
+class LabelOutput(NamedTuple):
+    """What makes a label's logit of the networks' column for it."""
+
+    calibration: Calibration
+    tower: CountTower | None = None
 
 
 @dataclass
 class Trained:
     networks: list[Network]
-    calibration: Calibration
-    tower: CountTower | None = None
+    outputs: list[LabelOutput]
+    label_number: int = MAIN_TASK
+    """The label that its methods are about."""
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.outputs[self.label_number].calibration
+
+    @property
+    def tower(self) -> CountTower | None:
+        return self.outputs[self.label_number].tower
+
+    def of_label(self, number: int) -> "Trained":
+        return replace(self, label_number=number)
 
     @property
     def schema(self) -> Schema:
@@ -51,9 +79,9 @@ class Trained:
         return schema
 
     def calibrated_logit(self, outputs: Sequence[Tensor]) -> Tensor:
-        """Each network's [rows, tasks], as arrays or tensors -> the main task's logit [rows]."""
+        """Each network's [rows, tasks], as arrays or tensors -> the label's logit [rows]."""
         total: Tensor = sum(outputs[1:], outputs[0])
-        return self.calibration(total[:, MAIN_TASK] / len(outputs))
+        return self.calibration(total[:, self.label_number] / len(outputs))
 
     def with_counts(self, logits: np.ndarray, rows: Encoded) -> np.ndarray:
         """The SavedModel's logits, from the networks' calibrated ones."""
@@ -67,5 +95,9 @@ class Trained:
             weights = load_arrays(folder / f"weights-{number}.npz")
             with Settings.within(str(folder)):
                 networks.append(build_network(record, weights, schema, task))
-        tower = CountTower.load(folder, schema, manifest.tower) if manifest.tower else None
-        return cls(networks, manifest.calibration, tower)
+        outputs = []
+        for number, own in enumerate(manifest.by_label):
+            place = label_folder(folder, number)
+            tower = CountTower.load(place, schema, own.tower) if own.tower else None
+            outputs.append(LabelOutput(own.calibration, tower))
+        return cls(networks, outputs)

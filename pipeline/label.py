@@ -1,7 +1,7 @@
 """The label column: which of its values mean a click."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,24 +10,41 @@ import pyarrow.compute as pc
 from clickforest.pipeline.values import cells, labels
 from clickforest.pipeline.values.arrays import distinct
 from clickforest.runtime.errors import UserError, quoted
-from clickforest.runtime.settings import Settings
+from clickforest.runtime.settings import Settings, Texts
 
 
-class Label(Settings):
+class LabelOptions(Settings):
+    task: Literal["click", "regression"] = "click"
+    positive: Texts = []
+    """The label's values for a click, where they are not plain."""
+    negative: Texts = []
+    after: str | None = None
+    """The label that must have happened first, as a click before a purchase."""
+    time: str | None = None
+    """The column of the time at which it happened, for one that may come late."""
+
+
+class Label(LabelOptions):
     column: str
-    task: str
-    positive: list[str] = []
-    negative: list[str] = []
+    may_be_blank: bool = False
+    """A blank one is then unknown."""
+    known_share: float = 1.0
+    """Of the rows in which it can happen."""
+    delays: list[tuple[float, float]] = []
+    rate: float = 0.0
+    """For a late one: `delays.curve`, and its rate once all have come."""
 
     def clean(self, raw: pa.Array) -> pa.Array:
         """Numbers for regression, and otherwise canonical words."""
         if self.task == "regression":
             numbers = cells.numbers(self.column, raw)
-            cells.refuse(self.column, raw, ~(np.abs(numbers) < 1e30), "is not a usable target")
+            usable = (np.abs(numbers) < 1e30) | (np.isnan(numbers) & self.may_be_blank)
+            cells.refuse(self.column, raw, ~usable, "is not a usable target")
             return pa.array(numbers)
         values, index = distinct(cells.texts(self.column, raw))
         values = cells.ids(self.column, labels.fold(values))
-        cells.refuse(self.column, raw, np.array(pc.equal(values, ""))[index], "is no label")
+        if not self.may_be_blank:
+            cells.refuse(self.column, raw, np.array(pc.equal(values, ""))[index], "is no label")
         values = values.dictionary_encode()
         return values if isinstance(index, slice) else values.take(index)
 
@@ -35,6 +52,9 @@ class Label(Settings):
         """With `positive` and `negative` filled in. `place` tells where a word is first seen."""
         if self.task == "regression":
             return self
+        counts = {word: count for word, count in counts.items() if word}
+        if not counts:
+            raise UserError(f"the label {quoted(self.column)} is blank in every row")
         positive = self.clean(pa.array(self.positive, pa.string())).to_pylist()
         negative = self.clean(pa.array(self.negative, pa.string())).to_pylist()
         if not positive and not negative:
@@ -56,6 +76,7 @@ class Label(Settings):
             return column.to_numpy().astype(np.float32)
         values, index = distinct(column)
         words = values.to_pylist()
-        known = np.array([word in self.positive + self.negative for word in words], bool)[index]
+        targets = {"": np.nan} | dict.fromkeys(self.negative, 0) | dict.fromkeys(self.positive, 1)
+        known = np.array([word in targets for word in words], bool)[index]
         cells.refuse(self.column, column, ~known, "is not a value that the label had in training")
-        return np.array([word in self.positive for word in words], np.float32)[index]
+        return np.array([targets.get(word, 0) for word in words], np.float32)[index]

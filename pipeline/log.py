@@ -2,7 +2,7 @@
 
 import os
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -23,6 +23,8 @@ from clickforest.pipeline.features.base import Keyed
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.files import FileOptions, expand
 from clickforest.pipeline.files.names import fold
+from clickforest.pipeline.label import Label, LabelOptions
+from clickforest.pipeline.label_settings import check_labels, with_main_label
 from clickforest.runtime import storage
 from clickforest.runtime.errors import quoted
 from clickforest.runtime.settings import Settings, Texts
@@ -68,6 +70,11 @@ class Data(FileOptions):
 class Log(Settings):
     data: Data
     label: str
+    labels: dict[str, LabelOptions] = {}
+    """In place of `label`, for several, or for one that may be blank or late. The first is the
+    main one."""
+    score: dict[str, float] = {}
+    """Each label's weight in the score. By default, the main label alone."""
     task: Literal["click", "regression"] = "click"
     positive: Texts = []
     """The label's values for a click, where they are not plain."""
@@ -91,6 +98,11 @@ class Log(Settings):
     features: dict[str, SerializeAsAny[Feature]] = Field(min_length=1)
     seed: NonNegativeInt = 0
     """For training. The split does not depend on it, so that runs can be compared."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse_labels(cls, given: Any) -> Any:
+        return with_main_label(given) if isinstance(given, dict) and given.get("labels") else given
 
     @field_validator("features", mode="before")
     @classmethod
@@ -117,10 +129,13 @@ class Log(Settings):
             self.session,
             self.weight,
         ]
-        if fold(self.label) in [fold(name) for name in taken if name]:
-            raise ValueError(f"the label {quoted(self.label)} cannot be an input too")
         if self.task == "regression" and (self.negative_rate < 1 or self.positive or self.negative):
             raise ValueError("`negative_rate`, `positive` and `negative` are only for clicks")
+        labels = self.all_labels()
+        for name in [*(la.column for la in labels), *(la.time for la in labels if la.time)]:
+            if fold(name) in [fold(other) for other in taken if other]:
+                raise ValueError(f"the label {quoted(name)} cannot be an input too")
+        check_labels(labels, self.score, self.features, has_time=bool(self.time))
         timed = [name for name, feature in self.features.items() if feature.is_live]
         if len(timed) > MOST_OWNERS or len(self.data.tables) > MOST_OWNERS:
             raise ValueError(
@@ -130,6 +145,19 @@ class Log(Settings):
         if timed and not self.time:
             raise ValueError(f"{quoted(timed[0])} needs `time`, the column of each event's time")
         return self
+
+    def all_labels(self) -> list[Label]:
+        main = {"task": self.task, "positive": self.positive, "negative": self.negative}
+        options = {name: dict(each) for name, each in self.labels.items()}
+        options[self.label] = options.get(self.label, {}) | main
+        return [
+            Label(column=n, may_be_blank=bool(self.labels), **own) for n, own in options.items()
+        ]
+
+    def outcome_columns(self) -> list[str]:
+        """Those that may change after a row is logged."""
+        late = [options.time for options in self.labels.values()]
+        return [*filter(None, [self.label, *self.labels, *late, self.weight])]
 
     @property
     def time_column(self) -> str | None:
@@ -161,9 +189,8 @@ class Log(Settings):
         return not data.valid or (not data.test and data.test_fraction > 0)
 
     def _roles(self) -> list[str]:
-        return [
-            *filter(None, (self.label, self.group, self.time_column, self.session, self.weight))
-        ]
+        named = (self.label, self.group, self.time_column, self.session, *self.outcome_columns())
+        return [*filter(None, named)]
 
     def _named(self) -> list[str]:
         named = [name for name, f in self.features.items() if f.has_column and not f.is_live]

@@ -68,6 +68,9 @@ class Encoder:
         return self.from_dicts([{**context, **row} for row in rows])
 
     def from_columns(self, raw: Mapping[str, pa.Array], context: Row | None = None) -> Encoded:
+        position = self.schema.position
+        if position and position.name not in {*raw, *(context or ())}:
+            raw = {**raw, position.name: pa.nulls(len(next(iter(raw.values()))))}
         if not context:
             return self.schema.encode(self.clean(raw))
         shared = self.shared(context, {*raw, *self._read_together})

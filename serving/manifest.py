@@ -17,12 +17,11 @@ class ForestSize(TypedDict):
     chosen: bool
 
 
-class EngineMetrics(TypedDict, total=False):
+class LabelMetrics(TypedDict, total=False):
     """As metrics.json shows them. Those from `trees` on are a forest's."""
 
     valid: Metrics
     test: Metrics
-    latency_us: float
     trees: int
     """Those that boosting grew, without the ones that only carry a linear column."""
     label_trees: int
@@ -33,6 +32,14 @@ class EngineMetrics(TypedDict, total=False):
     """The ids and combinations of ids whose counts the trees get."""
     curve: list[ForestSize]
     fuzzification: dict[str, Metrics]
+
+
+class EngineMetrics(LabelMetrics, total=False):
+    """Those at the top are the main label's."""
+
+    latency_us: float
+    labels: dict[str, LabelMetrics]
+    """With several labels, each one's."""
 
 
 class Samples(Stored):
@@ -64,3 +71,5 @@ class VersionManifest(LogManifest):
     weight_columns: int = 0
     """How many of a forest's table columns are linear weights."""
     counts: CountedLogs | None = None
+    other_counts: list[CountedLogs | None] = []
+    """Of each of `other_labels`."""

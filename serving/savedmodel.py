@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.label_set import SCORE
 from clickforest.pipeline.values import cells, images
 from clickforest.pipeline.values.canonical import canonicalize
 from clickforest.runtime.errors import BadValue, UserError, quoted
@@ -42,7 +43,10 @@ class SavedModelScorer(Scorer):
     def __reduce__(self) -> tuple[object, ...]:
         return _from_files, (self._files, self.manifest, self.read_files), self._settings()
 
-    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
+    def _score(self, batch: RawBatch, context: Row | None, every_label: bool = False) -> np.ndarray:
+        names = [SCORE]
+        if every_label and not self.labels.is_plain:
+            names = feeds.output_names(self.labels.names)
         if isinstance(batch, dict):
             arrays, pictures = self._feed_columns(batch, context or {})
         else:
@@ -55,8 +59,10 @@ class SavedModelScorer(Scorer):
                 if group[0] in pictures:
                     array = self._bytes(group[0], pictures[group[0]][start : start + step], start)
                 inputs[f"part{i}"] = self._tf.constant(array)
-            scores.append(self._signature(**inputs)["score"].numpy())
-        return np.concatenate(scores, dtype=np.float64)
+            outputs = self._signature(**inputs)
+            scores.append([outputs[name].numpy() for name in names])
+        by_label = np.concatenate(scores, axis=1, dtype=np.float64)
+        return by_label.T if every_label else by_label[0]
 
     def _feed_columns(self, raw: dict[str, pa.Array], context: Row) -> _Feeds:
         count = len(next(iter(raw.values())))

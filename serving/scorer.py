@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, overload
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow as pa
 from clickforest.pipeline.encoding import feeds
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
-from clickforest.runtime.errors import BadValue, UserError
+from clickforest.runtime.errors import BadValue, UserError, quoted
 from clickforest.runtime.threads import cores
 from clickforest.serving import tables
 from clickforest.serving.encoder import Encoder
@@ -27,6 +29,25 @@ RawBatch = Sequence[Row] | dict[str, pa.Array]
 _CHUNK = 20_000  # not a power of two, whose strides would collide in the cache
 
 
+class Ranked(NamedTuple):
+    indices: np.ndarray
+    scores: np.ndarray
+
+
+def best(scores: np.ndarray, top: int) -> Ranked:
+    """Of equal scores, the earlier comes first."""
+    if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
+        raise UserError(f"`top` must be a whole number of 1 or more, not {quoted(top)}")
+    indices = np.argsort(-scores, kind="stable")[:top]
+    return Ranked(indices, scores[indices])
+
+
+def _as_context(context: Row) -> Row:
+    context = tables.as_row(context)
+    require_mapping(context)
+    return context
+
+
 class Scorer:
     """Thread-safe. In a row, None, NaN, "" and an absent key are all a missing value.
 
@@ -41,7 +62,8 @@ class Scorer:
         self.folder, self.schema, self.manifest = folder, schema, manifest
         self.version = number_of(folder)
         self.inputs = schema.inputs
-        self.required = self.inputs
+        self.labels = manifest.labels
+        self.required = {name: own for name, own in self.inputs.items() if not own.is_position}
         """Those that a table of rows must have."""
         self.encoder = Encoder(schema)
         self.keys = self.encoder.keys
@@ -50,21 +72,33 @@ class Scorer:
         self.lookup_counts: LookupCounts | None = None
 
     def score(self, row: Row) -> float:
-        """The probability of a click, or the predicted target."""
+        """The probability of a click, the predicted target, or the job's weighted `score`."""
         return float(self._score([tables.as_row(row)], None)[0])
 
     def score_many(self, rows: Rows) -> np.ndarray:
         """One score per row of a DataFrame, an Arrow table or a list of dicts."""
         return self._in_chunks(self._score, rows)
 
-    def rank(self, context: Row, candidates: Rows) -> np.ndarray:
-        """Each candidate's score, in their order, with the fields it lacks taken from `context`."""
-        context = tables.as_row(context)
-        require_mapping(context)
-        return self._in_chunks(self._score, candidates, context)
+    @overload
+    def rank(self, context: Row, candidates: Rows) -> np.ndarray: ...
+    @overload
+    def rank(self, context: Row, candidates: Rows, top: int) -> Ranked: ...
+    def rank(self, context: Row, candidates: Rows, top: int | None = None) -> np.ndarray | Ranked:
+        """Each candidate's score, in their order, with the fields it lacks taken from `context`.
 
-    def embed(self, rows: Rows) -> np.ndarray:
-        """The matrix that the forest's model.txt takes."""
+        With `top`, the places and the scores of so many of the best, the best first.
+        """
+        scores = self._in_chunks(self._score, candidates, _as_context(context))
+        return scores if top is None else best(scores, top)
+
+    def outputs(self, rows: Rows, context: Row | None = None) -> dict[str, np.ndarray]:
+        """Each label's scores. With a `context`, the rows are candidates as in `rank`."""
+        every = partial(self._score, every_label=True)
+        scores = self._in_chunks(every, rows, None if context is None else _as_context(context))
+        return dict(zip(self.labels.names, scores.T, strict=True))
+
+    def embed(self, rows: Rows, label: str | None = None) -> np.ndarray:
+        """The matrix that the model.txt of the main label, or of another, takes."""
         raise TypeError("only the forest engine has `embed`")
 
     def model_inputs(self, rows: Rows) -> dict[str, np.ndarray]:
@@ -72,7 +106,7 @@ class Scorer:
         batch, _ = self._as_batch(rows, None)
         raw = batch if isinstance(batch, dict) else self.encoder.raw_columns(batch)
         columns, names = self.encoder.clean(raw), feeds.input_names(self.schema)
-        return {names[name]: f.to_tensor(columns[name]) for name, f in self.schema.inputs.items()}
+        return {names[name]: f.to_tensor(columns[name]) for name, f in self.required.items()}
 
     def observe(self, rows: Rows) -> None:
         """Adds events, with their time and label, to the counters and histories."""
@@ -111,7 +145,8 @@ class Scorer:
         """The attributes that a pickle restores after the model itself."""
         return {"folder": self.folder, "version": self.version, "threads": self.threads}
 
-    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
+    def _score(self, batch: RawBatch, context: Row | None, every_label: bool = False) -> np.ndarray:
+        """[rows] of the score, or [rows, labels]."""
         raise NotImplementedError
 
     def _column(self, name: str, values: Sequence[object]) -> pa.Array:
@@ -136,6 +171,9 @@ class Scorer:
             if isinstance(rows, Mapping):
                 self.keys.check_columns(rows, context or ())
             return dicts, len(dicts)
+        if position := self.schema.position:
+            given = tables.present(rows, [position.name])
+            inputs = {n: f for n, f in inputs.items() if n != position.name or given}
         if context:
             given = tables.present(rows, inputs.keys() & context.keys())
             inputs = {n: f for n, f in inputs.items() if n not in context or n in given}

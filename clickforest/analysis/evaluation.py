@@ -8,16 +8,17 @@ import pyarrow as pa
 
 from clickforest.analysis.histograms import FieldHistograms
 from clickforest.analysis.training_records import training_records
+from clickforest.pipeline.encoding.encoded import Encoded
+from clickforest.pipeline.label_weights import label_weights
 from clickforest.pipeline.measures.metrics import Metrics
-from clickforest.pipeline.prepare.parse import outcomes
-from clickforest.pipeline.prepare.write import examples_of
-from clickforest.pipeline.stored.records import Examples
+from clickforest.pipeline.prepare.parse import weights_and_groups
 from clickforest.pipeline.values.arrays import raw_columns
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.runtime.storage import Folder
-from clickforest.scoring.sources import Source, SourceReader, scores_of
+from clickforest.scoring.sources import Source, SourceReader, label_scores_of
 from clickforest.serving import loading
 from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.serving.manifest import VersionManifest
 from clickforest.serving.stores import accepts_url
 from clickforest.serving.versions import ENGINES
 from clickforest.summary import HeldOutSplit
@@ -51,6 +52,8 @@ class Evaluation:
     fields: list[FieldDrift]
     """The largest drift first."""
     notes: list[str]
+    labels: dict[str, Metrics]
+    """With several labels, each one's metrics. The others are the main label's."""
 
 
 class _Reservoir:
@@ -90,26 +93,30 @@ def evaluate(
         raise UserError("max_rows must be at least 1")
     scorer = loading.load_model(Path(directory), engine)
     manifest = scorer.manifest
-    label, roles = manifest.label, {"weight": manifest.weight, "group": manifest.group}
-    optional = list(filter(None, roles.values()))
-    reading = SourceReader(scorer, source, images, skip_lines, [label.column], optional)
+    labels, roles = scorer.labels, {"weight": manifest.weight, "group": manifest.group}
+    late = [label for label in labels.labels if label.time]
+    optional = list(filter(None, [*roles.values(), *labels.names[1:], *(la.time for la in late)]))
+    needed = [labels.names[0], *([manifest.clock.name] if late and manifest.clock else [])]
+    reading = SourceReader(scorer, source, images, skip_lines, needed, optional)
     absent: set[str] = set()
 
-    def score(table: pa.Table, folder: str) -> tuple[Examples, np.ndarray]:
+    def score(table: pa.Table, folder: str) -> tuple[Encoded, list[np.ndarray]]:
         raw = raw_columns(table)
         absent.update(role for role, name in roles.items() if name and name not in raw)
-        truth = outcomes(raw, label, *(name if name in raw else None for name in roles.values()))
-        encoded = scorer.encoder.from_columns({name: raw[name] for name in scorer.inputs})
-        examples = examples_of(encoded, label, truth)
+        judged_by = weights_and_groups(raw, *(n if n in raw else None for n in roles.values()))
+        encoded = scorer.encoder.from_columns({n: raw[n] for n in scorer.inputs if n in raw})
         if isinstance(scorer, ForestScorer):
-            return examples, scorer.score_encoded(encoded)
-        return examples, scores_of(scorer, table, folder)
+            scores = scorer.scores_of(encoded, every_label=True)
+        else:
+            scores = label_scores_of(scorer, table, folder)
+        return encoded, [labels.read(raw), scores, *judged_by, _times(manifest, raw, len(table))]
 
     histograms, sample, rows = FieldHistograms(scorer.schema), _Reservoir(max_rows), 0
-    for examples, scores in filter(None, (p.result for p in reading.every("Evaluating", score))):
-        histograms.add(examples.encoded)
-        sample.add(examples.label, scores, examples.weight, examples.group)
-        rows += examples.rows
+    ends = np.full(1 + len(labels), -np.inf)
+    for encoded, columns in filter(None, (p.result for p in reading.every("Evaluating", score))):
+        histograms.add(encoded)
+        sample.add(*columns)
+        rows, ends = rows + len(encoded.ids), np.fmax(ends, np.fmax.reduce(columns[-1]))
     if not rows:
         raise UserError("there are no rows to evaluate")
 
@@ -118,9 +125,10 @@ def evaluate(
         notes.append(f"the {role} column {quoted(roles[role])} is absent, and was not used")
     if rows > max_rows:
         notes.append(f"the metrics are those of a random {max_rows:,} of the {rows:,} rows")
-    truth, scores, weight, group = sample.columns()
+    truth, scores, weight, group, times = sample.columns()
+    ages = [max(ends[0], end) - times[:, 0] for end in ends[1:]]
     groups = group if roles["group"] and "group" not in absent else None
-    measured = manifest.task.summarize(truth, scores, weight, groups)
+    measured = labels.summarize(truth, scores, label_weights(labels, truth, weight, ages), groups)
     split: HeldOutSplit = "test" if "test" in manifest.metrics else "valid"
     records = training_records(scorer, notes, "drift was not measured, because ")
     reference = None
@@ -130,7 +138,21 @@ def evaluate(
         for chunk in records.chunks(held_out, _REFERENCE_ROWS):
             reference.add(chunk.encoded)
     before, fields = manifest.metrics[split], _drifts(histograms, reference)
-    return Evaluation(engine, scorer.version, rows, measured, split, before, fields, notes)
+    by_label = dict(zip(labels.names, measured, strict=True)) if len(labels) > 1 else {}
+    return Evaluation(
+        engine, scorer.version, rows, measured[0], split, before, fields, notes, by_label
+    )
+
+
+def _times(manifest: VersionManifest, raw: dict[str, pa.Array], rows: int) -> np.ndarray:
+    """[rows, 1 + labels]: where a label may be late, the row's time and then that label's."""
+    times, clock = np.full((rows, 1 + len(manifest.labels)), np.nan), manifest.clock
+    names = [clock and clock.name, *(label.time for label in manifest.labels.labels)]
+    for column, name in enumerate(names):
+        if clock and name and name in raw:
+            cleaned = clock.model_copy(update={"name": name}).clean(raw[name])
+            times[:, column] = cleaned.to_numpy()
+    return times
 
 
 def _drifts(histograms: FieldHistograms, reference: FieldHistograms | None) -> list[FieldDrift]:

@@ -35,7 +35,10 @@ def _show(summary: "Summary", out: str) -> None:
 
 def init(
     file: File,
-    label: Annotated[str, typer.Option(help="The label's name or, with no header, its position.")],
+    label: Annotated[
+        list[str],
+        typer.Option(help="A label's name or, with no header, its place. It may be repeated."),
+    ],
     columns: Annotated[
         str, typer.Option(help="Names, with commas, for a file with no header.")
     ] = "",

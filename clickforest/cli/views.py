@@ -50,6 +50,20 @@ def summary(result: "Summary", best: Metrics | None = None) -> None:
     if result["refit"] and not result["tested_after_refit"]:
         title += ", before it learned the split-off rows"
     show(["engine", *(TITLES[key] for key in keys), "one row"], rows, title)
+    for name, engine in engines.items():
+        by_label = {label: own[split] for label, own in engine.get("labels", {}).items()}
+        _labels(by_label, f"Each label by the {name}")
+
+
+def _labels(by_label: dict[str, Metrics], title: str) -> None:
+    shown = ("auc", "gauc", "log_loss", "rmse", "predicted_over_observed")
+    keys = [key for key in shown if any(key in own for own in by_label.values())]
+    rows = [
+        [name, f"{own['rows']:,}", *(_number(own[key]) if key in own else "" for key in keys)]
+        for name, own in by_label.items()
+    ]
+    if rows:
+        show(["label", "rows", *(TITLES[key] for key in keys)], rows, title)
 
 
 def _interval(ends: tuple[float, float] | None, verdict: str) -> str:
@@ -107,6 +121,7 @@ def evaluation(result: "Evaluation") -> None:
             rows.append([name, _number(now), _number(then), change])
     title = f"The {result.engine}, version {result.version}, on {result.rows:,} rows"
     show(["", "this log", f"the run's {result.split} rows", "change"], rows, title)
+    _labels(result.labels, "Each label on this log")
     fields = [
         [
             field.field,

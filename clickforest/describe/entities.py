@@ -13,6 +13,18 @@ _LASTING = _USERS | set(
 )
 _SESSIONS = {"session", "sess", "request", "req", "pageview", "pv", "auction", "slate", "serp"}
 _MAYBE_SESSIONS = {"s", "r", "q", "visit", "search", "srch", "impression", "imp", "trace", "page"}
+_POSITIONS = {"position", "pos", "slot", "rank"}
+_OF_A_POSITION = {
+    "ad",
+    "banner",
+    "display",
+    "impression",
+    "item",
+    "list",
+    "page",
+    "result",
+    "index",
+}
 
 
 def _subject(column: Column) -> str:
@@ -47,3 +59,16 @@ def is_session(column: Column) -> bool:
 def may_be_session(column: Column) -> bool:
     """A `sid` may also be a shop's id, and a `page_id` may name a page or one view of it."""
     return _subject(column) in _MAYBE_SESSIONS
+
+
+def is_position(column: Column) -> bool:
+    """The slot in which an item was shown: by its name, and by its few small whole numbers."""
+    words, numbers = set(column.words), column.numbers
+    if numbers is None or not (words & _POSITIONS and words <= _POSITIONS | _OF_A_POSITION):
+        return False
+    return (
+        len(numbers) > 1
+        and numbers.min() in (0, 1)
+        and numbers.max() <= 1000
+        and not (numbers % 1).any()
+    )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from clickforest.describe import counters
+from clickforest.describe import counters, several_labels
 from clickforest.describe.columns import Column, Guess
-from clickforest.describe.entities import is_user
+from clickforest.describe.entities import is_position, is_user
 from clickforest.describe.kinds import guess_kind
 from clickforest.describe.label import LabelGuess, guess_label
 from clickforest.describe.leaks import LeakCheck, is_logged_score
@@ -21,7 +21,7 @@ from clickforest.describe.sessions import Session, find_sessions
 from clickforest.describe.tables import SideTable, join_tables
 from clickforest.describe.times import split_column
 from clickforest.describe.yaml_lines import comment, entry, flow
-from clickforest.pipeline.files.names import fold
+from clickforest.pipeline.files.names import fold, locate
 from clickforest.runtime.errors import UserError, quoted
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _INDENT = "  "
 
 def describe(
     source: "str | os.PathLike[str] | pandas.DataFrame | pa.Table",
-    label: str,
+    label: str | Sequence[str],
     *,
     columns: Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -41,15 +41,20 @@ def describe(
     """A commented job file for the log. That of a table in memory lacks `data.train`.
 
     For a file with no header, give `columns`, or give the label's position (1, 2, ... or -1).
+    `label` may be a list, whose first is the main one.
     `tables` are the files of side tables, whose keys it finds.
     """
+    label, *others = map(str, label if isinstance(label, list | tuple) else [label])
     if isinstance(source, str | os.PathLike):
-        sample = from_files(os.fspath(source), str(label), columns, encoding)
+        sample = from_files(os.fspath(source), label, columns, encoding)
     else:
-        sample = from_table(source, str(label), columns)
+        sample = from_table(source, label, columns)
     _guess_notation(sample)
     target = guess_label(sample.label, sample.whole)
+    labels = {sample.label: target} | _other_labels(sample, others)
     guesses = {column.name: guess_kind(column, sample) for column in sample.columns}
+    times = [(column, guesses[column.name]) for column in _of_kind(sample, guesses, "time")]
+    entries = several_labels.options(labels, times if _event_time(sample, guesses) else [])
     joined = join_tables(sample, [tables] if isinstance(tables, str) else tables, encoding)
     whole = replace(sample, columns=[*sample.columns, *(c for t in joined for c in t.columns)])
     for table in joined:
@@ -58,18 +63,28 @@ def describe(
         if guesses[name].kind == "numeric":
             guesses[name] = Guess("categorical", "a table's key")
     leaks = _leaks(whole, target, guesses)
+    for column, guess in list(labels.items())[1:]:
+        leaks |= _leaks(replace(whole, label=column), guess, guesses | leaks)
+    for name, late in ((name, own["time"]) for name, own in entries.items() if "time" in own):
+        leaks[str(late)] = Guess(None, f"the time of {quoted(name)}")
     guesses |= leaks
     sessions = find_sessions(sample, guesses)
     guesses |= {session.ids.column.name: Guess(None, session.note) for session in sessions}
     guesses |= _outcomes(sample, target, guesses, leaks)
     guesses = _linked(whole, guesses)
+    if position := next(
+        filter(is_position, _of_kind(sample, guesses, "numeric", "categorical")), None
+    ):
+        guesses[position.name] = Guess("position", "its bias is removed; scoring does not need it")
     if not any(guess.kind for guess in guesses.values()):
         reasons = [f"{quoted(name)}: {guess.note}" for name, guess in guesses.items()]
         raise UserError("; ".join(["no column can be a feature", *reasons[:5]]))
-    roles = _roles(sample, target, guesses, sessions)
+    roles = [*_labels(labels, entries), *_roles(sample, guesses, sessions)]
     if _event_time(sample, guesses):
         ids, own = _of_kind(whole, guesses, "categorical"), [c.name for c in sample.columns]
-        guesses |= counters.propose(ids, own, [*guesses, sample.label.name])
+        proposed = counters.propose(ids, own, [*guesses, *entries])
+        is_late = "time" in entries[sample.label.name]
+        guesses |= {n: g for n, g in proposed.items() if g.kind != "history" or not is_late}
     sections = (_data(sample, joined), roles, _features(guesses), _model(guesses))
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
@@ -158,12 +173,28 @@ def _data(sample: Sample, tables: list[SideTable]) -> Iterator[str]:
         )
 
 
-def _roles(
-    sample: Sample, label: LabelGuess, guesses: dict[str, Guess], sessions: list[Session]
+def _other_labels(sample: Sample, names: Sequence[str]) -> dict[Column, LabelGuess]:
+    """Takes them out of the sample's columns."""
+    places = locate("the log", [column.name for column in sample.columns], names).values()
+    columns = [sample.columns[place] for place in places]
+    sample.columns = [column for column in sample.columns if column not in columns]
+    return {column: guess_label(column, sample.whole) for column in columns}
+
+
+def _labels(
+    labels: dict[Column, LabelGuess], entries: dict[str, dict[str, object]]
 ) -> Iterator[str]:
-    yield entry("label", sample.label.name, label.note)
-    for key, value in label.settings.items():
-        yield entry(key, value)
+    [(main, guess), *others] = labels.items()
+    if not others and "time" not in entries[main.name]:
+        yield entry("label", main.name, guess.note)
+        yield from (entry(key, value) for key, value in guess.settings.items())
+        return
+    yield "labels:"
+    for column, guess in labels.items():
+        yield entry(column.name, entries[column.name], guess.note, _INDENT)
+
+
+def _roles(sample: Sample, guesses: dict[str, Guess], sessions: list[Session]) -> Iterator[str]:
     for column in filter(is_user, _of_kind(sample, guesses, "categorical")):
         if column.filled >= 2 * len(column.values) and not column.blanks:
             yield entry("group", column.name, "AUC is also reported within each of these")

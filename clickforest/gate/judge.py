@@ -12,43 +12,54 @@ from clickforest.gate.verdict import Baseline, Comparison, Verdict
 from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.stored import probe as probes
-from clickforest.pipeline.stored.records import Examples, Records
+from clickforest.pipeline.stored.records import Examples, Records, has_label
 from clickforest.runtime import progress
-from clickforest.runtime.errors import UserError
+from clickforest.runtime.errors import UserError, quoted
 
 _LEAST_SHARE = 0.005  # of the rows; fewer may be learned ones that were not recognised
 _REPEATS_RISE, _FEW_REPEATS = 0.25, 0.1
 
 
 def judge(log: Log, records: Records, score: Score, incumbents: Iterable[Incumbent]) -> Verdict:
-    """`score` is the new model, which has learned the train split alone.
+    """`score` gives each label by the new model, which has learned the train split alone.
 
     The incumbents stand for the version in service. The first that has not learned all of today's
     held-out rows is used.
     """
-    splits = [split for split in ("valid", "test") if records.rows[split]]
-    held_out = Examples.concat([records.sample(s, probes.ROWS_PER_SPLIT) for s in splits])
-    scores = score(held_out.encoded)
-    today = Baseline(
-        *Skill.of(held_out.label, scores),
-        records.mean,
-        records.manifest.deviation,
-        records.manifest.repeats,
-        fields.profiles(records.schema, held_out.encoded),
-    )
-    reasons: list[str] = []
-    comparison = None
+    splits, every = [s for s in ("valid", "test") if records.rows[s]], records.with_every_label()
+    held_out = Examples.concat([every.sample(split, probes.ROWS_PER_SPLIT) for split in splits])
+    scores, names = score(held_out.encoded), records.labels.names
+    probe = opponent = None
     if probes.FILE in records.manifest.files:  # format 1 has none
         probe = np.load(records.folder / probes.FILE)
         opponent = _opponent(log, records, probe, score, incumbents)
-        if opponent:
-            reasons += _broken_data(log, records, *opponent, today)
-            comparison, reason = _compare(records, *opponent)
-            reasons += filter(None, [reason])
-        else:
-            reasons += _broken_first_log(log, probe)
-    reasons += _worse_than_constant(records, held_out, scores)
-    return Verdict(reasons[0] if reasons else None, today, comparison)
+    reasons, baselines = [], []
+    comparisons: list[Comparison | None] = [None] * len(names)
+    for number, name in enumerate(names):
+        own = records.of_label(number)
+        rows, own_scores = own.select(held_out), scores[has_label(held_out.label, number), number]
+        baselines.append(today := _baseline(own, rows, own_scores))
+        found: list[str] = []
+        if opponent and name in (theirs := opponent[0].scorer.labels.names):
+            incumbent = opponent[0].of_label(name) if number else opponent[0]
+            scored = opponent[1].of_label(number, theirs.index(name))
+            found += _broken_data(log, own, incumbent, scored, today) if len(scored.probe) else ()
+            comparisons[number], reason = _compare(own, incumbent, scored)
+            found += filter(None, [reason])
+        elif probe is not None and not number:
+            found += _broken_first_log(log, own, probe[~np.isnan(probe["label"])])
+        found += _worse_than_constant(own, rows, own_scores)
+        reasons += [f"for {quoted(name)}, {reason}" if number else reason for reason in found]
+    others = dict(zip(names[1:], baselines[1:], strict=True))
+    return Verdict(reasons[0] if reasons else None, baselines[0], comparisons[0], others)
+
+
+def _baseline(records: Records, held_out: Examples, scores: np.ndarray) -> Baseline:
+    """The fields are the main label's to check."""
+    manifest = records.manifest
+    profiles = {} if records.label_number else fields.profiles(records.schema, held_out.encoded)
+    skill = Skill.of(held_out.label, scores)
+    return Baseline(*skill, records.mean, manifest.deviation, manifest.repeats, profiles)
 
 
 def _opponent(
@@ -85,10 +96,12 @@ def _is_enough(rows: int, among: int) -> bool:
     return rows >= max(fields.FEWEST_ROWS, _LEAST_SHARE * among)
 
 
-def _broken_first_log(log: Log, probe: np.ndarray) -> Iterator[str]:
+def _broken_first_log(log: Log, records: Records, probe: np.ndarray) -> Iterator[str]:
     """A first model is not held back for its valid and test files."""
     sources, paths = zip(*log.data.files(), strict=True)
     probe = probe[probe["file"] < sources.count("train")]
+    if records.label.time:  # its newest rows lack their conversions by its nature
+        return
     yield from labels.empty_files(probe, paths)
     if log.time:  # without a model, a dip in the files' order may be one of a feature
         yield from labels.dips(probe, np.ones(len(probe)), paths)
@@ -118,6 +131,8 @@ def _broken_data(
             yield from (f"{reason}{known}" for reason in found)
         if records.manifest.overlap:  # its own figure is inflated
             today.skill, today.skill_error = before.skill, before.skill_error
+    if records.label.time:
+        return
     paths = [path for _, path in log.data.files()]
     yield from labels.empty_files(rows.probe, paths)
     if records.task.has_classes:

@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +16,15 @@ from clickforest.pipeline.encoding.encoded import Encoded, Score
 from clickforest.pipeline.events.side_tables import SideTables
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.log import Log
-from clickforest.pipeline.prepare.parse import outcomes
-from clickforest.pipeline.prepare.write import examples_of
+from clickforest.pipeline.prepare.parse import weights_and_groups
 from clickforest.pipeline.stored import probe as probes
 from clickforest.pipeline.stored.learned import LearnedRows, among, row_hashes
 from clickforest.pipeline.stored.records import Records
-from clickforest.pipeline.values.arrays import raw_columns
+from clickforest.pipeline.values.arrays import as_matrix, raw_columns
 from clickforest.runtime.errors import UserError
 from clickforest.runtime.threads import cores, in_threads
 from clickforest.scoring.replaying import SourceReplay
-from clickforest.scoring.sources import scores_of
+from clickforest.scoring.sources import label_scores_of
 from clickforest.serving.encoder import Encoder
 from clickforest.serving.scorer import Scorer
 
@@ -38,6 +37,7 @@ class EarlierVersion(NamedTuple):
     number: int
     learned: LearnedRows | None
     baseline: Baseline | None
+    other_baselines: Mapping[str, Baseline] = {}
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Incumbent:
     version: EarlierVersion
     withdrawn: Sequence[EarlierVersion]
 
+    def of_label(self, name: str) -> "Incumbent":
+        """For one that is not the main label."""
+        baseline = self.version.other_baselines.get(name)
+        return replace(self, version=self.version._replace(baseline=baseline))
+
 
 class ScoredRows(NamedTuple):
     probe: np.ndarray
@@ -56,9 +61,18 @@ class ScoredRows(NamedTuple):
     outcomes: Outcomes
     candidate: np.ndarray
     incumbent: np.ndarray
-    """Each one's scores."""
+    """Each one's scores. Until `of_label`, these and the outcomes have a column for each label."""
     encoded: Encoded
     """As the incumbent sees the rows."""
+
+    def of_label(self, own: int, theirs: int) -> "ScoredRows":
+        """The rows that have it. The two are its columns in the new model and in the incumbent."""
+        label, weight, group = self.outcomes
+        probe, outcomes = self.probe.copy(), Outcomes(label[:, own], weight[:, own], group)
+        probe["label"] = outcomes.label
+        scores = self.candidate[:, own], self.incumbent[:, theirs]
+        rows = ScoredRows(probe, self.first_learned_by, outcomes, *scores, self.encoded)
+        return rows.take(~np.isnan(outcomes.label))
 
     def take(self, rows: np.ndarray) -> "ScoredRows":
         return ScoredRows(
@@ -80,7 +94,7 @@ def score_probe(
     """
     encoder, scorer, parts = Encoder(records.schema), incumbent.scorer, []
     rows_by_version: Counter[int] = Counter()
-    reader, live = _LogReader(log, records, incumbent), _live_columns(records)
+    reader, live = _LogReader(log, records, incumbent), _stored_columns(records)
     for number, (_, path) in enumerate(log.data.files()):
         places = np.flatnonzero(probe["file"] == number)
         for own, theirs, rows, learned_by in reader.read(
@@ -88,11 +102,12 @@ def score_probe(
         ):
             raw = raw_columns(own) | {name: each.take(places[rows]) for name, each in live.items()}
             encoded = encoder.from_columns({name: raw[name] for name in records.schema.inputs})
-            truth = outcomes(raw, records.label, log.weight, log.group or log.session)
-            _, *judged_by = examples_of(encoded, records.label, truth)
+            weight, group = weights_and_groups(raw, log.weight, log.group or log.session)
+            weights = as_matrix(raw[probes.WEIGHTS]) if probes.WEIGHTS in raw else weight[:, None]
+            judged_by = records.labels.read(raw), weights, group
             for name in scorer.inputs.keys() - {*theirs.column_names}:  # as requests would lack it
                 theirs = theirs.append_column(name, pa.nulls(len(theirs)))
-            served = scores_of(scorer, theirs, log.data.images or os.path.dirname(path))
+            served = label_scores_of(scorer, theirs, log.data.images or os.path.dirname(path))
             seen = scorer.encoder.from_columns(raw_columns(theirs.select([*scorer.inputs])))
             parts.append(
                 (probe[places[rows]], learned_by, *judged_by, score(encoded), served, seen)
@@ -113,7 +128,7 @@ def _mended(incumbent: Incumbent, rows_by_version: Counter[int]) -> Iterator[int
     if not (served := incumbent.version.learned):
         return
     earlier = [served]
-    for number, learned, _ in incumbent.withdrawn:
+    for number, learned, *_ in incumbent.withdrawn:
         if learned and learned.columns == served.columns:
             added = learned.fingerprints[learned.fingerprints <= served.ceiling]
             for other in earlier:
@@ -123,9 +138,9 @@ def _mended(incumbent: Incumbent, rows_by_version: Counter[int]) -> Iterator[int
                 yield number
 
 
-def _live_columns(records: Records) -> dict[str, pa.Array]:
-    """The probe's counters and histories, as the new model has them."""
-    path = records.folder / probes.LIVE_FILE
+def _stored_columns(records: Records) -> dict[str, pa.Array]:
+    """Those of the probe that the files do not have."""
+    path = records.folder / probes.COLUMNS_FILE
     return raw_columns(pa.ipc.open_stream(path.read_bytes()).read_all()) if path.exists() else {}
 
 

@@ -42,3 +42,5 @@ class Verdict(NamedTuple):
     """Why the version must not serve; None if it may."""
     baseline: Baseline
     comparison: Comparison | None
+    """Both of the main label."""
+    other_baselines: dict[str, Baseline]

@@ -50,6 +50,10 @@ class Job(Log):
     def _check_model(self) -> Self:
         if not isinstance(self.model, Auto):
             check_features(self.model.name, self.features.values())
+        if len(self.labels) > 1 and self.train.loss:
+            raise ValueError("train.loss is for one label; with several, each has its task's")
+        if len(self.labels) > 1 and self.forest.fuzzify:
+            raise ValueError("forest.fuzzify is for one label, since several share their table")
         if self.train.loss not in (None, *TASKS[self.task].losses):
             raise ValueError(
                 "train.loss: `log` is for clicks; regression takes `squared` or `power`"
@@ -75,6 +79,10 @@ def json_schema() -> dict[str, Any]:
         "type": "object",
         "additionalProperties": choices("kind", KINDS),
     }
+    labels = schema["properties"]["labels"]
+    labels["additionalProperties"] = {"anyOf": [labels["additionalProperties"], {"type": "null"}]}
+    schema["required"].remove("label")
+    schema["anyOf"] = [{"required": ["label"]}, {"required": ["labels"]}]
     optimizer = schema["$defs"]["OptimizerOptions"]
     schema["$defs"]["OptimizerOptions"] = {
         "anyOf": [{"enum": optimizer["properties"]["name"]["enum"]}, optimizer]

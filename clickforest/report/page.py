@@ -1,6 +1,7 @@
 """Measures a forest on held-out rows, and fills in the report's template."""
 
 import datetime
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -9,7 +10,8 @@ import numpy as np
 from clickforest import charts
 from clickforest.models.manifest import NetworkManifest
 from clickforest.pipeline.measures import metrics
-from clickforest.pipeline.stored.records import Records
+from clickforest.pipeline.measures.task import Task
+from clickforest.pipeline.stored.records import Examples, Records, has_label, selected
 from clickforest.report import plots, verdict, wording
 from clickforest.report.heldout import HeldOutRows
 from clickforest.report.importance import importances
@@ -44,6 +46,36 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
+def label_parts(
+    records: Records, forest: ForestScorer, summary: Summary, split: HeldOutSplit, limit: int
+) -> Iterator[dict[str, object]]:
+    """A part for each label after the main one."""
+    if len(records.labels) == 1:
+        return
+    sample = records.with_every_label().sample(split, max(limit, _MOST_ROWS // 2))
+    scores = forest.scores_of(sample.encoded, every_label=True)
+    for number, label in enumerate(records.labels.labels[1:], 1):
+        task, words = records.labels.tasks[number], wording.WORDING[label.task]
+        own = scores[has_label(sample.label, number), number]
+        _, scored = _by_score(selected(sample, number), own, task)
+        if len(scored.label):
+            measured = summary["engines"]["forest"]["labels"][label.column][split]
+            yield {
+                "label": label,
+                "headline": verdict.headline(scored, measured, split),
+                "tiles": [*words.tiles(scored, measured), *wording.group_tiles(measured)],
+                "plots": [*plots.ranking(scored), *plots.calibration(scored)],
+            }
+
+
+def _by_score(sample: Examples, scores: np.ndarray, task: Task) -> tuple[Examples, HeldOutRows]:
+    order = np.argsort(-scores, kind="stable")
+    order = order[sample.weight[order] > 0]
+    rows = sample.take(order)
+    scored = HeldOutRows(rows.label.astype(float), scores[order], rows.weight.astype(float), task)
+    return rows, scored.in_groups(rows.group) if rows.rows else scored
+
+
 def render(records: Records, network: NetworkManifest, folder: Path, summary: Summary) -> str:
     task = records.task
     split: HeldOutSplit = "test" if records.rows["test"] else "valid"
@@ -52,7 +84,7 @@ def render(records: Records, network: NetworkManifest, folder: Path, summary: Su
     score = forest.score_encoded
 
     # Samples shrink as the work of scoring a row grows, which keeps the report quick.
-    first = records.read(split, [0])
+    first = records.with_every_label().read(split, [0])
     items = len(first.encoded.items) / first.rows
     work = forest.stack.columns + 6 * forest.trees.count + items * forest.stack.table.shape[1]
     limit = int(np.clip(_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
@@ -61,11 +93,7 @@ def render(records: Records, network: NetworkManifest, folder: Path, summary: Su
     scores = score(sample.encoded)
     ranked, ranked_rows = importances(records.schema, sample, score, task, work)
 
-    order = np.argsort(-scores, kind="stable")
-    order = order[sample.weight[order] > 0]
-    rows = sample.take(order)
-    scored = HeldOutRows(rows.label.astype(float), scores[order], rows.weight.astype(float), task)
-    scored = scored.in_groups(rows.group)
+    rows, scored = _by_score(sample, scores, task)
     features = [name for entry in ranked for name in entry.features]
     groups = slices(records, rows.encoded, scored, features)
     train = records.sample("train", limit // 2)
@@ -91,6 +119,7 @@ def render(records: Records, network: NetworkManifest, folder: Path, summary: Su
         calibration=list(plots.calibration(scored)),
         trade_off=list(plots.trade_off(summary["engines"], task)),
         slices=groups,
+        labels=list(label_parts(records, forest, summary, split, limit)),
         importances=ranked,
         importance_rows=ranked_rows,
         profiles=profiles(records.schema, train.encoded, sample.encoded),

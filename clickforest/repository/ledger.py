@@ -47,6 +47,8 @@ class Version(msgspec.Struct):
     """Stand for the data and the settings that it was made from."""
     training: Training = msgspec.field(default_factory=Training)
     baseline: Baseline | None = None
+    other_baselines: dict[str, Baseline] = {}
+    """Of the labels after the main one."""
     comparison: Comparison | None = None
     displaced: list[int] = []
     """The newer versions that made way when this one was promoted."""

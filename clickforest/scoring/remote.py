@@ -13,7 +13,7 @@ from clickforest.pipeline import files
 from clickforest.pipeline.runner import BeamSettings, Runner, load, store
 from clickforest.pipeline.stored import origin
 from clickforest.runtime import storage
-from clickforest.scoring.sources import BatchResult, SourceReader, paths_of, scores_of
+from clickforest.scoring.sources import BatchResult, SourceReader, label_scores_of, paths_of
 from clickforest.serving import loading
 
 
@@ -45,7 +45,7 @@ def _score(job: _Job, piece: files.Piece) -> str:
     batch = functools.partial(
         reader.completed, 0, functools.partial(files.read, piece, options, *columns)
     )
-    result = reader.apply(functools.partial(scores_of, reader.scorer), batch)
+    result = reader.apply(functools.partial(label_scores_of, reader.scorer), batch)
     path = f"{job.scratch}/{uuid.uuid4().hex}"
     store(path, result)
     return path

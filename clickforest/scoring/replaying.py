@@ -20,12 +20,12 @@ class SourceReplay:
     def __init__(self, scorer: Scorer) -> None:
         schema, manifest = scorer.schema, scorer.manifest
         assert schema.events and schema.joiner
-        self._replay = FileReplay(schema.joiner, schema.events, manifest.label, manifest.weight)
+        self._replay = FileReplay(schema.joiner, schema.events, manifest.labels, manifest.weight)
         self._most_bad, self.has_events = manifest.max_bad_rows, bool(schema.joiner.live)
-        self.required = list(schema.joiner.own)
+        self.required = [name for name, own in schema.joiner.own.items() if not own.is_position]
         self.optional = list(schema.joiner.joined_columns)
         if self.has_events:
-            self.optional += filter(None, [manifest.label.column, manifest.weight])
+            self.optional += filter(None, [*manifest.labels.names, manifest.weight])
 
     def read_events(self, batches: Callable[[], Iterable[files.LazyRows]]) -> None:
         """The first pass over the source."""

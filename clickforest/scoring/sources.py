@@ -51,8 +51,9 @@ def image_paths(scorer: Scorer, table: pa.Table, name: str, folder: str) -> list
     return [entry and os.path.join(folder, entry) for entry in names]
 
 
-def scores_of(scorer: Scorer, table: pa.Table, folder: str) -> np.ndarray:
-    return scorer.score_many(with_image_paths(scorer, table, folder))
+def label_scores_of(scorer: Scorer, table: pa.Table, folder: str) -> np.ndarray:
+    """[rows, labels]."""
+    return np.column_stack(list(scorer.outputs(with_image_paths(scorer, table, folder)).values()))
 
 
 class BatchResult(NamedTuple, Generic[Result]):
@@ -87,6 +88,7 @@ class SourceReader:
             required, self.optional = self.replay.required, [*self.optional, *self.replay.optional]
         elif joiner := scorer.schema.joiner:
             self.optional = [*self.optional, *joiner.own, *joiner.joined_columns]
+        self.optional = [*self.optional, *(n for n, f in scorer.inputs.items() if f.is_position)]
         self.wanted = list(dict.fromkeys([*required, *self.extra]))
         self.optional = [name for name in dict.fromkeys(self.optional) if name not in self.wanted]
         self.numbers = [

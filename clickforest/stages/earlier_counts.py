@@ -10,6 +10,7 @@ from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.counting.totals import Counts
 from clickforest.pipeline.encoding import remap
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.label_set import label_folder
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError
 from clickforest.serving.locations import version_folders
@@ -32,11 +33,13 @@ class EarlierCounts:
             return
         for folder in version_folders(Path(job.train.warm_start), "forest").values():
             with suppress(UserError):  # a damaged version
-                logs = VersionManifest.read(folder).counts
+                manifest, number = VersionManifest.read(folder), records.label_number
+                is_same = len(manifest.labels) == len(records.labels)
+                logs = [manifest.counts, *manifest.other_counts][number] if is_same else None
                 if logs and records.manifest.rows_digest in logs.digests:
                     continue
                 if logs and remap.extends(records.schema, Schema.load(folder / "schema")):
-                    self._found = folder, logs
+                    self._found = label_folder(folder, number), logs
                 return
 
     def __call__(self) -> Counts | None:
@@ -45,7 +48,13 @@ class EarlierCounts:
         (folder, logs), records = self._found, self._records
         then = Smoothing(records.task, logs.mean, logs.deviation)
         table = CountTable.load(folder, records.schema)
-        return carried(table, then, logs.rows, Smoothing.of(records), records.rows["train"])
+        return carried(
+            table,
+            then,
+            logs.rows,
+            Smoothing.of(records),
+            round(records.rows["train"] * records.share_of_rows),
+        )
 
     def with_today(self, rows: float) -> CountedLogs:
         """Describes today's counts, which weigh as much as so many rows."""

@@ -1,9 +1,10 @@
 """Makes an engine's folder from a trained network: fitted, measured, and checked by loading it."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -11,20 +12,28 @@ import tensorflow as tf
 from clickforest.job import Job
 from clickforest.models.export import export
 from clickforest.models.forest import budget
-from clickforest.models.forest.candidate import Forest
-from clickforest.models.forest.fitting import ForestFitting
+from clickforest.models.forest.candidate import Design, Forest
+from clickforest.models.forest.fitting import ForestFitting, LabelColumns
 from clickforest.models.teacher import Teacher
+from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.encoding.encoded import Score
+from clickforest.pipeline.label_set import label_folder
 from clickforest.pipeline.stored.records import LogManifest, Records
 from clickforest.runtime import atomic, progress
 from clickforest.runtime.errors import UserError
 from clickforest.scoring.sources import first_rows
 from clickforest.serving import latency, loading
 from clickforest.serving.encoder import Encoder
-from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.serving.forest.scorer import ForestScorer, LabelForest
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.live.places import MEMORY
-from clickforest.serving.manifest import EngineMetrics, Samples, VersionManifest
+from clickforest.serving.manifest import (
+    CountedLogs,
+    EngineMetrics,
+    LabelMetrics,
+    Samples,
+    VersionManifest,
+)
 from clickforest.serving.samples import sample_rows
 from clickforest.serving.scorer import Scorer
 from clickforest.stages.earlier_counts import EarlierCounts
@@ -34,16 +43,26 @@ MEASURED_ROWS = 1_000_000
 """A larger split is sampled."""
 
 
-def _figures(records: Records, score: Score, splits: Iterable[HeldOutSplit]) -> EngineMetrics:
-    """The metrics of those of the splits that have rows."""
-    figures: EngineMetrics = {}
+def _figures(records: Records, score: Score, splits: Iterable[HeldOutSplit]) -> list[LabelMetrics]:
+    """Each label's metrics, on those of the splits that have rows. `score` gives every label's."""
+    figures: list[LabelMetrics] = [{} for _ in records.labels.names]
     for split in filter(records.rows.__getitem__, splits):
-        chunks = records.chunks(split, MEASURED_ROWS)
+        chunks = records.with_every_label().chunks(split, MEASURED_ROWS)
         parts = [(c.label, score(c.encoded), c.weight, c.group) for c in chunks]
-        label, scores, weight, group = map(np.concatenate, zip(*parts, strict=True))
-        groups = group if records.manifest.group else None
-        figures[split] = records.task.summarize(label, scores, weight, groups)
+        targets, scores, weights, group = map(np.concatenate, zip(*parts, strict=True))
+        measured = records.labels.summarize(
+            targets, scores, weights, group if records.manifest.group else None
+        )
+        for own, metrics in zip(figures, measured, strict=True):
+            own[split] = metrics
     return figures
+
+
+def _together(records: Records, *parts: Sequence[LabelMetrics]) -> EngineMetrics:
+    """From lists by label, of which the later win."""
+    merged = [{k: v for own in each for k, v in own.items()} for each in zip(*parts, strict=True)]
+    several = {"labels": dict(zip(records.labels.names, merged, strict=True))}
+    return cast(EngineMetrics, merged[0] | (several if len(merged) > 1 else {}))
 
 
 def _latency_rows(scorer: Scorer, job: Job) -> list[dict[str, Any]]:
@@ -61,9 +80,9 @@ def _write(
     manifest: VersionManifest,
     target: Path,
 ) -> None:
-    """`score` is the engine as it was fitted, and the written folder must agree with it."""
+    """`score` gives each label as it was fitted, and the written folder must agree with it."""
     rows = sample_rows(records.schema)
-    scores = score(Encoder(records.schema).from_dicts(rows))
+    scores = records.labels.score(list(score(Encoder(records.schema).from_dicts(rows)).T))
     manifest.samples = Samples(rows=rows, scores=scores.tolist())
     with atomic.publishing(target) as draft:
         write(draft)
@@ -88,91 +107,122 @@ def write_savedmodel(job: Job, measured: Teacher, served: Teacher, key: str, tar
         columns = encoder.clean(encoder.raw_columns(sample_rows(schema)))
         warm_up = {name: f.to_tensor(columns[name]) for name, f in schema.inputs.items()}
         try:
-            export(served.trained, folder, warm_up)
+            export(served.trained, served.records.labels, folder, warm_up)
         except tf.errors.OpError as error:
             reason = error.message.splitlines()[-1]
             raise UserError(f"cannot write the SavedModel: {reason}") from None
 
     with progress.stage("Exporting the SavedModel"):
-        figures = _figures(measured.records, measured.scores, ("valid", "test"))
+        figures = [_figures(measured.records, measured.label_scores, ("valid", "test"))]
         if served is not measured:  # its records have test rows if a file was named for them
-            figures |= _figures(served.records, served.scores, ("test",))
+            figures.append(_figures(served.records, served.label_scores, ("test",)))
         manifest = _manifest(served.records, "savedmodel")
-        manifest.key, manifest.metrics = key, figures
-        _write(job, served.records, served.scores, write, manifest, target)
+        manifest.key, manifest.metrics = key, _together(served.records, *figures)
+        _write(job, served.records, served.label_scores, write, manifest, target)
+
+
+class _Fitted(NamedTuple):
+    """One label's forest."""
+
+    forest: Forest
+    columns: LabelColumns | None
+    counts: CountTable | None
+    logs: CountedLogs | None
+    """Kept for the next warm start, whether or not the forest uses them."""
+    about: LabelMetrics
 
 
 class _Forests:
     """The forests of one network."""
 
     def __init__(self, job: Job, teacher: Teacher) -> None:
-        self.job, self.records = job, teacher.records
+        self.job, self.teacher, self.records = job, teacher, teacher.records
         self.weight_columns = teacher.trained.networks[0].weight_columns
-        stack = Stack.over(self.records.schema, teacher.table(), self.weight_columns)
-        options = job.forest
+        self.stack = Stack.over(self.records.schema, teacher.table(), self.weight_columns)
+        self.manifest = _manifest(self.records, "forest")
+        self.fitted: list[_Fitted] = []
+
+    def scorer(self, forests: Sequence[Forest], manifest: VersionManifest) -> ForestScorer:
+        each = [LabelForest(forest.stack, forest.trees) for forest in forests]
+        return ForestScorer(self.records.folder, self.records.schema, manifest, each)
+
+    @property
+    def label_scores(self) -> Score:
+        scorer = self.scorer([own.forest for own in self.fitted], self.manifest)
+        return partial(scorer.scores_of, every_label=True)
+
+    def fit(self, measured: Sequence[tuple[Design, LabelColumns | None]] = ()) -> None:
+        """For a refit, `measured` has what was chosen for each label."""
+        job, options = self.job, self.job.forest
         if options.form == "blend" and job.train.loss == "power":
             # Trees on the labels would pull a median towards the mean.
             options = options.model_copy(update={"form": "imitation"})
-        self.earlier = EarlierCounts(job, self.records)
-        calibrate, tower = job.train.calibrate, teacher.trained.tower
-        self.fitting = ForestFitting(
-            self.records, stack, teacher.logits, options, calibrate, job.seed, self.earlier, tower
+        if len(self.records.labels) > 1:  # it would move the table that the labels share
+            options = options.model_copy(update={"fuzzify": False})
+        for number in range(len(self.records.labels)):
+            teacher = self.teacher.of_label(number)
+            earlier, tower = EarlierCounts(job, teacher.records), teacher.trained.tower
+            settings = options, job.train.calibrate, job.seed, earlier, tower
+            fitting = ForestFitting(teacher.records, self.stack, teacher.logits, *settings)
+            forest, about = (
+                (fitting.repeat(*measured[number]), {}) if measured else self._choose(fitting)
+            )
+            design, counts = forest.design, fitting.counts
+            about["trees"], about["label_trees"] = forest.boosted_trees, design.label_trees
+            about["label_share"] = design.weights[1] / (sum(design.weights) or 1)
+            about["counted"] = forest.stack.counts.names(self.records.schema)
+            logs = earlier.with_today(counts.rows) if counts else None
+            table = counts.table if counts else None
+            self.fitted.append(_Fitted(forest, fitting.label_columns, table, logs, about))
+
+    def _choose(self, fitting: ForestFitting) -> tuple[Forest, LabelMetrics]:
+        """The best forest on validation rows, and what was tried. The labels share the budget."""
+        forests, alone = (
+            fitting.candidates(),
+            self.manifest.model_copy(update={"other_labels": [], "score": {}}),
         )
-
-    def scorer(self, forest: Forest) -> ForestScorer:
-        folder, schema = self.records.folder, self.records.schema
-        manifest = _manifest(self.records, "forest")
-        return ForestScorer(folder, schema, manifest, forest.stack, forest.trees)
-
-    def choose(self) -> tuple[Forest, EngineMetrics]:
-        """The best forest on validation rows, and what was tried."""
-        forests = self.fitting.candidates()
-        first = loading.with_state(self.scorer(forests[0]), MEMORY)
+        first = loading.with_state(self.scorer(forests[:1], alone), MEMORY)
 
         def as_served(forest: Forest) -> Scorer:
-            return first.with_model(self.scorer(forest))
+            return first.with_model(self.scorer([forest], alone))
 
-        rows = _latency_rows(first, self.job)
-        chosen, curve = budget.choose(forests, as_served, rows, self.job.forest.latency_us)
-        tried: EngineMetrics = {"curve": curve}
-        if self.fitting.fuzzification:
-            tried["fuzzification"] = self.fitting.fuzzification
+        rows, most = _latency_rows(first, self.job), self.job.forest.latency_us
+        share = most and most / sum(self.records.labels.in_score)
+        chosen, curve = budget.choose(forests, as_served, rows, share)
+        tried: LabelMetrics = {"curve": curve}
+        if fitting.fuzzification:
+            tried["fuzzification"] = fitting.fuzzification
         return chosen, tried
 
-    def write(self, forest: Forest, key: str, figures: EngineMetrics, target: Path) -> None:
-        manifest, counts = _manifest(self.records, "forest"), self.fitting.counts
+    def write(self, key: str, figures: Sequence[Sequence[LabelMetrics]], target: Path) -> None:
+        manifest = _manifest(self.records, "forest")
         manifest.key, manifest.weight_columns = key, self.weight_columns
-        manifest.counts = self.earlier.with_today(counts.rows) if counts else None
-        design = forest.design
-        manifest.metrics = {
-            **figures,
-            "trees": forest.boosted_trees,
-            "label_trees": design.label_trees,
-            "label_share": design.weights[1] / (sum(design.weights) or 1),
-            "counted": forest.stack.counts.names(self.records.schema),
-        }
+        manifest.counts, *manifest.other_counts = [own.logs for own in self.fitted]
+        manifest.metrics = _together(self.records, *figures, [own.about for own in self.fitted])
 
         def write(folder: Path) -> None:
-            forest.save(folder)
-            if counts:
-                counts.table.save(folder)
+            np.save(folder / "table.npy", self.fitted[0].forest.stack.table)
+            for number, own in enumerate(self.fitted):
+                own.forest.save(label_folder(folder, number))
+                if own.counts:
+                    own.counts.save(label_folder(folder, number))
 
-        _write(self.job, self.records, self.scorer(forest).score_encoded, write, manifest, target)
+        _write(self.job, self.records, self.label_scores, write, manifest, target)
 
 
 def write_forest(
     job: Job, measured: Teacher, served: Teacher, key: str, target: Path, measured_target: Path
 ) -> None:
-    """If `served` is a refit, its forest gets the design that was chosen for `measured`'s."""
+    """If `served` is a refit, its forests get the designs that were chosen for `measured`'s."""
     forests = _Forests(job, measured)
-    forest, tried = forests.choose()
-    score = forests.scorer(forest).score_encoded
-    figures = _figures(measured.records, score, ("valid", "test")) | tried
+    forests.fit()
+    figures = [_figures(measured.records, forests.label_scores, ("valid", "test"))]
     if served is not measured:
-        forests.write(forest, key, figures, measured_target)
-        design, columns = forest.design, forests.fitting.label_columns
-        del forests, forest, score  # each holds a copy of the table
+        forests.write(key, figures, measured_target)
+        figures.append([own.about for own in forests.fitted])
+        chosen = [(own.forest.design, own.columns) for own in forests.fitted]
+        del forests  # it holds a copy of the table
         forests = _Forests(job, served)
-        forest = forests.fitting.repeat(design, columns)
-        figures |= _figures(served.records, forests.scorer(forest).score_encoded, ("test",))
-    forests.write(forest, key, figures, target)
+        forests.fit(chosen)
+        figures.append(_figures(served.records, forests.label_scores, ("test",)))
+    forests.write(key, figures, target)

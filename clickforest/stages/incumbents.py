@@ -58,7 +58,7 @@ def _earlier_version(repository: ModelRepository, version: Version) -> EarlierVe
     learned = (
         LearnedRows.load(repository.network_path(version.network)) if version.network else None
     )
-    return EarlierVersion(version.number, learned, version.baseline)
+    return EarlierVersion(version.number, learned, version.baseline, version.other_baselines)
 
 
 def _format_1_baseline(figures: Metrics) -> Baseline | None:

@@ -27,7 +27,7 @@ _ABOUT_THE_FILES = (
     "all_new",
     learned.FILE,
     probe.FILE,
-    probe.LIVE_FILE,
+    probe.COLUMNS_FILE,
     shards.FILE,
     manifest.NAME,
 )
@@ -66,6 +66,7 @@ def _start_key(job: Job, folder: Path) -> str | None:
 def _dumped(job: Job, keys: set[str], unused_data: set[str]) -> dict[str, object]:
     """Without the settings that have no effect."""
     keys = keys if job.keys() else keys - {"delay", "state_mb"}
+    keys = keys - {name for name in ("labels", "score") if not getattr(job, name)}
     unused_data = unused_data if job.data.tables else {*unused_data, "tables"}
     return job.model_dump(include=keys, exclude={"data": unused_data})
 

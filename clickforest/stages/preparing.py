@@ -77,10 +77,16 @@ def _write(job: Job, folder: Path, target: Path, key: str, location: str | None 
     log = {name: getattr(job, name) for name in Log.model_fields}
     start, previous, learned = keys.starting_network(job, folder), None, None
     if start:
-        label = NetworkManifest.read(start).label
+        manifest = NetworkManifest.read(start)
+        label = manifest.label
         previous, learned = Schema.load(start / "schema"), LearnedRows.load(start)
         if not (job.positive or job.negative):  # which word is the rarer may have changed
             log |= {"positive": label.positive, "negative": label.negative}
+        log["labels"] = labels = dict(job.labels)
+        for other in (other.label for other in manifest.others):
+            if (own := labels.get(other.column)) and not (own.positive or own.negative):
+                words = {"positive": other.positive, "negative": other.negative}
+                labels[other.column] = own.model_copy(update=words)
     elif job.time:
         # If rows that the version in service has learned were split off, it would be the fresher
         # of the two models that the gate compares.

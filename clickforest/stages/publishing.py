@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from clickforest.gate import labels
@@ -26,7 +27,8 @@ from clickforest.stages.run import Run
 
 def publish(run: Run, repository: ModelRepository, engines: Sequence[str]) -> Version | None:
     """The version that has these engines for this job. None on a worker other than the chief."""
-    labels.refuse_constant(run.records)
+    for number in range(len(run.records.labels)):
+        labels.refuse_constant(run.records.of_label(number, given_parent=True))
     key = keys.network_key(run.job, run.folder, run.records)
     request = keys.request_key(run.job, run.folder, run.records)
     network = _network_name(run, repository, key)
@@ -53,6 +55,7 @@ def publish(run: Run, repository: ModelRepository, engines: Sequence[str]) -> Ve
             training=_described(run, repository.network_path(network)),
         )
     version.baseline = version.baseline or verdict.baseline
+    version.other_baselines = version.other_baselines or verdict.other_baselines
     version.comparison = verdict.comparison or version.comparison
     if "forest" in due:
         version.forest_key = _forest_key(run)
@@ -163,13 +166,14 @@ def _build(
         key = keys.version_key(job, path, "forest")
         engines.write_forest(job, measured, served, key, staged["forest"], staging / MEASURED)
 
-    engine, score = "savedmodel", measured.scores
+    engine, score = "savedmodel", measured.label_scores
     if "forest" in due:
         from clickforest.serving.forest.scorer import ForestScorer
 
         folder = staged.get(MEASURED, staged["forest"])
         manifest = VersionManifest.read(folder, verify=False)
-        engine, score = "forest", ForestScorer.open(folder, manifest).score_encoded
+        engine = "forest"
+        score = partial(ForestScorer.open(folder, manifest).scores_of, every_label=True)
     return staged, judge(job, records, score, incumbents(run, repository, engine, network))
 
 

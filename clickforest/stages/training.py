@@ -10,7 +10,6 @@ from clickforest.job import Auto
 from clickforest.models.manifest import Check, NetworkManifest, TrainingRecord
 from clickforest.models.registry import parse_model
 from clickforest.models.training import devices, saving
-from clickforest.models.training.calibration import calibration_of, calibration_of_refit
 from clickforest.models.training.checkpoint import Checkpoints
 from clickforest.models.training.trainer import Member, Trainer
 from clickforest.models.training.warm_start import WarmStart
@@ -18,8 +17,8 @@ from clickforest.runtime import progress
 from clickforest.runtime.errors import UserError
 from clickforest.stages import keys
 from clickforest.stages.auto import choose
+from clickforest.stages.label_outputs import fit_outputs
 from clickforest.stages.run import Run
-from clickforest.stages.towers import fit_tower
 
 
 def _tensorboard(folder: Path) -> Callable[[str, Check], None]:
@@ -57,21 +56,20 @@ def train(run: Run, start: Path | None, key: str, target: Path, measured: Path, 
         members = choose(trainer, job)
     else:
         members = [trainer.train(job.model, job.train)]
-    slope = NetworkManifest.read(start, verify=False).calibration.slope if start else None
-    calibration = calibration_of(members, records, slope)
+    before = NetworkManifest.read(start, verify=False).by_label if start else []
+    slopes = [each.calibration.slope for each in before]
+    outputs = fit_outputs(job, records, members, slopes) if run.writer else []
     records_key = keys.records_key(records)
-    tower = fit_tower(job, records, members, calibration) if run.writer else None
     if records.refit:
         if run.writer:
-            saving.save(members, calibration, records, measured, key, records_key, tower)
+            saving.save(members, outputs, records, measured, key, records_key)
         records, chosen = records.refit, [member.record for member in members]
         del members  # their weights are large
         members = _refit(replace(trainer, records=records, image_cache=None), chosen, earlier)
-        calibration = calibration_of_refit(members, records, calibration.slope)
-        tower = fit_tower(job, records, members, calibration, tower) if run.writer else None
+        outputs = fit_outputs(job, records, members, measured=outputs) if run.writer else []
     devices.agreed(strategy, 0)  # a slower worker may still be reading what the chief replaces
     if run.writer:
-        saving.save(members, calibration, records, target, key, records_key, tower)
+        saving.save(members, outputs, records, target, key, records_key)
 
 
 def _earlier_networks(run: Run, start: Path) -> list[WarmStart]:

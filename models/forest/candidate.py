@@ -47,10 +47,12 @@ class Forest:
         return self.design.imitating_trees + self.design.label_trees
 
     def save(self, folder: Path) -> None:
+        """All but the table, which the labels' forests share."""
+        folder.mkdir(parents=True, exist_ok=True)
         model_txt = lightgbm_trees.serialize(self.source, self.trees.columns, self.task)
         (folder / "model.txt").write_text(model_txt)
-        table, _, projections, base, _, linear, hidden = self.stack
-        arrays = {"table": table, "projections": projections.T, "base": base, "linear": linear}
+        _, _, projections, base, _, linear, hidden = self.stack
+        arrays = {"projections": projections.T, "base": base, "linear": linear}
         if len(hidden):
             arrays["hidden"] = hidden
         for name, array in arrays.items():

@@ -84,7 +84,9 @@ class ForestFitting:
         if form == "blend":
             smaller = self._with_refined(smaller)
         best = min(smaller, key=lambda forest: forest.loss)
-        fitting = LabelFitting(best.stack, self._log, valid, self.options, self.seed)
+        fitting = LabelFitting(
+            best.stack, self._log, valid, self.options, self.seed, self._position
+        )
         self.label_columns = self._choose_label_columns(fitting, best)
         trees = self.options.most_trees - best.boosted_trees
         label_side = fitting.fit(self._count(), self.label_columns.embeddings, trees)
@@ -110,7 +112,9 @@ class ForestFitting:
         counts = self._count()
         if columns is None or not design.weights[1]:
             return forest
-        fitting = LabelFitting(forest.stack, self._log, None, self.options, self.seed)
+        fitting = LabelFitting(
+            forest.stack, self._log, None, self.options, self.seed, self._position
+        )
         label_side = fitting.fit(counts, columns.embeddings, design.label_trees)
         label_side = self._with_tower(label_side, design.tower_share)
         design = design._replace(
@@ -120,6 +124,13 @@ class ForestFitting:
         intercept = self._intercept_out_of_fold(forest, label_side, design)
         forest = blend.forest(forest, label_side, design, logits, self.evaluator, intercept)
         return self._fuzzify(forest) if design.fuzzified and is_paper else forest
+
+    @property
+    def _position(self) -> int | None:
+        """The stack's column of the position's effect on this label."""
+        records, field = self.records, self.records.schema.position
+        column = int(self.stack.plan[0, 0]) - len(records.labels) + records.label_number
+        return field.slot * self.stack.table.shape[1] + column if field else None
 
     @cached_property
     def _log(self) -> TrainingLog:

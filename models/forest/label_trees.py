@@ -64,6 +64,8 @@ class LabelFitting:
     """For stopping early."""
     options: ForestOptions
     seed: int
+    position_column: int | None = None
+    """The stack's column of the position's effect. Only the linear start takes it."""
 
     def fit(
         self, counts: Counts | None, embeddings: np.ndarray, trees: int, rate: float = RATE
@@ -74,6 +76,8 @@ class LabelFitting:
         """
         log, stack, schema = self.log, self.stack, self.log.records.schema
         values = np.arange(len(schema.values))
+        position = np.array([self.position_column] if counts and schema.position else [], int)
+        embeddings = np.append(embeddings, position)
         stacked = np.append(len(schema.fields) * stack.table.shape[1] + values, embeddings)
 
         def columns(rows: Examples) -> np.ndarray:
@@ -82,10 +86,12 @@ class LabelFitting:
 
         # Where each of those columns lies in the stack, and which of them the linear start takes.
         places, in_linear = stacked, values[:0]
+        of_position = np.arange(len(stacked) - len(position), len(stacked))
         if counts:
             stack = stack._replace(counts=counts.table)
             places = np.append(stacked, np.arange(len(stack.base), stack.columns))
-            in_linear = np.append(values, len(stacked) + rate_columns(len(counts.combinations)))
+            rates = len(stacked) + rate_columns(len(counts.combinations))
+            in_linear = np.concatenate([values, of_position, rates])
         x, weight = columns(log.first), log.weight(log.first)
         linear = sparse_linear.fit(x[:, in_linear], log.first.label, weight, log.records.task)
         if counts:
@@ -95,6 +101,7 @@ class LabelFitting:
 
         def matrix(rows: Examples, x: np.ndarray, offset: float = 0.0) -> Matrix:
             start = sparse_linear.logits(x[:, in_linear], linear) - offset
+            x[:, of_position] = 0
             return Matrix(x, rows.label, log.weight(rows), start)
 
         first, valid = matrix(log.first, x), None

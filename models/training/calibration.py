@@ -1,13 +1,9 @@
 """Fits the calibration that a trained model is served with."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from clickforest.models.teacher import Teacher
-from clickforest.models.trained import Trained, build_network
 from clickforest.models.training import defaults
-from clickforest.models.training.trainer import Member
+from clickforest.pipeline.encoding.encoded import Score
 from clickforest.pipeline.measures import metrics
 from clickforest.pipeline.measures.task import LEAST_SLOPE, Calibration, Task
 from clickforest.pipeline.stored.records import Examples, Records
@@ -18,29 +14,23 @@ _CLEAR_SHIFT = 2.5  # standard errors
 
 
 def calibration_of(
-    members: Sequence[Member], records: Records, earlier_slope: float | None = None
+    logits_of: Score, records: Records, earlier_slope: float | None = None
 ) -> Calibration:
     """The slope is the validation rows'. The mean score also counts the training rows' labels."""
-    if not members[0].record.train.calibrate:
-        return Calibration()
-    logits = np.mean([member.valid_logits for member in members], axis=0)
     valid, task = records.validation(defaults.VALID_ROWS), records.task
+    logits = logits_of(valid.encoded)
     slope = _shrunk_slope(records, valid, logits, earlier_slope)
-    training_rows = records.rows["train"] / records.manifest.negative_rate
+    training_rows = records.rows["train"] * records.share_of_rows / records.manifest.negative_rate
     may_differ = not records.manifest.random_split
     mean = _pooled_mean(task, valid, records.mean, training_rows, may_differ)
     return task.with_mean(slope, mean, logits, valid.weight)
 
 
-def calibration_of_refit(members: Sequence[Member], records: Records, slope: float) -> Calibration:
+def calibration_of_refit(logits_of: Score, records: Records, slope: float) -> Calibration:
     """No held-out row is left, so the slope is that of the model that was measured.
 
     The mean score is that of all rows, unless the newest rows clearly have another.
     """
-    if not members[0].record.train.calibrate:
-        return Calibration()
-    networks = [build_network(m.record, m.weights, records.schema, records.task) for m in members]
-    logits_of = Teacher(Trained(networks, Calibration()), records).logits
     task, train = records.task, records.sample("train", defaults.VALID_ROWS)
     weight = records.weight_with_dropped(train)
     overall = task.with_mean(slope, records.mean, logits_of(train.encoded), weight)
@@ -68,7 +58,7 @@ def _shrunk_slope(
     precision = valid.rows * curvature**2 * logits.var(dtype=float) / valid.label.var(dtype=float)
     if earlier_slope is None:
         # A small valid file beside many training rows is no reason to doubt the network.
-        precision *= max(records.rows["train"] / 8 / valid.rows, 1)
+        precision *= max(records.rows["train"] * records.share_of_rows / 8 / valid.rows, 1)
         prior, prior_precision = 0.0, (_LUCKY_ERRORS / fitted) ** 2
     else:
         prior, prior_precision = earlier_slope, _NIGHTLY_CHANGE**-2

@@ -71,7 +71,7 @@ class Feeder:
         batch = self.renumber(encoded)._asdict() | {
             "values": encoded.values,
             "pictures": pictures,
-            "label": examples.label[:, None],
+            "label": np.nan_to_num(examples.label.reshape(examples.rows, -1)),  # of no weight
             "weight": examples.weight / self.mean_weight,
         }
         return batch if self.capacity is None else self._padded(batch, self.capacity)

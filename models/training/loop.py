@@ -1,7 +1,7 @@
 """The training loop: steps between checks, until a trial ends."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -9,14 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from clickforest.models.heads import heads_for
 from clickforest.models.image_cache import ImageCache
 from clickforest.models.image_tower import Tower
-from clickforest.models.manifest import OutputScale
-from clickforest.models.network import Batch, Network
+from clickforest.models.manifest import Head, OutputScale
+from clickforest.models.network import MAIN_TASK, Batch, Network
 from clickforest.models.options import ModelOptions, TrainOptions
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
-from clickforest.models.training import defaults, devices, new_ids
+from clickforest.models.training import devices, new_ids
 from clickforest.models.training.bmuf import BlockUpdate
 from clickforest.models.training.feeder import Feeder
 from clickforest.models.training.step import Stepper
@@ -47,6 +48,7 @@ class Loop:
         image_cache: ImageCache | None = None,
         output: OutputScale | None = None,
         stored: StoredLayers | None = None,
+        heads: Sequence[Head] = (),
     ) -> None:
         self.records, self.options, self.seed, self.strategy = records, options, seed, strategy
         keras.utils.set_random_seed(seed)
@@ -54,7 +56,15 @@ class Loop:
         output = output or OutputScale(shift, records.task.unit(records.manifest.deviation))
         towers = stored.towers if stored else None
         with devices.precision(bool(options.mixed_precision)):
-            self.network = Network(records.schema, model, records.task, output, strategy, towers)
+            self.network = Network(
+                records.schema,
+                model,
+                records.task,
+                output,
+                strategy,
+                towers,
+                heads or heads_for(records),
+            )
         if stored:  # before the image cache passes the pictures through the frozen towers
             set_weights(self.network.layer_weights, stored.weights)
         with strategy.scope():
@@ -64,8 +74,8 @@ class Loop:
         self.first_values = [variable.numpy() for variable in self.stepper.variables()]
         self.image_cache = image_cache or ImageCache(records, self.network)
         self.predict = Predictor(self.network, self.image_cache)
-        self.valid = records.validation(defaults.VALID_ROWS)
-        self.check = Validator(self.stepper, self.predict, self.valid)
+        self.check = Validator(self.stepper, self.predict, records)
+        self.valid = self.check.by_label[MAIN_TASK][1]
         if options.wide.l2_by_count or options.embeddings.l2_by_count:
             share = self.stepper.own_rows / self.stepper.batch_size
             with strategy.scope():
@@ -138,7 +148,7 @@ def _finite(losses: list[tf.Tensor], first_step: int) -> list[float]:
 
 def _counts(records: Records) -> np.ndarray:
     counts = np.zeros(records.schema.rows + 1, np.float32)
-    for chunk in records.chunks("train"):
+    for chunk in records.with_every_label().chunks("train"):
         np.add.at(counts, chunk.encoded.ids.ravel(), np.float32(1))
         np.add.at(counts, chunk.encoded.items, np.float32(1))
     return counts.clip(1)

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from clickforest.models.counts.tower import CountTower
-from clickforest.models.manifest import NetworkManifest
+from clickforest.models.manifest import NetworkManifest, OtherLabel
 from clickforest.models.network import Network
-from clickforest.models.trained import build_network
+from clickforest.models.trained import LabelOutput, build_network
 from clickforest.models.training.trainer import Member
-from clickforest.pipeline.measures.task import Calibration
+from clickforest.pipeline.label_set import label_folder
 from clickforest.pipeline.stored import learned
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime import atomic
@@ -23,12 +22,11 @@ def network_of(member: Member, records: Records) -> Network:
 
 def save(
     members: Sequence[Member],
-    calibration: Calibration,
+    outputs: Sequence[LabelOutput],
     records: Records,
     target: Path,
     key: str = "",
     records_key: str = "",
-    tower: CountTower | None = None,
 ) -> None:
     with atomic.publishing(target) as draft:
         records.schema.save(draft / "schema")
@@ -37,13 +35,17 @@ def save(
             np.savez(draft / f"state-{number}.npz", *member.state)
         if learned.FILE in records.manifest.files:  # format 1 has none
             shutil.copyfile(records.folder / learned.FILE, draft / learned.FILE)
-        if tower:
-            tower.save(draft)
+        by_label = []
+        for number, (calibration, tower) in enumerate(outputs):
+            label, design = records.labels.labels[number], tower and tower.design
+            by_label.append(OtherLabel(label=label, calibration=calibration, tower=design))
+            if tower:
+                label_folder(draft, number).mkdir(parents=True, exist_ok=True)
+                tower.save(label_folder(draft, number))
         NetworkManifest(
             key=key,
             records=records_key,
             members=[member.record for member in members],
-            label=records.label,
-            calibration=calibration,
-            tower=tower.design if tower else None,
+            others=by_label[1:],
+            **dict(by_label[0]),
         ).write(draft)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
+from clickforest.models import heads
 from clickforest.models.fields import Tensor
 from clickforest.models.network import ROW_TYPE, Batch, Network
 from clickforest.models.options import TrainOptions
@@ -120,13 +121,18 @@ class Stepper:
             inputs = self.network.look_up(rows.weights, batch, training=True)
             logits = self.network.run_body(inputs, training=True)
             losses = self._losses(logits + self.offset, batch["label"])
-            loss = tf.reduce_sum(losses * batch["weight"][:, None]) / self.own_rows
+            loss = (
+                tf.reduce_sum(losses * tf.reshape(batch["weight"], [-1, self.network.labels]))
+                / self.own_rows
+            )
             loss += sum(self.network.body.losses) / sharing
         found = tape.gradient(loss, [rows.weights, self.weights], unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, found)
 
     def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """[rows, tasks]. Regression errors are in deviations, so the target's unit is free."""
+        if self.network.heads:
+            return heads.losses(self.network.heads, logits, labels)
         if self.options.loss == "log":
             return tf.nn.softplus(logits) - labels * logits
         scores = keras.activations.get(self.network.task.activation)(logits)

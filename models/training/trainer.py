@@ -144,8 +144,9 @@ class Trainer:
             self.announced = True
         output = start.warm_start.record.output if start.warm_start else None
         stored = start.warm_start.stored_layers(self.records) if start.warm_start else None
+        heads = start.warm_start.heads_for(self.records) if start.warm_start else []
         seed, cache = self.seed + 1000 * number, self.image_cache
-        loop = Loop(self.records, model, options, seed, self.strategy, cache, output, stored)
+        loop = Loop(self.records, model, options, seed, self.strategy, cache, output, stored, heads)
         self.image_cache = loop.image_cache
         return loop
 
@@ -178,6 +179,7 @@ class Trainer:
             model=network.options.model_dump(mode="json"),
             train=loop.options,
             output=OutputScale(network.shift, network.scale),
+            heads=list(network.heads),
             strength=trial.strength / self._share_of_memory(start),
             memory=self._memory(start),
             epochs=trial.kept.epoch,

@@ -30,7 +30,7 @@ def neutralize(
     start: StartingRows | None,
 ) -> None:
     """Changes `table` in place. After a warm start, a row keeps its distance from the mean."""
-    schema, sample = records.schema, records.sample("train", _SAMPLE_ROWS)
+    schema, sample = records.schema, records.with_every_label().sample("train", _SAMPLE_ROWS)
     lists, scale = sample.encoded.lists(), records.rows["train"] / sample.rows
     rate = records.manifest.mean if records.task.has_classes else 0.5
     prior_rows = _PRIOR_CLICKS / max(min(rate, 1 - rate), 1e-9)

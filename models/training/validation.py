@@ -11,11 +11,13 @@ from clickforest.models.network import MAIN_TASK
 from clickforest.models.predictor import Predictor
 from clickforest.models.trained import set_weights
 from clickforest.models.training import devices
+from clickforest.models.training.defaults import VALID_ROWS
 from clickforest.models.training.step import Stepper
 from clickforest.models.training.variables import chunks, read_into, read_rows, write_rows
 from clickforest.pipeline.measures import metrics
-from clickforest.pipeline.stored.records import Examples
-from clickforest.runtime.errors import UserError
+from clickforest.pipeline.measures.task import TASKS
+from clickforest.pipeline.stored.records import Records, has_label
+from clickforest.runtime.errors import UserError, quoted
 
 _LEAST_GAIN = 1e-4  # of the loss; a smaller one is kept, but does not renew the patience
 
@@ -55,8 +57,17 @@ class Trial:
 
 
 class Validator:
-    def __init__(self, stepper: Stepper, predict: Predictor, valid: Examples) -> None:
-        self.stepper, self.predict, self.valid = stepper, predict, valid
+    def __init__(self, stepper: Stepper, predict: Predictor, records: Records) -> None:
+        self.stepper, self.predict = stepper, predict
+        self.valid = valid = records.with_every_label().sample("valid", VALID_ROWS)
+        self.by_label = []
+        """For each label: the rows on which it is checked, as a mask and as examples."""
+        for number, parent in enumerate(records.labels.parents):
+            own = records.of_label(number, given_parent=True)
+            mask = has_label(valid.label, number, parent)
+            if not mask.any():
+                raise UserError(f"no validation row can have the label {quoted(own.label.column)}")
+            self.by_label.append((mask, own.with_caps(own.select(valid))))
         self.network, self.options, self.table = stepper.network, stepper.options, stepper.table
 
     def __call__(self, trial: Trial, train_loss: float | None = None) -> None:
@@ -70,11 +81,12 @@ class Validator:
             for old, new in zip(trial.average or current, current, strict=True)
         ]
         set_weights(layers, trial.average)
-        logits = self.predict(self.valid.encoded)[:, MAIN_TASK]
+        logits = self.predict(self.valid.encoded)
         set_weights(layers, current)
         if not np.isfinite(logits).all():
             raise diverged(step)
-        auc = self.network.task.auc(self.valid.label, logits, self.valid.weight)
+        mask, main = self.by_label[MAIN_TASK]
+        auc = self.network.task.auc(main.label, logits[mask, MAIN_TASK], main.weight)
         loss = devices.agreed(self.stepper.strategy, self._valid_loss(logits))
         epoch = step * self.stepper.epochs_per_step
         trial.history.append(
@@ -86,12 +98,23 @@ class Validator:
             trial.best = [read_into(best, table.value), *trial.average]
 
     def _valid_loss(self, logits: np.ndarray) -> float:
-        options, task = self.options, self.network.task
-        label, weight = self.valid.label, self.valid.weight
-        if not task.has_classes and options.loss == "power" and not options.calibrate:
-            # The squared error would favour the first weights, which predict the mean.
-            return metrics.mean(np.abs(logits - label) ** options.power, weight)
-        return task.validation_loss(logits, label, weight, options.calibrate)
+        """With several labels, their sum as training weighs them."""
+        options, heads, losses = self.options, self.network.heads, []
+        for number, (mask, (_, label, weight, _)) in enumerate(self.by_label):
+            task, own = (
+                TASKS[heads[number].task] if heads else self.network.task,
+                logits[mask, number],
+            )
+            if not task.has_classes and options.loss == "power" and not options.calibrate:
+                # The squared error would favour the first weights, which predict the mean.
+                return metrics.mean(np.abs(own - label) ** options.power, weight)
+            loss = task.validation_loss(own, label, weight, options.calibrate)
+            losses.append(
+                loss * mask.mean() * heads[number].weight / heads[number].scale ** 2
+                if heads
+                else loss
+            )
+        return sum(losses)
 
     def _average_table(self, step: int, keep: float) -> None:
         average = self.network.table.value

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clickforest.models.manifest import NetworkManifest
+from clickforest.models.manifest import Head, NetworkManifest
 from clickforest.models.options import ModelOptions
 from clickforest.models.registry import parse_model
 from clickforest.models.trained import load_arrays, set_weights
@@ -36,6 +36,16 @@ class WarmStart:
         self._row_map(records)  # refuses other features, for which the layers would not fit
         _, *layers = load_arrays(self.folder / f"weights-{self.number}.npz")
         return StoredLayers(self.record.towers, layers)
+
+    def heads_for(self, records: Records) -> list[Head]:
+        then = [other.label for other in self.manifest.by_label]
+        shapes = [
+            [(la.column, la.task, la.after) for la in each]
+            for each in (then, records.labels.labels)
+        ]
+        if shapes[0] != shapes[1] and max(map(len, shapes)) > 1:
+            raise UserError("cannot warm-start: the earlier run had other `labels`")
+        return self.record.heads
 
     def _row_map(self, records: Records) -> tuple[np.ndarray, np.ndarray]:
         if self.manifest.label.task != records.task.name:

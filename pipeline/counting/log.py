@@ -1,5 +1,6 @@
 """A log's training rows, in parts that each fit in memory and each resemble the whole."""
 
+import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import NamedTuple
@@ -43,7 +44,9 @@ class TrainingLog:
         self.smoothing = Smoothing.of(records)
         blocks = records.blocks("train")
         order = np.random.default_rng(seed).permutation(len(blocks.rows))
-        parts = -(-records.rows["train"] // max(most_rows, BLOCK_ROWS))
+        parts = math.ceil(
+            records.rows["train"] * records.share_of_rows / max(most_rows, BLOCK_ROWS)
+        )
         self._slices = strata.deal(blocks, order, parts)
         self.first = records.slices(self._slices[0])
         self.fold_by: list[int] = []

@@ -2,18 +2,28 @@
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from clickforest.pipeline.encoding.schema import Schema
+from clickforest.pipeline.label_set import SCORE
 
 
 def input_names(schema: Schema) -> dict[str, str]:
     """Each column's name in the signatures, which allow few characters and ignore letter case."""
+    return _names(schema.inputs)
+
+
+def output_names(labels: Sequence[str]) -> list[str]:
+    names = _names([SCORE, *labels])
+    return [names[label] for label in labels]
+
+
+def _names(columns: Iterable[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     # Reserved words go last, so that `class` does not take the name of a column `class_`.
-    for column in sorted(schema.inputs, key=_is_reserved):
+    for column in sorted(columns, key=_is_reserved):
         name = re.sub(r"[^A-Za-z0-9_]", "_", column)
         name = name if re.match("[A-Za-z]", name) else f"x{name}"
         while _is_reserved(name) or name.lower() in map(str.lower, names.values()):

@@ -247,6 +247,9 @@ def encode_rows(
                 at, number = as_number(data, at)
                 bucket, values[row, step.value] = numeric.apply(number, constants)
                 found[ids + slot] = step.first + bucket
+            elif op == Op.POSITION:
+                at, number = as_number(data, at)
+                found[ids + slot] = step.first + max(numeric.apply(number, constants)[0], RESERVED)
             elif op == Op.IDS:
                 first, state = place, (used, place, waiting)
                 at, state = _list(data, at, constants[2:], vocabulary_table, step, buffers, state)

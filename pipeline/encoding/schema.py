@@ -64,6 +64,7 @@ class SchemaLayout(Layout[Feature]):
         self.inputs = {name: f for name, f in self.features.items() if f.has_column}
         """The features that have a column."""
         self.has_images = any(feature.holds_images for feature in self.inputs.values())
+        self.position = next((f for f in self.singles if f.feature.is_position), None)
         firsts = [self.block(field.name).first for field in self.singles]
         self.unknown_rows = np.array(firsts, np.int32) + UNKNOWN
         """Each single field's table row for an id that is not in its vocabulary."""

@@ -11,23 +11,22 @@ from clickforest.pipeline.events.keys import key_range
 from clickforest.pipeline.events.replay import PLACE, ROW_BITS, Feed, Outcomes, Queries, Replay
 from clickforest.pipeline.events.side_tables import SideTables
 from clickforest.pipeline.features.history import BuiltHistory
-from clickforest.pipeline.label import Label
+from clickforest.pipeline.label_set import LabelSet
 from clickforest.pipeline.values import cells
 from clickforest.runtime.errors import BadValue
 from clickforest.runtime.threads import cores, in_threads
 
 
-def outcomes_of(raw: Raw, label: Label, weight: str | None, known: np.ndarray) -> Outcomes:
-    """Only the `known` rows must have a label. Without the weight's column, each has 1."""
-    labels, weights, rows = np.full(len(known), np.nan), np.ones(len(known)), np.flatnonzero(known)
+def outcomes_of(raw: Raw, labels: LabelSet, weight: str | None, is_event: np.ndarray) -> Outcomes:
+    """Only the events' labels are read. Without the weight's column, each has 1."""
+    targets, rows = np.zeros((len(is_event), len(labels))), np.flatnonzero(is_event)
     try:
         if len(rows):
-            labels[rows] = label.encode(label.clean(raw[label.column].take(rows)))
+            targets[rows] = labels.read({n: raw[n].take(rows) for n in labels.names if n in raw})
     except BadValue as error:
         raise BadValue(error.column, rows[error.rows].tolist(), error.reasons) from None
-    if weight and weight in raw:
-        weights = cells.weights(weight, raw[weight])
-    return Outcomes(labels, weights)
+    weights = cells.weights(weight, raw[weight]) if weight and weight in raw else 1
+    return Outcomes.of(labels, targets, np.where(is_event, weights, np.nan))
 
 
 class FileReplay:
@@ -36,8 +35,10 @@ class FileReplay:
     Rows with a label are events for the later ones. The stored state is not changed.
     """
 
-    def __init__(self, joiner: Joiner, data: EventData, label: Label, weight: str | None) -> None:
-        self.joiner, self._data, self._label, self._weight = joiner, data, label, weight
+    def __init__(
+        self, joiner: Joiner, data: EventData, labels: LabelSet, weight: str | None
+    ) -> None:
+        self.joiner, self._data, self._labels, self._weight = joiner, data, labels, weight
         self._tables = SideTables(data.tables)
         self._entries, self._answers, self._times = Buckets(), Buckets(), Buckets()
         self._outlines = [np.zeros(0)]
@@ -49,10 +50,11 @@ class FileReplay:
         """Raises for each row that cannot be replayed."""
         times = self.joiner.times(raw)
         joined = self.joiner.joined(raw, self._tables, times)
-        known = np.zeros(len(times), bool)
-        if self._label.column in raw and self.joiner.live:
-            known = ~cells.is_blank(raw[self._label.column])
-        outcomes = outcomes_of(raw, self._label, self._weight, known)
+        is_event = np.zeros(len(times), bool)
+        for label in self._labels.labels if self.joiner.live else ():
+            if label.column in raw:
+                is_event |= label.may_be_blank | ~cells.is_blank(raw[label.column])
+        outcomes = outcomes_of(raw, self._labels, self._weight, is_event)
         return joined, times, self.joiner.keys(joined), outcomes
 
     def add(self, batch: int, raw: Raw) -> None:
@@ -67,7 +69,7 @@ class FileReplay:
                 number, replay.entries(batch, Queries.fresh(times), own, outcomes, ids)
             )
         self._times.add(batch, pa.table({"time": times}))
-        event_times = times[~np.isnan(outcomes.label)]
+        event_times = times[~np.isnan(outcomes.amounts[:, 0])]
         self._outlines.append(feed.outline(event_times, self.joiner.rules.quiet))
 
     def run(self) -> None:

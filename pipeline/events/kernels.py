@@ -23,7 +23,7 @@ HEAD, TAIL, NEWEST, FIRST, LAST, SUMS = range(6)
 LENGTH = FIRST
 """A history's number of nodes."""
 NEXT, TIME, AMOUNTS = range(3)
-"""A node's columns. A counter's amounts are the events' weight, and their weighted label."""
+"""A node's columns. A counter's amounts are the events' weight, and each weighted label."""
 ITEM, TIE = AMOUNTS, AMOUNTS + 1
 """A history's are its item's number, and what orders the items of one moment."""
 KEYS, NODES, FREE = range(3)

@@ -15,7 +15,8 @@ from clickforest.pipeline.events.data import Moment
 from clickforest.pipeline.events.kernels import NONE, Memory
 from clickforest.pipeline.events.rules import Rules
 from clickforest.pipeline.events.state import LiveFeature, State
-from clickforest.pipeline.features.counter import SUMMED, Counter
+from clickforest.pipeline.features.counter import Counter
+from clickforest.pipeline.label_set import LabelSet
 from clickforest.pipeline.values.arrays import as_lists, as_matrix, gather_spans, one_array
 from clickforest.runtime.jit import frozen, routine
 
@@ -41,9 +42,17 @@ class Queries(NamedTuple):
 class Outcomes(NamedTuple):
     """Of a batch's rows."""
 
-    label: np.ndarray
-    """NaN for a row that is no event, since its label is not known."""
-    weight: np.ndarray
+    amounts: np.ndarray
+    """float32 [rows, 1 + labels]: what a counter sums. NaN for a row that is no event."""
+    is_positive: np.ndarray
+    """Whether the main label is, so that a history takes the row."""
+
+    @classmethod
+    def of(cls, labels: LabelSet, targets: np.ndarray, weight: np.ndarray) -> "Outcomes":
+        """An unknown label counts as 0. So does a late one, which later rows must not know."""
+        known = np.nan_to_num(targets) * [not label.time for label in labels.labels]
+        amounts = np.column_stack([weight, known * weight[:, None]])
+        return cls(amounts.astype(np.float32), known[:, 0] > 0)
 
 
 def entries(
@@ -56,13 +65,13 @@ def entries(
 ) -> pa.Table:
     """`items` are a history's. Unless the batch is `wanted`, it only adds its events."""
     rows, times, as_of = queries
-    is_event = ~np.isnan(outcomes.label) if items is None else outcomes.label > 0
+    is_event = ~np.isnan(outcomes.amounts[:, 0]) if items is None else outcomes.is_positive
     is_event = np.pad(is_event, (0, len(rows) - len(keys)))
     places = (batch << ROW_BITS) + np.arange(len(rows)) if wanted else np.full(len(rows), NONE)
     columns = {"key": keys[rows], "as_of": as_of, "time": times, PLACE: places}
     if items is None:
-        weight = np.where(is_event, outcomes.weight[rows], np.nan).astype(np.float32)
-        columns |= {"weight": weight, "label": outcomes.label[rows].astype(np.float32)}
+        padding = [(0, len(rows) - len(keys)), (0, 0)]
+        columns["amounts"] = as_lists(np.pad(outcomes.amounts, padding, constant_values=np.nan))
     else:
         columns["item"] = items.take(pa.array(rows, mask=~is_event)).cast(pa.large_string())
     table, useful = pa.table(columns), (columns["key"] != 0) & (is_event | wanted)
@@ -105,8 +114,7 @@ class Replay:
 
     def _values(self, chunk: pa.Table) -> pa.Array:
         if isinstance(self.feature, Counter):
-            weight, label = (chunk[name].to_numpy().astype(float) for name in ("weight", "label"))
-            amounts = np.column_stack([weight, weight * label])
+            amounts = as_matrix(chunk["amounts"]).astype(np.float64)
         else:
             amounts = self.state.items.add_column(one_array(chunk["item"]))
         self.state.make_room(len(chunk))
@@ -132,7 +140,7 @@ def read(
     state: State, gaps: np.ndarray, keys: Sequence[np.ndarray], times: np.ndarray
 ) -> dict[str, pa.Array]:
     """Every feature's column for rows that add nothing. `keys` are by feature."""
-    nothing, columns = np.full((len(times), SUMMED), np.nan), {}
+    nothing, columns = np.full((len(times), state.rules.amounts), np.nan), {}
     silences = feed.silences(gaps, times, times, state.rules)
     for feature, own in zip(state.features, keys, strict=True):
         columns[feature.name] = column = _read_and_add(state, feature, own, times, nothing)

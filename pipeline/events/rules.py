@@ -30,6 +30,12 @@ class Rules(Settings):
     """Each after those that give its key."""
     missing: list[str] = []
     """The job's `data.missing`."""
+    labels: int = 1
+
+    @property
+    def amounts(self) -> int:
+        """What a counter sums: the events' weight, and each weighted label."""
+        return 1 + self.labels
 
     @property
     def tick(self) -> float:

@@ -30,7 +30,7 @@ from clickforest.pipeline.events.kernels import (
 )
 from clickforest.pipeline.events.keys import HASH_BITS
 from clickforest.pipeline.events.rules import Rules
-from clickforest.pipeline.features.counter import SUMMED, Counter
+from clickforest.pipeline.features.counter import Counter
 from clickforest.pipeline.features.history import BuiltHistory
 from clickforest.pipeline.values.arrays import as_lists, as_matrix, grown, one_array
 from clickforest.runtime.jit import as_int, compiled, routine
@@ -57,20 +57,20 @@ class State:
         for rule, feature, own in zip(self._rules, features, spans, strict=True):
             rule[MAX_LENGTH] = feature.max_length if isinstance(feature, BuiltHistory) else 0
             rule[SPANS], rule[RATES:][: len(own)] = len(own), np.log(2) / np.array(own)
-        self._width = SUMS + SUMMED * most
+        self._width = SUMS + rules.amounts * most
         self._load(snapshot)
 
     def _load(self, snapshot: pa.Table | None) -> None:
         rules, self.items = self.rules, Items()
         timing = [rules.delay, rules.tick, rules.expiry, rules.quiet]
         keys, bounds = np.zeros(0, np.uint64), np.zeros(1, np.int64)
-        records, nodes = np.zeros((0, self._width)), np.zeros((0, AMOUNTS + SUMMED))
+        records, nodes = np.zeros((0, self._width)), np.zeros((0, AMOUNTS + rules.amounts))
         if snapshot is not None and len(snapshot):
             lists, keys = one_array(snapshot["nodes"]), snapshot["key"].to_numpy()
             bounds = lists.offsets.to_numpy() - lists.offsets[0].as_py()
             records = np.pad(as_matrix(snapshot["record"]), [(0, 0), (NEWEST, 0)])
             nodes = np.pad(as_matrix(lists.flatten()), [(0, 0), (TIME, 0)])
-            if records.shape[1] != self._width or nodes.shape[1] != AMOUNTS + SUMMED:
+            if records.shape[1] != self._width or nodes.shape[1] != AMOUNTS + rules.amounts:
                 raise ValueError("the stored counters do not fit the features")
             in_history = np.repeat(self._is_history(keys), np.diff(bounds))
             items = one_array(snapshot["items"]).flatten()
@@ -131,7 +131,7 @@ class State:
 
     def add(self, keys: np.ndarray, times: np.ndarray, amounts: np.ndarray) -> None:
         """`keys` are [events, features], with 0 where an event does not count. `amounts` are
-        [events, features, SUMMED], and have what `items.add` gave for a history."""
+        [events, features, amounts], and start with what `items.add` gave for a history."""
         self.make_room(keys.size)
         _add_all(self.memory, keys, times, amounts)
 
@@ -147,7 +147,8 @@ def pruned(snapshot: pa.Table, oldest: float, most_bytes: int) -> pa.Table:
         return snapshot
     records = as_matrix(snapshot["record"])
     nodes = pc.list_value_length(snapshot["nodes"]).to_numpy()
-    sizes = 8 * (NEWEST + records.shape[1] + nodes * (AMOUNTS + SUMMED)) + _SLOT_BYTES
+    node_width = TIME + snapshot["nodes"].type.value_type.list_size
+    sizes = 8 * (NEWEST + records.shape[1] + nodes * node_width) + _SLOT_BYTES
     newest_first = np.argsort(-records[:, 0], kind="stable")
     kept = newest_first[sizes[newest_first].cumsum() <= most_bytes]
     return snapshot.take(np.sort(kept[records[kept, 0] >= oldest]))

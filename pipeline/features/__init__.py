@@ -11,6 +11,7 @@ from clickforest.pipeline.features.image import Image
 from clickforest.pipeline.features.lists import History, Set
 from clickforest.pipeline.features.numeric import Numeric
 from clickforest.pipeline.features.overlap import Overlap
+from clickforest.pipeline.features.position import Position
 from clickforest.pipeline.features.text import Text
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.features.vector import Vector
@@ -21,7 +22,7 @@ KINDS: dict[str, type[Feature]] = {
     kind.model_fields["kind"].default: kind
     for kind in (
         *(Categorical, Numeric, Time, Image, Set, History, Text, Vector, Overlap, Cross),
-        *(Counter, BuiltHistory),
+        *(Counter, BuiltHistory, Position),
     )
 }
 

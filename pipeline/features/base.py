@@ -40,6 +40,7 @@ class Op(IntEnum):
     TIME = 6
     CROSS = 7
     COUNTER = 8
+    POSITION = 9
 
 
 class Step(NamedTuple):
@@ -72,6 +73,8 @@ class Feature(Settings):
     """False for a feature that is made from others."""
     is_live: ClassVar[bool] = False
     """Whether its column is built from earlier events, and is not in the log."""
+    is_position: ClassVar[bool] = False
+    """Whether it only shifts the logit, and a table of rows may lack its column."""
     holds_ids: ClassVar[bool] = False
     holds_numbers: ClassVar[bool] = False
     holds_lists: ClassVar[bool] = False
@@ -83,7 +86,7 @@ class Feature(Settings):
     packs: ClassVar[bool] = False
     """Whether the `packed` signature takes all columns of the kind as one matrix."""
     has_ids: ClassVar[bool] = True
-    """False for a kind that gives a model values alone, and no row of the table."""
+    """False for a kind that gives a model's layers no row of the table."""
     is_counted: ClassVar[bool] = True
     """Whether the forest may count its ids. They must keep their meaning from log to log."""
     converts: ClassVar[bool] = False

@@ -18,13 +18,13 @@ from clickforest.runtime.jit import compiled, frozen, inlined
 if TYPE_CHECKING:
     from clickforest.pipeline.layout.graph import Graph
 
-SUMMED = 2
-"""For each span: the events' weight, and their weighted label."""
 TIMES = ("age", "idle", "silence")
 NO_STATE = 1e9
 """Seconds of silence in a counter that has no state at all."""
 
-_MEAN, _PRIOR, _IS_RATE, _SPANS, _SCALING = range(5)
+_SPANS, _LABELS, _BY_LABEL = range(3)
+_MEAN, _PRIOR, _IS_RATE, _EACH = range(4)
+_TIMES = len(TIMES)
 _FEW, _MINUTE, _CLIP = 0.1, 60.0, 6.0
 _SILENCE_SCALING = (0.0, 3.0)  # it cannot be fitted, since the log has next to no silence
 _PRIOR_CLICKS, _PRIOR_ROWS = 1.0, (2, 200)
@@ -32,26 +32,29 @@ _PRIOR_CLICKS, _PRIOR_ROWS = 1.0, (2, 200)
 
 @inlined
 def size_of(constants: np.ndarray) -> int:
-    return (len(constants) - _SCALING) // 2
+    return int(constants[_SPANS] * (1 + constants[_LABELS])) + _TIMES
 
 
 @inlined
 def apply(raw: np.ndarray, constants: np.ndarray, out: np.ndarray) -> None:
     """The scaled values. `constants` are `Counter.constants`, and `out` may be `raw`."""
-    mean, prior, spans = constants[_MEAN], constants[_PRIOR], int(constants[_SPANS])
+    spans, labels = int(constants[_SPANS]), int(constants[_LABELS])
     for span in range(spans):
-        shown, total = max(np.float64(raw[span]), 0.0), np.float64(raw[spans + span])
-        if constants[_IS_RATE]:
-            clicks = min(max(total, 0.0), shown)
-            label = np.log((clicks + prior * mean) / (shown - clicks + prior * (1 - mean)))
-        else:
-            label = (total + prior * mean) / (shown + prior)
-        out[span], out[spans + span] = np.log(shown + _FEW), label
-    for i in range(SUMMED * spans, len(out)):
+        shown = max(np.float64(raw[span]), 0.0)
+        for label in range(labels):
+            own, at = constants[_BY_LABEL + _EACH * label :], (1 + label) * spans + span
+            mean, prior, total = own[_MEAN], own[_PRIOR], np.float64(raw[at])
+            if own[_IS_RATE]:
+                clicks = min(max(total, 0.0), shown)
+                out[at] = np.log((clicks + prior * mean) / (shown - clicks + prior * (1 - mean)))
+            else:
+                out[at] = (total + prior * mean) / (shown + prior)
+        out[span] = np.log(shown + _FEW)
+    for i in range(len(out) - _TIMES, len(out)):
         out[i] = np.log(1 + max(raw[i], 0.0) / _MINUTE)
-    for i in range(len(out)):
-        scaled = (out[i] - constants[_SCALING + 2 * i]) / constants[_SCALING + 2 * i + 1]
-        out[i] = min(max(scaled, -_CLIP), _CLIP) if constants[_SCALING + 2 * i + 1] else out[i]
+    scaling = constants[_BY_LABEL + _EACH * labels :]
+    for i in range(len(scaling) // 2):
+        out[i] = min(max((out[i] - scaling[2 * i]) / scaling[2 * i + 1], -_CLIP), _CLIP)
 
 
 @compiled
@@ -63,29 +66,30 @@ def _apply_all(raw: np.ndarray, constants: np.ndarray) -> np.ndarray:
 
 
 class Counter(Keyed):
-    """How often a key was shown and its mean label, over several spans; its age; and the time
-    since it was last seen.
+    """How often a key was shown and the mean of each label, over several spans; its age; and the
+    time since it was last seen.
 
-    Its column holds the decayed sums by span, first of the weights and then of the labels, and
-    then the seconds of TIMES. A blank one stands for no state at all.
+    Its column holds the decayed sums by span, first of the weights and then of each label. Then
+    come the seconds of TIMES. A blank one stands for no state at all.
     """
 
     kind: Literal["counter"] = "counter"
     holds_numbers = holds_lists = True
     tensor_type = "float32"
     has_ids = False
-    fitted = ("spans", "mean", "scaling")
+    fitted = ("spans", "means", "scaling")
 
     spans: list[PositiveFloat] | None = Field(None, min_length=1, max_length=8)
     """Half-lives in seconds. By default four, from the length of the log."""
-    of_clicks: SkipJsonSchema[bool] = True
-    mean: SkipJsonSchema[float | None] = None
+    labels: SkipJsonSchema[dict[str, bool]] = {"label": True}
+    """Whether each is a click."""
+    means: SkipJsonSchema[list[float] | None] = None
     scaling: SkipJsonSchema[list[tuple[float, float]] | None] = None
     """Each value's mean and deviation."""
 
     @property
     def size(self) -> int:
-        return SUMMED * len(self.spans or ()) + len(TIMES)
+        return (1 + len(self.labels)) * len(self.spans or ()) + len(TIMES)
 
     @property
     def no_state(self) -> np.ndarray:
@@ -103,29 +107,39 @@ class Counter(Keyed):
 
     def fit(self, sample: pa.Array) -> Self:
         raw, spans = self.to_tensor(sample), len(self.spans or ())
-        shown, total = raw[:, spans - 1], raw[:, 2 * spans - 1]
+        shown, *totals = raw[:, spans - 1 : -_TIMES : spans].T
         # Each row counts about once, however hot its key is.
         share = 1 / (shown.astype(np.float64) + 1)
-        mean = float((share @ total + 0.5 * self.of_clicks) / (share @ shown + 1))
-        unscaled = self.model_copy(update={"mean": mean, "scaling": [(0, 0)] * self.size})
+        pairs = zip(totals, self.labels.values(), strict=True)
+        means = [
+            float((share @ total + is_click / 2) / (share @ shown + 1)) for total, is_click in pairs
+        ]
+        unscaled = self.model_copy(update={"means": means})
         values = _apply_all(frozen(raw), frozen(np.array(unscaled.constants()))).astype(np.float64)
         spreads = np.where(values.std(axis=0) > 1e-6, values.std(axis=0), 1)
         scaling = np.column_stack([values.mean(axis=0), spreads]).tolist()
         scaling[-1] = _SILENCE_SCALING
         return unscaled.model_copy(update={"scaling": list(map(tuple, scaling))})
 
+    def _by_label(self) -> list[tuple[float, float, bool]]:
+        """The mean, the imagined rows that have it, and whether it is a rate."""
+        found = []
+        for mean, is_click in zip(self.means or (), self.labels.values(), strict=True):
+            rarer = min(mean, 1 - mean) if is_click else 0.25
+            found.append((mean, float(np.clip(_PRIOR_CLICKS / rarer, *_PRIOR_ROWS)), is_click))
+        return found
+
     def constants(self) -> list[float]:
-        mean = self.mean or 0.0
-        rarer = min(mean, 1 - mean) if self.of_clicks else 0.25
-        prior = float(np.clip(_PRIOR_CLICKS / rarer, *_PRIOR_ROWS))
-        return [mean, prior, self.of_clicks, len(self.spans or ()), *np.ravel(self.scaling or ())]
+        sizes = len(self.spans or ()), len(self.labels)
+        return [*sizes, *np.ravel(self._by_label()), *np.ravel(self.scaling or ())]
 
     def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
-        shown = random.exponential(5, len(self.spans or ()))
-        return [*shown.tolist(), *(shown * (self.mean or 0)).tolist(), 3600.0, 600.0, 0.0]
+        sums = np.outer([1, *(self.means or ())], random.exponential(5, len(self.spans or ())))
+        return [*sums.ravel().tolist(), 3600.0, 600.0, 0.0]
 
     def value_names(self) -> list[str]:
-        by_span = [f"{sum_}_{span:g}s" for sum_ in ("shown", "label") for span in self.spans or ()]
+        sums = ["shown", *(f"mean_{label}" for label in self.labels)]
+        by_span = [f"{sum_}_{span:g}s" for sum_ in sums for span in self.spans or ()]
         return [f"{self.name}.{name}" for name in (*by_span, *TIMES)]
 
     def declare(self, layout: FeatureLayout) -> None:
@@ -159,13 +173,16 @@ class Counter(Keyed):
         for feature in features:
             given, spans = graph.inputs[feature.name], len(feature.spans or ())
             raw = tf.cast(tf.where(tf.math.is_finite(given), given, feature.no_state), tf.float64)
-            shown, total, times = tf.split(raw, [spans, spans, len(TIMES)], 1)
-            shown, (mean, prior, *_) = tf.nn.relu(shown), feature.constants()
-            label = (total + prior * mean) / (shown + prior)
-            if feature.of_clicks:
+            shown, *totals, times = tf.split(raw, [spans] * (1 + len(feature.labels)) + [_TIMES], 1)
+            shown = tf.nn.relu(shown)
+            parts = [tf.math.log(shown + _FEW)]
+            for total, (mean, prior, is_rate) in zip(totals, feature._by_label(), strict=True):
                 clicks = tf.minimum(tf.nn.relu(total), shown)
-                label = tf.math.log((clicks + prior * mean) / (shown - clicks + prior * (1 - mean)))
-            parts = [tf.math.log(shown + _FEW), label, tf.math.log1p(tf.nn.relu(times) / _MINUTE)]
+                odds = (clicks + prior * mean) / (shown - clicks + prior * (1 - mean))
+                parts.append(
+                    tf.math.log(odds) if is_rate else (total + prior * mean) / (shown + prior)
+                )
+            parts.append(tf.math.log1p(tf.nn.relu(times) / _MINUTE))
             centre, spread = np.array(feature.scaling).T
             scaled = tf.clip_by_value((tf.concat(parts, 1) - centre) / spread, -_CLIP, _CLIP)
             graph.values.append(tf.cast(scaled, tf.float32))

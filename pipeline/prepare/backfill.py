@@ -18,8 +18,10 @@ from clickforest.pipeline.events.replay import PLACE, ROW_BITS, Feed, Outcomes, 
 from clickforest.pipeline.events.rules import Rules
 from clickforest.pipeline.events.state import LiveFeature, pruned
 from clickforest.pipeline.features.history import BuiltHistory
+from clickforest.pipeline.label_set import LabelSet
 from clickforest.pipeline.partitions import Partition, tagged
-from clickforest.pipeline.prepare.plan import LABEL, TIME, WEIGHT, Plan, Spill, key_column
+from clickforest.pipeline.prepare import labels
+from clickforest.pipeline.prepare.plan import TIME, WEIGHT, Plan, Spill, key_column
 from clickforest.pipeline.runner import Runner
 
 ROWS_PER_PARTITION = 1_000_000
@@ -101,8 +103,13 @@ def run(replayed: Replayed, runner: Runner) -> Moment:
 def _list_events(replayed: Replayed, number: int) -> Iterator[pa.Table]:
     plan, live, spill = replayed.plan, replayed.live, replayed.spills[number]
     items = [feature.of for feature in live if isinstance(feature, BuiltHistory)]
-    columns = plan.read(spill, [TIME, LABEL, WEIGHT, *items, *(key_column(f.name) for f in live)])
-    outcomes = Outcomes(plan.label.encode(columns[LABEL]), columns[WEIGHT].to_numpy())
+    columns = plan.read(
+        spill, [TIME, *labels.columns_of(plan), *items, *(key_column(f.name) for f in live)]
+    )
+    label_set = LabelSet(plan.labels)
+    outcomes = Outcomes.of(
+        label_set, labels.targets_of(label_set, columns), columns[WEIGHT].to_numpy()
+    )
     queries, wanted = replayed.queries(spill, columns[TIME]), spill.source in replayed.sources
     for owner, feature in enumerate(live):
         own = columns[key_column(feature.name)].to_numpy()

@@ -32,6 +32,7 @@ def with_tables(log: Log) -> EventData | None:
         most_bytes=log.state_mb << 20,
         joins=log.joins,
         missing=log.data.missing,
+        labels=len(log.all_labels()),
     )
     with progress.stage("Reading tables"):
         return EventData(rules, tables.read(log, Joiner(log.features.values(), rules)))
@@ -86,7 +87,10 @@ def _resolve(plan: Plan, length: float, previous: Schema | None) -> None:
     for name, feature in features.items():
         if isinstance(feature, Counter):
             spans = sorted(feature.spans or default_spans(length, plan.log.delay))
-            resolved = {"spans": spans, "of_clicks": plan.log.task == "click"}
+            resolved = {
+                "spans": spans,
+                "labels": {la.column: la.task == "click" for la in plan.labels},
+            }
             features[name], longest = feature.model_copy(update=resolved), max(longest, *spans)
     plan.log = plan.log.model_copy(update={"features": features})
     expiry = max(_LEAST_EXPIRY, _SPANS_IN_AN_EXPIRY * longest, 2 * length)

@@ -12,7 +12,7 @@ from clickforest.pipeline.log import SPLITS
 from clickforest.pipeline.prepare import parse, write
 from clickforest.pipeline.prepare.plan import Plan
 from clickforest.pipeline.stored import records
-from clickforest.pipeline.stored.records import RecordsManifest
+from clickforest.pipeline.stored.records import LabelStatistics, RecordsManifest
 from clickforest.pipeline.values import images
 from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError, quoted
@@ -35,13 +35,24 @@ def index(
         means = [shard.means for shard in written if shard.split == split]
         np.save(draft / f"{split}.means.npy", np.concatenate([np.zeros(0), *means]))
         rows[split] = int(lines[:, 3].sum())
-    weight, total, squares = np.sum([s.sums for s in written if s.split == "train"], axis=0)
-    if weight == 0:
-        raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
+    sums = np.sum([shard.sums for shard in written if shard.split == "train"], axis=0)
+    for label, own in zip(plan.labels, sums, strict=True):
+        if not own[1, 0]:
+            where = f" with {quoted(label.after)}" if label.after else ""
+            raise UserError(f"no training row{where} has the label {quoted(label.column)}")
+        if not own[1, 1]:
+            raise UserError(f"every training row has a weight of zero in {quoted(plan.log.weight)}")
+    statistics = [(_statistics(*every), _statistics(*given_parent)) for every, given_parent in sums]
     manifest.rows = rows
-    manifest.mean = float(total / weight)
-    manifest.deviation = float(max(squares / weight - manifest.mean**2, 0) ** 0.5)
-    manifest.mean_weight = float(weight / rows["train"])
+    manifest.mean, manifest.deviation, manifest.mean_weight = statistics[0][0][:3]
+    manifest.by_label = statistics if len(plan.labels) > 1 else []
+
+
+def _statistics(rows: float, weight: float, total: float, squares: float) -> LabelStatistics:
+    mean = float(total / weight)
+    return LabelStatistics(
+        mean, float(max(squares / weight - mean**2, 0) ** 0.5), float(weight / rows), int(rows)
+    )
 
 
 def fetch_shards(plan: Plan, written: Sequence[write.Written], draft: Path) -> None:

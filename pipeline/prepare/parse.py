@@ -11,18 +11,18 @@ from clickforest.pipeline.encoding import schema
 from clickforest.pipeline.events import feed
 from clickforest.pipeline.events.side_tables import SideTables
 from clickforest.pipeline.files import rejects
-from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import Log
 from clickforest.pipeline.prepare.plan import (
     GROUP,
     HASH,
-    LABEL,
     ROW,
     SESSION,
     TIME,
     WEIGHT,
     Plan,
     key_column,
+    label_column,
+    time_column,
 )
 from clickforest.pipeline.stored.learned import row_hashes
 from clickforest.pipeline.values import cells, images
@@ -37,8 +37,8 @@ class Parsed(NamedTuple):
     rows_read: int
     """With those that were then rejected for a value."""
     rejects: list[rejects.Reject]
-    labels: dict[str, tuple[int, int]]
-    """Each word's count and first row."""
+    labels: dict[tuple[str, str], tuple[int, int]]
+    """By a click label's column and word: its count and first row."""
     sizes: dict[str, int]
     """About the most distinct tokens that each column may have."""
     images: dict[str, dict[str, str]]
@@ -55,26 +55,21 @@ def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
     return files.cut(path, log.data, log.columns(), scratch, log.joined_columns())
 
 
-def outcomes(
-    raw: dict[str, pa.Array], label: Label, weight: str | None, group: str | None
-) -> dict[str, pa.Array]:
-    """The columns that judge a score."""
-    rows = len(raw[label.column])
+def weights_and_groups(
+    raw: dict[str, pa.Array], weight: str | None, group: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = len(next(iter(raw.values())))
     weights, groups = np.ones(rows), np.zeros(rows, np.int64)
     if weight:
         weights = cells.weights(weight, raw[weight])
     if group:
         values, index = distinct(cells.ids(group, raw[group]))
         groups = fingerprints(*buffers(values)).view(np.int64)[index]
-    return {
-        LABEL: label.clean(raw[label.column]),
-        WEIGHT: pa.array(weights.astype(np.float32)),
-        GROUP: pa.array(groups),
-    }
+    return weights.astype(np.float32), groups
 
 
 def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
-    log, label = plan.log, plan.label
+    log = plan.log
     raw = raw_columns(files.encode_repeats(table, table.column_names))
     columns = {}
     if clock := log.clock:
@@ -88,7 +83,15 @@ def _clean(plan: Plan, table: pa.Table) -> dict[str, pa.Array]:
             columns[key_column(feature.name)] = pa.array(keys)
     from_cells = [feature for feature in log.features.values() if not feature.is_live]
     columns |= schema.clean(from_cells, joined)
-    columns |= outcomes(raw, label, log.weight, log.group or log.session)
+    for label in plan.labels:
+        columns[label_column(label)] = label.clean(raw[label.column])
+        if label.time and clock:
+            converted = cells.blanked(raw[label.time], log.data.missing)
+            columns[time_column(label)] = clock.model_copy(update={"name": label.time}).clean(
+                converted
+            )
+    weights, groups = weights_and_groups(raw, log.weight, log.group or log.session)
+    columns |= {WEIGHT: pa.array(weights), GROUP: pa.array(groups)}
     if log.session:
         values, index = distinct(cells.ids(log.session, raw[log.session]))
         columns[SESSION] = pa.array(fingerprints(*buffers(values))[index])
@@ -113,12 +116,12 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     (columns, pictures), kept, bad = rejects.sift(rows, clean, log.data.max_bad_rows)
     columns[ROW] = pa.array(kept, pa.int32())
     labels = {}
-    if log.task == "click":
-        words = columns[LABEL]
+    for label in (label for label in plan.labels if label.task == "click"):
+        words = columns[label_column(label)]
         found, first, counts = np.unique(words.indices, return_index=True, return_counts=True)
         for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS]:
             word = words.dictionary[found[i]].as_py()
-            labels[word] = (int(counts[i]), int(kept[first[i]]))
+            labels[label.column, word] = (int(counts[i]), int(kept[first[i]]))
     columns = raw_columns(files.encode_repeats(pa.table(columns), list(columns)))
     sizes = {name: _size(column) for name, column in columns.items()}
     bounds = plan.write(number, columns)

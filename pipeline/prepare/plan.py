@@ -18,13 +18,21 @@ from clickforest.runtime import storage
 from clickforest.runtime.errors import UserError, quoted
 
 # Spill columns that are not features. No column of a file has a name like these.
-LABEL, WEIGHT, GROUP, TIME = "\0label", "\0weight", "\0group", "\0time"
+WEIGHT, GROUP, TIME = "\0weight", "\0group", "\0time"
 SESSION, HASH, ROW = "\0session", "\0hash", "\0row"
 
 
 def key_column(feature: str) -> str:
     """The spill column of a counter's or a history's keys."""
     return f"\0key {feature}"
+
+
+def label_column(label: Label) -> str:
+    return f"\0label {label.column}"
+
+
+def time_column(label: Label) -> str:
+    return f"\0time {label.column}"
 
 
 class Spill(NamedTuple):
@@ -63,7 +71,7 @@ def training_rows(spill: Spill, splits: np.ndarray, refit: bool) -> np.ndarray:
 @dataclass
 class Plan:
     log: Log
-    label: Label
+    labels: list[Label]
     scratch: str
     identity: list[str]
     """The columns by whose cells a row is recognised in a later log."""
@@ -73,6 +81,8 @@ class Plan:
     refit: bool = False
     """Whether the rows that were split off count as training rows."""
     events: EventData | None = None
+    ends: dict[tuple[str, str], float] = field(default_factory=dict)
+    """Until when a late label's conversions were logged, by the label and the files' split."""
 
     @property
     def joiner(self) -> Joiner | None:
@@ -94,7 +104,15 @@ class Plan:
     def _places(self) -> dict[str, int]:
         features = [feature for feature in self.log.features.values() if feature.has_column]
         names = [key_column(f.name) if f.is_live else f.name for f in features]
-        names += [LABEL, WEIGHT, GROUP, HASH, ROW, *([TIME] if self.log.time else [])]
+        names += [time_column(label) for label in self.labels if label.time]
+        names += [
+            *map(label_column, self.labels),
+            WEIGHT,
+            GROUP,
+            HASH,
+            ROW,
+            *([TIME] if self.log.time else []),
+        ]
         names += [SESSION] if self.log.session else []
         return {name: place for place, name in enumerate(names)}
 

@@ -17,7 +17,7 @@ from clickforest.pipeline.features import Feature
 from clickforest.pipeline.files import rejects
 from clickforest.pipeline.label import Label
 from clickforest.pipeline.log import SPLITS, Log
-from clickforest.pipeline.prepare import events, fit, gather, inspect, parse, split, write
+from clickforest.pipeline.prepare import events, fit, gather, inspect, labels, parse, split, write
 from clickforest.pipeline.prepare.plan import Plan, Spill
 from clickforest.pipeline.runner import BeamSettings, Runner
 from clickforest.pipeline.stored import probe, records
@@ -61,15 +61,14 @@ def prepare(
     if previous:
         features = {name: _inherited(feature, previous) for name, feature in features.items()}
     log = log.model_copy(update={"features": features})
-    identity = sorted(set(log.columns()) - {log.label, log.weight})
+    identity = sorted(set(log.columns()) - {*log.outcome_columns()})
     if learned and not set(learned.columns) <= set(identity):
         learned = None
     with atomic.publishing(target) as draft:
         scratch = f"{beam.scratch or draft.resolve()}/scratch-{uuid.uuid4().hex}"
-        label = Label(column=log.label, task=log.task, positive=log.positive, negative=log.negative)
         plan = Plan(
             log,
-            label,
+            log.all_labels(),
             scratch,
             identity=learned.columns if learned else identity,
             shards=shards.rstrip("/") if shards else f"{scratch}/shards",
@@ -78,6 +77,7 @@ def prepare(
         try:
             plan.events = events.with_tables(log)
             parsed = _parse(plan, runner, paths)
+            labels.fit(plan, runner, [path for _, path in paths])
             events.backfill(plan, runner, parsed, previous)
             splitting, fitted = _split_and_fit(plan, runner, parsed, previous, learned)
             manifest = _described(plan, paths, parsed, splitting)
@@ -115,12 +115,15 @@ def _described(
         digests[spill.source] = (digests[spill.source] + parsed[spill.number].digest) % 2**64
     return RecordsManifest(
         rows_digest=key_of(digests),
-        label=plan.label,
+        label=plan.labels[0],
+        other_labels=plan.labels[1:],
+        score=log.score,
+        clock=log.clock if plan.ends else None,
         group=log.group,
         weight=log.weight,
         file_options=log.data.file_options(),
         skipped=files.skipped_digest(paths[0][1], log.data),
-        negative_rate=log.negative_rate,
+        negative_rate=1.0 if log.labels else log.negative_rate,  # made up for by the weights
         overlap=any(path in train for source, path in paths if source != "train"),
         rejected=sum(len(piece.rejects) for piece in parsed),
         max_bad_rows=log.data.max_bad_rows,
@@ -206,14 +209,16 @@ def _store(
     schema.events = plan.events
     schema.save(folder / "schema")
     np.save(folder / "counts.npy", counts)
-    (folder / "feature_spec.json").write_text(json.dumps(records.feature_spec(schema), indent=1))
+    (folder / "feature_spec.json").write_text(
+        json.dumps(records.feature_spec(schema, len(plan.labels)), indent=1)
+    )
     if plan.refit:
         splitting.whole.save(folder)
     else:
         splitting.train.save(folder)
         np.save(folder / probe.FILE, np.concatenate([some.probe for some in written]))
-        if live := [some.probe_live for some in written if some.probe_live is not None]:
-            (folder / probe.LIVE_FILE).write_bytes(as_stream(pa.concat_tables(live)))
+        if more := [some.probe_columns for some in written if some.probe_columns is not None]:
+            (folder / probe.COLUMNS_FILE).write_bytes(as_stream(pa.concat_tables(more)))
 
 
 def _inherited(feature: Feature, previous: Schema) -> Feature:
@@ -230,7 +235,7 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
     parsed = runner.map("Reading rows", parse.parse, plan, list(enumerate(p for _, p in pieces)))
     rejects.check([r for piece in parsed for r in piece.rejects], plan.log.data.max_bad_rows)
     rows, file_rows = dict.fromkeys(SPLITS, 0), [0] * len(paths)
-    counts = Counter[str]()
+    counts = Counter[tuple[str, str]]()
     for number, ((file, _), piece) in enumerate(zip(pieces, parsed, strict=True)):
         source = paths[file][0]
         if piece.rows:
@@ -244,9 +249,13 @@ def _parse(plan: Plan, runner: Runner, paths: Sequence[tuple[str, str]]) -> list
         if not rows[source]:
             raise UserError(f"{path} has no rows")
 
-    def place(word: str) -> str:
-        number = next(n for n, piece in enumerate(parsed) if word in piece.labels)
-        return parse.read(plan.log, pieces[number][1]).place(parsed[number].labels[word][1])
+    def fitted(label: Label) -> Label:
+        def place(word: str) -> str:
+            key = label.column, word
+            number = next(n for n, piece in enumerate(parsed) if key in piece.labels)
+            return parse.read(plan.log, pieces[number][1]).place(parsed[number].labels[key][1])
 
-    plan.label = plan.label.fit(counts, place)
+        return label.fit({w: n for (name, w), n in counts.items() if name == label.column}, place)
+
+    plan.labels = list(map(fitted, plan.labels))
     return parsed

@@ -72,8 +72,8 @@ class BlockReader:
                 features = tfrecord.locate(data, start, end)
             except ValueError as error:
                 raise self._damaged(shard, str(error)) from None
-            first, last = features.get("label", (0, 0))
-            if last - first != 4 * rows:
+            first, last = features.get("group", (0, 0))
+            if last - first != 8 * rows:
                 raise self._damaged(shard, "it lacks the rows that its index lists")
             blocks.append(RawBlock(data, features, end))
         return blocks

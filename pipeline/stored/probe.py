@@ -3,8 +3,9 @@
 import numpy as np
 
 FILE = "probe.npy"
-LIVE_FILE = "probe.arrow"
-"""Their counters and histories, if the job has any."""
+COLUMNS_FILE = "probe.arrow"
+"""What their cells alone do not give: counters, histories and, for `labels`, the WEIGHTS."""
+WEIGHTS = "\0weights"
 ROWS_PER_SPLIT = 100_000
 PROBE = np.dtype(
     [

@@ -1,5 +1,6 @@
 """The records folder: encoded rows in blocks, and the schema that made them."""
 
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -10,8 +11,10 @@ import numpy as np
 
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
+from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.files.options import FileOptions
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.label_set import NO_PARENT, LabelSet
 from clickforest.pipeline.measures import outliers
 from clickforest.pipeline.measures.task import TASKS, Task
 from clickforest.pipeline.stored import strata, tfrecord
@@ -45,6 +48,7 @@ class Examples(NamedTuple):
     encoded: Encoded
     label: np.ndarray
     weight: np.ndarray
+    """[rows] for one label. For all, they are [rows, labels], with NaN and 0 for an unknown one."""
     group: np.ndarray
     """A hash of the group column or else of the session's, or zeros."""
 
@@ -59,6 +63,19 @@ class Examples(NamedTuple):
     def concat(cls, parts: Sequence["Examples"]) -> "Examples":
         encoded, *columns = zip(*parts, strict=True)
         return cls(Encoded.concat(encoded), *map(np.concatenate, columns))
+
+
+def selected(examples: Examples, number: int, parent: int = NO_PARENT) -> Examples:
+    """From all labels to one, on the rows that have it and in which `parent` happened."""
+    label, weight = (np.ascontiguousarray(each[:, number]) for each in examples[1:3])
+    one = examples._replace(label=label, weight=weight)
+    wanted = has_label(examples.label, number, parent)
+    return one if wanted.all() else one.take(np.flatnonzero(wanted))
+
+
+def has_label(targets: np.ndarray, number: int, parent: int = NO_PARENT) -> np.ndarray:
+    known = ~np.isnan(targets[:, number])
+    return known if parent == NO_PARENT else known & (targets[:, parent] == 1)
 
 
 def pack(block: Examples) -> bytes:
@@ -77,10 +94,11 @@ def pack(block: Examples) -> bytes:
 
 def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
     arrays = {name: joined([block], name) for name in block.features}
-    rows = len(arrays["label"])
+    rows = len(arrays["group"])
     lengths = arrays["lengths"].reshape(-1, rows)
     items = np.split(arrays["items"], lengths.sum(axis=1).cumsum())
-    ids, values = (arrays[name].reshape(rows, -1) for name in ("ids", "values"))
+    by_row = ("ids", "values", "label", "weight")
+    ids, values, label, weight = (arrays[name].reshape(rows, -1) for name in by_row)
     encoded = Encoded.of(ids, values, list(zip(lengths, items, strict=False)))
     if "unknown" in arrays:
         cells, hashes = arrays["unknown"].reshape(2, -1)
@@ -89,16 +107,17 @@ def _unpack(block: RawBlock, unknown_rows: np.ndarray) -> Examples:
         checksum = block.data[block.end - 4 : block.end].tolist()
         hashes = np.random.default_rng(checksum).integers(1, 2**31, len(cells), np.int32)
     encoded.hashes.ravel()[cells] = hashes.view(np.uint32)
-    return Examples(encoded, arrays["label"], arrays["weight"], arrays["group"])
+    return Examples(encoded, label, weight, arrays["group"])
 
 
-def feature_spec(schema: Schema) -> dict[str, object]:
+def feature_spec(schema: Schema, labels: int = 1) -> dict[str, object]:
     """What a reader in stock TensorFlow needs. Each feature is one string, for `decode_raw`."""
     shapes = {
         "ids": [-1, len(schema.singles)],
         "values": [-1, len(schema.values)],
         "lengths": [len(schema.lists), -1],
         "unknown": [2, -1],
+        **({"label": [-1, labels], "weight": [-1, labels]} if labels > 1 else {}),
     }
     return {
         "features": {
@@ -120,6 +139,10 @@ class LogManifest(Manifest):
     """How to read and judge a log like the one that was trained on."""
 
     label: Label
+    other_labels: list[Label] = []
+    score: dict[str, float] = {}
+    clock: Time | None = None
+    """Of a log with a late label."""
     group: str | None
     weight: str | None
     file_options: FileOptions
@@ -130,6 +153,17 @@ class LogManifest(Manifest):
     @property
     def task(self) -> Task:
         return TASKS[self.label.task]
+
+    @property
+    def labels(self) -> LabelSet:
+        return LabelSet([self.label, *self.other_labels], self.score)
+
+
+class LabelStatistics(NamedTuple):
+    mean: float
+    deviation: float
+    mean_weight: float
+    rows: int
 
 
 class RecordsManifest(LogManifest):
@@ -156,9 +190,13 @@ class RecordsManifest(LogManifest):
     deviation: float = 0.0
     mean_weight: float = 1.0
     """Of the training rows' labels and weights, after any negatives were dropped."""
+    by_label: list[tuple[LabelStatistics, LabelStatistics]] = []
+    """With several labels, the same for each: on all rows, and where its parent happened."""
 
 
 class Records:
+    """Its examples have the main label, and are those rows in which that is known."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.shards = folder, Shards(folder)
         self.manifest = RecordsManifest.read(folder, verify=False)  # blocks have checksums
@@ -168,10 +206,41 @@ class Records:
             self.manifest.task,
             self.manifest.rows,
         )
+        self.labels, self._stored = self.manifest.labels, self.manifest
+        self.label_number, self._parent, self._has_every_label = 0, NO_PARENT, False
+        self.share_of_rows = 1.0
+        """Of the training rows, about the share that its examples are."""
         self.counts = mapped(folder / "counts.npy")
         """How often each table row's token occurs in training; 0 for rows without a token."""
         self.index = {split: mapped(folder / f"{split}.index.npy") for split in self.rows}
         """Each block's shard, offset, size in bytes and number of rows."""
+
+    def of_label(self, number: int, given_parent: bool = False) -> "Records":
+        """The same records with another label, or with only the rows whose parent happened."""
+        view, label = self._view(has_every_label=False), self.labels.labels[number]
+        view.label, view.task, view.label_number = label, TASKS[label.task], number
+        view._parent = self.labels.parents[number] if given_parent else NO_PARENT
+        if self._stored.by_label:
+            own = self._stored.by_label[number][given_parent]._asdict()
+            view.share_of_rows = own.pop("rows") / self.rows["train"]
+            view.manifest = self._stored.model_copy(update={"label": label, **own})
+        return view
+
+    def with_every_label(self) -> "Records":
+        """Its examples have all rows, and labels and weights of [rows, labels]."""
+        return self._view(has_every_label=True)
+
+    def _view(self, has_every_label: bool) -> "Records":
+        view = copy.copy(self)
+        vars(view).pop("_training_outcomes", None)
+        view._has_every_label = has_every_label
+        return view
+
+    def select(self, examples: Examples) -> Examples:
+        """Its own examples, from some with every label."""
+        if self._has_every_label:
+            return examples
+        return selected(examples, self.label_number, self._parent)
 
     @property
     def is_remote(self) -> bool:
@@ -216,16 +285,17 @@ class Records:
             yield from (_unpack(block, self.schema.unknown_rows) for block in group)
 
     def read(self, split: str, blocks: Iterable[int]) -> Examples:
-        return Examples.concat(list(self._each(split, blocks)))
+        return self.select(Examples.concat(list(self._each(split, blocks))))
 
     def slices(self, slices: np.ndarray) -> Examples:
         """The training rows of one of `strata.deal`'s buffers."""
         blocks = zip(self._each("train", slices[:, 0]), slices, strict=True)
-        return Examples.concat([block.take(slice(start, end)) for block, (_, start, end) in blocks])
+        parts = [block.take(slice(start, end)) for block, (_, start, end) in blocks]
+        return self.select(Examples.concat(parts))
 
     def block(self, split: str, number: int) -> Examples:
         (block,) = self._each(split, [number])
-        return block
+        return self.select(block)
 
     def chunks(self, split: str, limit: int | None = None, blocks: int = 16) -> Iterator[Examples]:
         """A split in bounded memory; with `limit`, a sample of about that many rows."""
@@ -241,14 +311,16 @@ class Records:
 
         samples = map(sampled, self._each(split, numbers), sizes[numbers])
         while chunk := list(itertools.islice(samples, blocks)):
-            yield Examples.concat(chunk)
+            yield self.select(Examples.concat(chunk))
 
     def sample(self, split: str, limit: int | None = None) -> Examples:
         return Examples.concat(list(self.chunks(split, limit)))
 
     def validation(self, limit: int) -> Examples:
         """The rows on which to choose and calibrate: a sample of valid, with outliers capped."""
-        valid = self.sample("valid", limit)
+        return self.with_caps(self.sample("valid", limit))
+
+    def with_caps(self, valid: Examples) -> Examples:
         label, weight = self.capped(valid.label, valid.weight)
         return valid._replace(label=label, weight=weight)
 

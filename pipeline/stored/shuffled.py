@@ -74,14 +74,14 @@ def _fill_spans(
 
 
 def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
-    """As `records.slices(slices)`, but with row i at `places[i]`, which is a permutation.
+    """The slices' rows with every label, and with row i at `places[i]`, which is a permutation.
 
     Training reads neither hashes nor groups, so those have no columns.
     """
     schema, rows, slices = records.schema, len(places), np.ascontiguousarray(slices)
     ids = np.empty((rows, len(schema.singles)), np.int32)
     values = np.empty((rows, len(schema.values)), np.float32)
-    label, weight = np.empty((2, rows), np.float32)
+    label, weight = np.empty((2, rows, len(records.labels)), np.float32)
     targets = tuple(map(_as_bytes, (ids, values, label, weight)))
     with_lists: list[RawBlock] = []
     blocks_done = rows_done = 0
@@ -101,6 +101,8 @@ def read(records: Records, slices: np.ndarray, places: np.ndarray) -> Examples:
             raise _other_fields(records)
         _fill_spans(lengths, sizes, slices, places, spans)
     nothing = np.empty((rows, 0), np.uint32)
+    if len(records.labels) == 1:
+        label, weight = label[:, 0], weight[:, 0]
     return Examples(Encoded(ids, values, spans, items, nothing), label, weight, nothing)
 
 

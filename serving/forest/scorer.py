@@ -1,15 +1,18 @@
 """The forest scorer. It imports neither TensorFlow, Beam nor LightGBM."""
 
 import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema, mapped
+from clickforest.pipeline.label_set import label_folder
 from clickforest.pipeline.layout.vocabulary import VocabularyTable
-from clickforest.runtime.errors import UserError
+from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.runtime.jit import bound, frozen, routine
 from clickforest.serving.fields import Row
 from clickforest.serving.forest.kernel import BLOCK, predict
@@ -39,31 +42,19 @@ def _scores(
     return out[0] if len(out) else np.nan
 
 
-class ForestScorer(Scorer):
-    """It knows an image by its name, and gives a new one the mean vector of those it knows."""
-
-    engine = "forest"
-
-    def __init__(
-        self, folder: Path, schema: Schema, manifest: VersionManifest, stack: Stack, trees: Trees
-    ) -> None:
-        super().__init__(folder, schema, manifest)
-        self.stack, self.trees = stack, trees
-        self._row_encoder, self._thread = self.encoder.row_encoder(), threading.local()
+class LabelForest(NamedTuple):
+    stack: Stack
+    trees: Trees
 
     @classmethod
-    def open(cls, folder: Path, manifest: VersionManifest) -> "ForestScorer":
-        schema, table = Schema.load(folder / "schema"), mapped(folder / "table.npy")
+    def open(cls, folder: Path, schema: Schema, stack: Stack) -> "LabelForest":
+        """`stack` has the table, and nothing fitted yet."""
         with np.load(folder / "trees.npz") as arrays:
             trees = Trees(dict(arrays))
         projections, base = (np.load(folder / f"{n}.npy") for n in ("projections", "base"))
         if not (
-            table.dtype == projections.dtype == base.dtype == np.float32
-            and table.ndim == projections.ndim == 2
-            and len(table) == schema.rows
-            and 0 <= manifest.weight_columns <= table.shape[1]
-            and (stack := Stack.over(schema, table, manifest.weight_columns))
-            and projections.shape[1] == len(stack.base)
+            projections.dtype == base.dtype == np.float32
+            and projections.shape[1:] == (len(stack.base),)
             and base.shape == (len(stack.base) + len(projections),)
         ):
             raise _misfit()
@@ -80,11 +71,61 @@ class ForestScorer(Scorer):
                     raise _misfit()
         if trees.columns != stack.columns:
             raise _misfit()
-        return cls(folder, schema, manifest, stack, trees)
+        return cls(stack, trees)
+
+    def arguments(
+        self, encoded: Encoded
+    ) -> tuple[Stack, np.ndarray, Encoded, np.ndarray, np.ndarray, np.ndarray]:
+        """For `_scores`."""
+        rows = len(encoded.ids)
+        scratch, block = self.stack.buffers(min(rows, BLOCK))
+        return self.stack, self.trees.tables, encoded.frozen(), scratch, block, np.empty(rows)
+
+    def scores(self, encoded: Encoded) -> np.ndarray:
+        """For a label that comes after another, those where that one has happened."""
+        arguments = self.arguments(encoded)
+        _scores(*arguments)
+        return arguments[-1]
+
+
+class ForestScorer(Scorer):
+    """It knows an image by its name, and gives a new one the mean vector of those it knows."""
+
+    engine = "forest"
+
+    def __init__(
+        self,
+        folder: Path,
+        schema: Schema,
+        manifest: VersionManifest,
+        forests: Sequence[LabelForest],
+    ) -> None:
+        """There is a forest for each label. They share one table."""
+        super().__init__(folder, schema, manifest)
+        self.forests, (self.stack, self.trees) = forests, forests[0]
+        self._row_encoder, self._thread = self.encoder.row_encoder(), threading.local()
+
+    @classmethod
+    def open(cls, folder: Path, manifest: VersionManifest) -> "ForestScorer":
+        schema, table = Schema.load(folder / "schema"), mapped(folder / "table.npy")
+        if not (
+            (table.dtype, table.ndim, len(table)) == (np.float32, 2, schema.rows)
+            and 0 <= manifest.weight_columns <= table.shape[1]
+        ):
+            raise _misfit()
+        stack, numbers = (
+            Stack.over(schema, table, manifest.weight_columns),
+            range(len(manifest.labels)),
+        )
+        forests = [LabelForest.open(label_folder(folder, n), schema, stack) for n in numbers]
+        return cls(folder, schema, manifest, forests)
 
     def __reduce__(self) -> tuple[object, ...]:
-        parts = self.folder, self.schema, self.manifest, self.stack, self.trees
-        return _from_parts, parts, self._settings()
+        return (
+            _from_parts,
+            (self.folder, self.schema, self.manifest, self.forests),
+            self._settings(),
+        )
 
     def score(self, row: Row) -> float:
         data = self._row_encoder and self._row_encoder.pack_one(row)
@@ -98,7 +139,7 @@ class ForestScorer(Scorer):
         except AttributeError:
             assert self._row_encoder
             encode, encoded = self._row_encoder.for_one_row()
-            score = bound(_scores, *self._arguments(encoded))
+            score = self._one_row_score(encoded)
             self._thread.one_row = encode, encoded, score
         if len(data) > ROW_BYTES or encode(data) < 0:
             return None
@@ -106,23 +147,42 @@ class ForestScorer(Scorer):
             self.lookup_counts.add(encoded)
         return score()
 
-    def _arguments(
-        self, encoded: Encoded
-    ) -> tuple[Stack, np.ndarray, Encoded, np.ndarray, np.ndarray, np.ndarray]:
-        rows = len(encoded.ids)
-        scratch, block = self.stack.buffers(min(rows, BLOCK))
-        return self.stack, self.trees.tables, encoded.frozen(), scratch, block, np.empty(rows)
+    def _one_row_score(self, encoded: Encoded) -> Callable[[], float]:
+        """Of whatever row `encoded` holds when it is called."""
+        labels = self.labels
+        each = [
+            bound(_scores, *forest.arguments(encoded)) if is_needed else float
+            for forest, is_needed in zip(self.forests, labels.in_score, strict=True)
+        ]
+        if labels.is_plain:
+            return each[0]
+        return lambda: labels.score(labels.overall([score() for score in each]))
 
     def score_encoded(self, encoded: Encoded) -> np.ndarray:
-        arguments = self._arguments(encoded)
-        _scores(*arguments)
-        return arguments[-1]
+        """The main label's scores."""
+        return self.forests[0].scores(encoded)
 
-    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
-        return self.score_encoded(self._encode(batch, context))
+    def scores_of(self, encoded: Encoded, every_label: bool) -> np.ndarray:
+        """As `_score`."""
+        labels, pairs = self.labels, zip(self.forests, self.labels.in_score, strict=True)
+        if labels.is_plain and not every_label:
+            return self.score_encoded(encoded)
+        own = [
+            forest.scores(encoded) if is_needed or every_label else np.zeros(1)
+            for forest, is_needed in pairs
+        ]
+        overall = labels.overall(own)
+        return np.column_stack(overall) if every_label else labels.score(overall)
 
-    def embed(self, rows: Rows) -> np.ndarray:
-        return self._in_chunks(lambda batch, _: self.stack.embed(self._encode(batch)), rows)
+    def _score(self, batch: RawBatch, context: Row | None, every_label: bool = False) -> np.ndarray:
+        return self.scores_of(self._encode(batch, context), every_label)
+
+    def embed(self, rows: Rows, label: str | None = None) -> np.ndarray:
+        names = self.labels.names
+        if label is not None and label not in names:
+            raise UserError(f"no label {quoted(label)}; {nearest(label, names)}")
+        stack = self.forests[0 if label is None else names.index(label)].stack
+        return self._in_chunks(lambda batch, _: stack.embed(self._encode(batch)), rows)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -134,15 +194,16 @@ def _misfit() -> UserError:
 
 
 def _from_parts(
-    folder: Path, schema: Schema, manifest: VersionManifest, stack: Stack, trees: Trees
+    folder: Path, schema: Schema, manifest: VersionManifest, forests: Sequence[LabelForest]
 ) -> ForestScorer:
     """A pickle loses what the kernels need of the arrays: being read-only, aligned and padded."""
     schema.vocabulary_table = VocabularyTable(*map(frozen, schema.vocabulary_table))
     schema.folding = frozen(schema.folding)
-    table, plan, projections, base, counts, linear, hidden = stack
-    counts = CountTable(*map(frozen, counts))
-    stack = Stack(
-        frozen(table), frozen(plan), projections, base, counts, frozen(linear), frozen(hidden)
-    )
-    stack = stack.fitted(projections, base)
-    return ForestScorer(folder, schema, manifest, stack, trees)
+    restored = []
+    for (table, plan, projections, base, counts, linear, hidden), trees in forests:
+        counts = CountTable(*map(frozen, counts))
+        stack = Stack(
+            frozen(table), frozen(plan), projections, base, counts, *map(frozen, (linear, hidden))
+        )
+        restored.append(LabelForest(stack.fitted(projections, base), trees))
+    return ForestScorer(folder, schema, manifest, restored)

@@ -56,7 +56,7 @@ class CompiledRoute:
             return None
         return self._forest.score_packed(data) if data else None
 
-    def score_many(self, batch: RawBatch, context: Row) -> np.ndarray | None:
+    def score_many(self, batch: RawBatch, context: Row, every_label: bool) -> np.ndarray | None:
         try:
             if isinstance(batch, dict):
                 rows = self._reader.of_columns([batch[name].to_pylist() for name in self._own])
@@ -70,4 +70,4 @@ class CompiledRoute:
             return None
         if self._forest.lookup_counts:
             self._forest.lookup_counts.add(encoded)
-        return self._forest.score_encoded(encoded)
+        return self._forest.scores_of(encoded, every_label)

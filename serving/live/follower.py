@@ -19,7 +19,6 @@ from clickforest.pipeline.events.joining import Joiner
 from clickforest.pipeline.events.kernels import NONE
 from clickforest.pipeline.events.side_tables import SideTables, TableRows
 from clickforest.pipeline.events.state import State
-from clickforest.pipeline.features.counter import SUMMED
 from clickforest.pipeline.values.arrays import as_stream
 from clickforest.runtime.errors import BadValue, Unavailable, UserError
 from clickforest.runtime.jit import frozen
@@ -54,7 +53,7 @@ class Follower:
             self.restore(saved)
         else:
             self._start(data.state.snapshot, data.state.gaps, SeenIds())
-        self.reader = EventReader(joiner, manifest.label, manifest.weight, self.live)
+        self.reader = EventReader(joiner, manifest.labels, manifest.weight, self.live)
         self._follow()
 
     def _start(self, snapshot: pa.Table | None, gaps: np.ndarray, seen: SeenIds) -> None:
@@ -147,7 +146,7 @@ class Follower:
                 self._add_group([entry], may_be_in_log)
 
     def _add(self, events: Events, may_be_in_log: bool) -> None:
-        times, keys, (label, weight), items = events
+        times, keys, outcomes, items = events
         counts = self._seen.add(np.ascontiguousarray(keys[:, -1]))
         new = int(np.count_nonzero(counts))
         if may_be_in_log:
@@ -156,14 +155,11 @@ class Follower:
         self.outcomes.update(counted=counted, repeated=len(times) - new, in_log=new - counted)
 
         state, counters = self.state, keys.shape[1] - 1 - len(items)
-        amounts = np.empty((len(times), keys.shape[1] - 1, SUMMED))
-        amounts[:, :counters, 0], amounts[:, :counters, 1] = (
-            weight[:, None],
-            (weight * label)[:, None],
-        )
+        amounts = np.empty((len(times), keys.shape[1] - 1, outcomes.amounts.shape[1]))
+        amounts[:, :counters] = outcomes.amounts[:, None]
         for number, (data, offsets, index) in enumerate(items, counters):
-            amounts[:, number] = state.items.add(frozen(data), frozen(offsets))[index]
-            amounts[label <= 0, number, 0] = NONE
+            amounts[:, number, :2] = state.items.add(frozen(data), frozen(offsets))[index]
+            amounts[~outcomes.is_positive, number, 0] = NONE
         state.add(keys[:, :-1] * counts[:, None], frozen(times), amounts)
 
         rules = self.joiner.rules

@@ -19,9 +19,9 @@ from clickforest.pipeline.encoding.messagepack import (
 )
 from clickforest.pipeline.events import feed, kernels, keys, side_tables
 from clickforest.pipeline.events.index import ABSENT
-from clickforest.pipeline.events.kernels import DELAY, MAX_LENGTH, QUIET, SPANS, Memory
+from clickforest.pipeline.events.kernels import AMOUNTS, DELAY, MAX_LENGTH, QUIET, SPANS, Memory
 from clickforest.pipeline.events.side_tables import SideTables
-from clickforest.pipeline.features.counter import SUMMED, TIMES
+from clickforest.pipeline.features.counter import TIMES
 from clickforest.pipeline.features.time import LAST_SECOND
 from clickforest.pipeline.values.tokens import copy, fingerprint
 from clickforest.runtime.jit import as_int, inlined, routine
@@ -201,7 +201,7 @@ def _put_counter(
     live: Live, key: np.uint64, time: float, rule: np.ndarray, buffers: Buffers, at: int
 ) -> int:
     memory, out = live.memory, buffers.out
-    values = buffers.numbers[1, : SUMMED * as_int(rule[SPANS]) + _TIMES]
+    values = buffers.numbers[1, : (memory.nodes.shape[1] - AMOUNTS) * as_int(rule[SPANS]) + _TIMES]
     if at + _HEADER_BYTES + _FLOAT_BYTES * len(values) > len(out):
         return NO_ROOM
     scratch = buffers.numbers[0, : memory.records.shape[1]]

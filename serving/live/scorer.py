@@ -40,7 +40,7 @@ class LiveScorer(Scorer):
         self.model, self.engine, self.threads = model, model.engine, model.threads
         self.joiner = Joiner(model.schema.features.values(), data.rules)
         self.inputs, self._fields = self.joiner.inputs, Inputs(self.joiner.inputs)
-        self.required = dict(self.joiner.own)
+        self.required = {n: own for n, own in self.joiner.own.items() if not own.is_position}
         if data.rules.clock and data.rules.clock.name not in model.inputs:
             del self.required[data.rules.clock.name]
         self.keys = Keys(self.joiner.own, optional=self.inputs)
@@ -71,8 +71,8 @@ class LiveScorer(Scorer):
                 return score
         return super().score(row)
 
-    def embed(self, rows: Rows) -> np.ndarray:
-        return self._in_chunks(lambda batch, _: self.model.embed(self._table(batch)), rows)
+    def embed(self, rows: Rows, label: str | None = None) -> np.ndarray:
+        return self._in_chunks(lambda batch, _: self.model.embed(self._table(batch), label), rows)
 
     def model_inputs(self, rows: Rows) -> dict[str, np.ndarray]:
         batch, _ = self._as_batch(rows, None)
@@ -139,7 +139,7 @@ class LiveScorer(Scorer):
         columns = tables.columns_of(rows, {name: self.inputs[name] for name in names})
         return columns or [{}] * len(rows), len(rows)
 
-    def _score(self, batch: RawBatch, context: Row | None) -> np.ndarray:
+    def _score(self, batch: RawBatch, context: Row | None, every_label: bool = False) -> np.ndarray:
         context = context or {}
         if isinstance(batch, dict):
             own, is_few = batch.keys(), _are_few_and_plain(batch)
@@ -147,12 +147,12 @@ class LiveScorer(Scorer):
             own, is_few = self.keys.check_rows(batch, context), True  # type: ignore[assignment]
         shared = context.keys() & self.inputs.keys()
         if not isinstance(batch, dict) and not shared.isdisjoint(own):
-            return self._score([{**context, **row} for row in batch], None)
+            return self._score([{**context, **row} for row in batch], None, every_label)
         names = tuple(sorted(shared - own)), tuple(sorted(self.inputs.keys() & own))
         route = self._route(*names) if is_few else None
-        if route and (scores := route.score_many(batch, context)) is not None:
+        if route and (scores := route.score_many(batch, context, every_label)) is not None:
             return scores
-        return self.model._score(self._completed(batch, context), None)
+        return self.model._score(self._completed(batch, context), None, every_label)
 
     def _table(self, batch: RawBatch) -> pa.Table:
         if not isinstance(batch, dict):

@@ -9,9 +9,10 @@ import msgspec
 from granian.rsgi import Headers
 
 from clickforest.pipeline.features.base import Feature
-from clickforest.runtime.errors import UserError, quoted
+from clickforest.pipeline.label_set import SCORE
+from clickforest.runtime.errors import UserError, nearest, quoted
 from clickforest.serving.server.json_bodies import Plain, cell, decode_typed, parse
-from clickforest.serving.server.model import OUTPUT, OUTPUT_KIND, Columns, ServedModel
+from clickforest.serving.server.model import OUTPUT_KIND, Columns, ServedModel
 from clickforest.serving.server.replies import Reply, encode, success
 from clickforest.serving.server.tensors import Data, Tensor, column
 
@@ -45,19 +46,25 @@ SERVER = {
 def infer(model: ServedModel, body: bytes, headers: Headers) -> Reply:
     json_size = _json_size(headers.get(_JSON_LENGTH), len(body))
     request = _request(model, body[:json_size])
-    in_binary = _wants_binary(request)
-    scores = model.score(_columns(model, request.inputs, body, json_size))
+    wanted, columns = _wanted(model, request), _columns(model, request.inputs, body, json_size)
+    found = {SCORE: model.score(columns)} if [*wanted] == [SCORE] else model.every_output(columns)
 
-    output: dict[str, object] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(scores)]}
+    outputs, packed = [], b""
+    for name, in_binary in wanted.items():
+        scores = found[name]
+        output: dict[str, object] = {"name": name, "datatype": "FP64", "shape": [len(scores)]}
+        outputs.append(output)
+        if in_binary:
+            packed += struct.pack(f"<{len(scores)}d", *scores)
+        output |= (
+            {"parameters": {"binary_data_size": 8 * len(scores)}} if in_binary else {"data": scores}
+        )
     reply: dict[str, object] = {"model_name": model.name, "model_version": str(model.version)}
-    reply["outputs"] = [output]
+    reply["outputs"] = outputs
     if request.id is not None:
         reply["id"] = cell(request.id, 0, "id")
-    if not in_binary:
-        output["data"] = scores
+    if not any(wanted.values()):
         return success(reply, model.headers)
-    packed = struct.pack(f"<{len(scores)}d", *scores)
-    output["parameters"] = {"binary_data_size": len(packed)}
     description = encode(reply)
     kind = ("content-type", "application/octet-stream")
     return (
@@ -74,7 +81,7 @@ def metadata(model: ServedModel, versions: Iterable[int]) -> Reply:
             "versions": [str(version) for version in sorted(versions)],
             "platform": f"clickforest_{model.engine}",
             "inputs": [_described(name, feature) for name, feature in model.inputs.items()],
-            "outputs": [_described(OUTPUT, OUTPUT_KIND)],
+            "outputs": [_described(name, OUTPUT_KIND) for name in model.outputs],
         }
     )
 
@@ -116,13 +123,17 @@ def _flat(tensor: Tensor[Any], data: list[Any]) -> list[object]:
     return [value for index, row in enumerate(data) for value in cell(row, index, tensor.name)]
 
 
-def _wants_binary(request: _Infer[Any]) -> bool:
-    wanted = (request.parameters or {}).get("binary_data_output", False)
-    for output in request.outputs or ():
-        if output.name != OUTPUT:
-            raise UserError(f"no output {quoted(output.name)}; the only one is {OUTPUT!r}")
-        wanted = (output.parameters or {}).get("binary_data", wanted)
-    return bool(wanted)
+def _wanted(model: ServedModel, request: _Infer[Any]) -> dict[str, bool]:
+    """The outputs to give, and whether each is in binary."""
+    in_binary = (request.parameters or {}).get("binary_data_output", False)
+    wanted = {}
+    for output in request.outputs or map(_Output, model.outputs):
+        if output.name not in model.outputs:
+            raise UserError(
+                f"no output {quoted(output.name)}; {nearest(output.name, model.outputs)}"
+            )
+        wanted[output.name] = bool((output.parameters or {}).get("binary_data", in_binary))
+    return wanted
 
 
 def _columns(model: ServedModel, tensors: list[Tensor[Any]], body: bytes, offset: int) -> Columns:

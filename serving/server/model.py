@@ -3,6 +3,7 @@
 import numpy as np
 
 from clickforest.pipeline.features.numeric import Numeric
+from clickforest.pipeline.label_set import SCORE
 from clickforest.runtime.errors import UserError, quoted
 from clickforest.serving.scorer import Scorer
 from clickforest.serving.server.histogram import PROBABILITIES, TARGETS, Histogram
@@ -11,8 +12,8 @@ from clickforest.serving.server.worker_status import Counts
 
 Row = dict[str, object]
 Columns = dict[str, list[object]]
+Outputs = dict[str, list[float]]
 
-OUTPUT = "score"
 OUTPUT_KIND = Numeric.model_construct()
 
 
@@ -20,9 +21,16 @@ class ServedModel:
     def __init__(self, name: str, scorer: Scorer) -> None:
         self.name, self.version, self.engine = name, scorer.version, scorer.engine
         self.inputs = scorer.inputs
+        labels = scorer.manifest.labels
+        self.outputs = [SCORE] if labels.is_plain else [SCORE, *labels.names]
         self.version_header = ("model-version", str(self.version))
         self.headers = [*JSON, self.version_header]
-        self.histogram = Histogram(PROBABILITIES if scorer.manifest.task.has_classes else TARGETS)
+        is_rate = sum(labels.weights) <= 1 and all(
+            task.has_classes
+            for task, weight in zip(labels.tasks, labels.weights, strict=True)
+            if weight
+        )
+        self.histogram = Histogram(PROBABILITIES if is_rate else TARGETS)
         self.scorer = scorer
         self._rows = 0
         scorer.lookups()  # starts the count
@@ -39,6 +47,13 @@ class ServedModel:
     def rank(self, context: Row, candidates: list[Row] | Columns) -> list[float]:
         candidates = self._checked(candidates, context)
         return self._counted(self.scorer.rank(context, candidates)) if candidates else []
+
+    def every_output(self, rows: list[Row] | Columns, context: Row | None = None) -> Outputs:
+        """For a model with more outputs than the score."""
+        rows = self._checked(rows, context or ())
+        by_label = self.scorer.outputs(rows, context)
+        scores = self._counted(self.scorer.labels.score(list(by_label.values())))
+        return {SCORE: scores} | {name: own.tolist() for name, own in by_label.items()}
 
     def usage(self) -> dict[tuple[str, str], int]:
         """Rows scored, and ids and unknown ids by field, not counting the warm-up."""

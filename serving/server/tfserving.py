@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import msgspec
+import numpy as np
 from granian.rsgi import Headers
 
 from clickforest.pipeline.features.base import Feature
+from clickforest.pipeline.label_set import SCORE
 from clickforest.runtime.errors import UserError, quoted
+from clickforest.serving.scorer import best
 from clickforest.serving.server.json_bodies import Cell, cell, decode_typed, parse
-from clickforest.serving.server.model import OUTPUT, OUTPUT_KIND, Columns, Row, ServedModel
+from clickforest.serving.server.model import OUTPUT_KIND, Columns, Row, ServedModel
 from clickforest.serving.server.replies import Reply, success
 
 SIGNATURE = "serving_default"
@@ -27,6 +30,7 @@ class _Predict(msgspec.Struct, Generic[RowsLayout, Other], forbid_unknown_fields
 class _Rank(msgspec.Struct, Generic[RowsLayout, Other], forbid_unknown_fields=True):
     candidates: RowsLayout
     context: Other
+    top: int | None = None
 
 
 _CellRows = list[dict[str, Cell]]
@@ -51,9 +55,10 @@ def predict(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
     if request.signature_name not in (SIGNATURE, ""):
         raise UserError(f"no signature {quoted(request.signature_name)}; use {SIGNATURE!r}")
     if request.inputs is None and request.instances is not None:
-        return success({"predictions": model.score(request.instances)}, model.headers)
+        return success({"predictions": _by_row(model, request.instances)}, model.headers)
     if request.instances is None and request.inputs is not None:
-        return success({"outputs": model.score(request.inputs)}, model.headers)
+        score = model.score if len(model.outputs) == 1 else model.every_output
+        return success({"outputs": score(request.inputs)}, model.headers)
     raise UserError("the request needs either 'instances' (rows) or 'inputs' (columns)")
 
 
@@ -67,7 +72,24 @@ def rank(model: ServedModel, body: bytes, _headers: Headers) -> Reply:
             request.context = _row(model, request.context, 0)
         except UserError as error:
             raise UserError(f"context: {error}") from None
-    return success({"scores": model.rank(request.context, request.candidates)}, model.headers)
+    if len(model.outputs) == 1:
+        outputs = {SCORE: model.rank(request.context, request.candidates)}
+    else:
+        outputs = model.every_output(request.candidates, request.context)
+    reply: dict[str, object] = {}
+    if request.top is not None:
+        reply["indices"] = indices = best(np.array(outputs[SCORE]), request.top).indices.tolist()
+        outputs = {name: [own[i] for i in indices] for name, own in outputs.items()}
+    reply["scores"] = outputs.pop(SCORE)
+    return success(reply | {"outputs": outputs} if outputs else reply, model.headers)
+
+
+def _by_row(model: ServedModel, rows: list[Row]) -> list[float] | list[dict[str, float]]:
+    """As TensorFlow Serving does, it names the outputs only if there are several."""
+    if len(model.outputs) == 1:
+        return model.score(rows)
+    by_row = zip(*model.every_output(rows).values(), strict=True)
+    return [dict(zip(model.outputs, row, strict=True)) for row in by_row]
 
 
 def status(versions: Iterable[int]) -> Reply:
@@ -79,7 +101,7 @@ def status(versions: Iterable[int]) -> Reply:
 def metadata(model: ServedModel, _body: bytes, _headers: Headers) -> Reply:
     signature = {
         "inputs": {name: _tensor_info(name, feature) for name, feature in model.inputs.items()},
-        "outputs": {OUTPUT: _tensor_info(OUTPUT, OUTPUT_KIND)},
+        "outputs": {name: _tensor_info(name, OUTPUT_KIND) for name in model.outputs},
         "method_name": "tensorflow/serving/predict",
     }
     return success(

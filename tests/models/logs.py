@@ -7,6 +7,7 @@ from PIL import Image
 import clickforest
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model
+from clickforest.models.trained import LabelOutput
 from clickforest.models.training import defaults, devices, saving
 from clickforest.models.training.calibration import calibration_of
 from clickforest.models.training.loop import Loop
@@ -143,7 +144,12 @@ def assert_close(ours, theirs, tolerance=1e-5):
 
 
 def save(member, records, folder):
-    saving.save([member], calibration_of([member], records), records, folder)
+    saving.save(
+        [member],
+        [LabelOutput(calibration_of(lambda _: member.valid_logits, records))],
+        records,
+        folder,
+    )
 
 
 def save_run(member, records, folder):

@@ -13,9 +13,8 @@ from clickforest.analysis.explain.inputs import InputRows
 from clickforest.analysis.explain.shapley import FeatureGroups
 from clickforest.pipeline.measures.task import Task
 from clickforest.runtime import storage
+from clickforest.runtime.spreadsheets import escape_formula
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _SIDE = 256
 
 
@@ -49,7 +48,7 @@ class Explanation:
         for name in ("scores", "contributions", "attention"):
             table = getattr(self, name)
             if len(table):
-                text = table.map(_escape_formula).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+                text = table.map(escape_formula).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
                 written.append(os.path.join(folder, f"{name}.csv"))
                 with storage.create(written[-1]) as file:
                     file.write(text.encode())
@@ -85,12 +84,6 @@ def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return "" if np.isnan(cell) else repr(cell).removesuffix(".0")
     return "" if cell is None else str(cell)
-
-
-def _escape_formula(cell: object) -> object:
-    """A spreadsheet shows a cell that starts with an apostrophe, and does not run it."""
-    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if risky else cell
 
 
 def _draw(saliency: Saliency, path: str) -> None:

@@ -10,7 +10,7 @@ from clickforest.pipeline.layout.vocabulary import RESERVED
 from clickforest.pipeline.stored.records import Records
 from clickforest.pipeline.values import images
 from clickforest.runtime.errors import UserError
-from clickforest.scoring.sources import SourceReader, image_paths, scores_of
+from clickforest.scoring.sources import SourceReader, image_paths, label_scores_of
 
 _BACKGROUND_ROWS = 128
 ImageFiles = dict[str, list[bytes]]
@@ -29,7 +29,7 @@ def read(reading: SourceReader, limit: int) -> InputRows:
     scorer = reading.scorer
 
     def score(table: pa.Table, folder: str) -> tuple[pa.Table, np.ndarray, str]:
-        return table, scores_of(scorer, table, folder), folder
+        return table, label_scores_of(scorer, table, folder)[:, 0], folder
 
     pieces = list(reading.first(score, limit))
     scored = [piece.result for piece in pieces if piece.result]

@@ -17,6 +17,7 @@ from clickforest.pipeline.features import parse_feature
 from clickforest.pipeline.features.counter import NO_STATE
 from clickforest.pipeline.features.time import Time
 from clickforest.pipeline.label import Label
+from clickforest.pipeline.label_set import LabelSet
 from clickforest.pipeline.values.arrays import raw_columns
 from tests import events
 
@@ -26,7 +27,7 @@ FEATURES = [
     parse_feature("pair", {"kind": "counter", "by": ["user", "item"], "spans": SPANS}),
     parse_feature("liked", {"kind": "history", "of": "item", "by": "user", "max_length": LENGTH}),
 ]
-LABEL = Label(column="click", task="click", positive=["1"], negative=["0"])
+LABEL = LabelSet([Label(column="click", positive=["1"], negative=["0"])])
 SCHEMA = pa.schema({"time": "f8", "user": "string", "item": "string", "click": "i8"})
 
 rows = st.fixed_dictionaries(

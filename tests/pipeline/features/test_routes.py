@@ -108,8 +108,8 @@ def assert_same(encoded, ids, values, lists):
 
 
 def test_every_kind_is_covered(routes):
-    """Those built from events have their own tests."""
-    kinds = {kind for kind, feature in KINDS.items() if not feature.is_live}
+    """Positions, and those built from events, have their own tests."""
+    kinds = {kind for kind, feature in KINDS.items() if not feature.is_live} - {"position"}
     assert {feature.kind for feature in routes[0].schema.features.values()} == kinds
 
 

@@ -17,7 +17,7 @@ LOG = events.log(0, 900)
 def live_columns(records, files):
     """Each row of the files beside its counters and histories."""
     places = np.load(records.folder / probe.FILE)
-    live = pa.ipc.open_stream((records.folder / probe.LIVE_FILE).read_bytes()).read_all()
+    live = pa.ipc.open_stream((records.folder / probe.COLUMNS_FILE).read_bytes()).read_all()
     joined = [rows.merge(events.ITEMS, how="left").to_dict("records") for rows in files]
     assert len(places) == sum(map(len, files))
     return [

@@ -10,7 +10,8 @@ from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
 from clickforest.pipeline.features import parse_feature
-from clickforest.pipeline.measures.task import CLICK
+from clickforest.pipeline.label import Label
+from clickforest.pipeline.label_set import LabelSet
 from clickforest.serving.keys import Keys
 from clickforest.serving.server.model import ServedModel
 from clickforest.serving.server.routes import Routes
@@ -30,7 +31,8 @@ class Recorder:
     """A row's score is its version plus its position in hundredths."""
 
     engine = "forest"
-    manifest = SimpleNamespace(task=CLICK)
+    schema = SimpleNamespace(events=None)
+    manifest = SimpleNamespace(labels=LabelSet([Label(column="click")]))
 
     def __init__(self, version=1, inputs=INPUTS):
         self.version, self.inputs = version, inputs
@@ -51,6 +53,9 @@ class Recorder:
         scores = self.score_many(candidates, context)
         self.got = [context | row for row in self.got]
         return scores
+
+    def state_info(self):
+        return {}
 
     def warm_up(self):
         pass
