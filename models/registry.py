@@ -31,7 +31,7 @@ class ModelSpec:
 
 _MODELS: dict[str, ModelSpec] = {}
 # The most promising first, and each unlike those before it. All of them have embeddings.
-_PROMISING = ("din", "deepfm", "deep_crossing", "ipnn", "dcn_v2", "wide_deep")
+_PROMISING = ("din", "deepfm", "deep_crossing", "bst", "dien", "ipnn", "dcn_v2", "wide_deep")
 
 
 def register(options: type[ModelOptions] = ModelOptions, **spec: Any) -> Callable[[Build], Build]:

@@ -9,7 +9,9 @@ _MODULES = {
     "dropout": ("Dropout",),
     "dice": ("Dice",),
     "pairs": ("PairwiseSum", "InnerProducts", "OuterProducts", "PairAttention"),
-    "attention": ("HistoryAttention",),
+    "attention": ("HistoryAttention", "WeightedSum"),
+    "self_attention": ("CandidateSelfAttention",),
+    "recurrent": ("HistoryGRU", "AUGRU"),
 }
 
 

@@ -6,9 +6,31 @@ import keras
 import tensorflow as tf
 
 from clickforest.models.layers.perceptron import activation
-from clickforest.models.layers.ragged import row_sums
+from clickforest.models.layers.ragged import row_softmax, row_sums
 
 AGES = 16  # older events share the last one
+
+
+def recency_bias(by_age: tf.Tensor, age: tf.Tensor) -> tf.Tensor:
+    # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
+    return 10 * tf.gather(by_age, tf.minimum(age, AGES - 1))
+
+
+def _weighted_sum(timeline: Sequence[tf.Tensor], weights: tf.Tensor, training: bool) -> tf.Tensor:
+    items, candidates, rows, _ = timeline
+    weighted = tf.cast(items, tf.float32) * weights[:, None]
+    return tf.cast(row_sums(weighted, rows, tf.shape(candidates)[0], training), items.dtype)
+
+
+class WeightedSum(keras.layers.Layer):
+    """Takes a `Timeline`'s tensors and then weights [events], and gives the sum [rows, width]."""
+
+    def compute_output_shape(self, shapes: Sequence[Sequence[int]]) -> Sequence[int]:
+        return shapes[1]
+
+    def call(self, inputs: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
+        *timeline, weights = inputs
+        return _weighted_sum(timeline, tf.cast(weights, tf.float32), training)
 
 
 class HistoryAttention(keras.layers.Layer):
@@ -60,12 +82,7 @@ class HistoryAttention(keras.layers.Layer):
             x = layer(x, training=training)
         weights = tf.cast(x[:, 0], tf.float32)  # long sums need more digits than bfloat16 has
         if self.recency:
-            # Adam moves a weight by about its rate per step, too slowly for a bias of order one.
-            weights += 10 * tf.gather(self.by_age, tf.minimum(age, AGES - 1))
+            weights += recency_bias(self.by_age, age)
         if self.softmax:
-            top = tf.stop_gradient(tf.math.unsorted_segment_max(weights, rows, count))
-            weights = tf.exp(weights - tf.gather(top, rows))
-            weights /= tf.gather(tf.math.unsorted_segment_sum(weights, rows, count), rows)
-        weighted = tf.cast(items, tf.float32) * weights[:, None]
-        sums = row_sums(weighted, rows, count, training)
-        return tf.cast(sums, items.dtype), weights
+            weights = row_softmax(weights, rows, count)
+        return _weighted_sum(timeline, weights, training), weights

@@ -14,6 +14,13 @@ def row_sums(x: tf.Tensor, owners: tf.Tensor, rows: tf.Tensor, training: bool) -
     return tf.ensure_shape(padded, [None, x.shape[1]])
 
 
+def row_softmax(x: tf.Tensor, owners: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Over the items of each row. `owners` has each item's row, in any order."""
+    top = tf.stop_gradient(tf.math.unsorted_segment_max(x, owners, rows))
+    x = tf.exp(x - tf.gather(top, owners))
+    return x / tf.gather(tf.math.unsorted_segment_sum(x, owners, rows), owners)
+
+
 class ListField:
     def __init__(
         self, lengths: tf.Tensor, items: tf.Tensor, table: Sequence[tf.Tensor], training: bool

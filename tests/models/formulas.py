@@ -69,15 +69,71 @@ def afm(row):
     return row.linear() + row.dense(weights @ row.pairs, 1, bias=False)[0]
 
 
+def _softmax(scores):
+    return softmax(scores, 0) if len(scores) else scores
+
+
+def _attention(row, e, recency):
+    c = np.broadcast_to(row.candidate, e.shape)
+    scores = row.dense(row.mlp(np.hstack([e, c, e - c, e * c]), [5]), 1)[:, 0]
+    return scores + 10 * row.take("by_age", 16)[: len(e)][::-1] if recency else scores
+
+
+def _with_interest(row, interest, *parts):
+    product = interest * row.candidate
+    return row.deep(row.stacked, *parts, interest, product) + product.sum()
+
+
 def din(row, extras=True):
     """Without `extras`, as published: no softmax, recency or product."""
-    e, c = row.history, np.broadcast_to(row.candidate, row.history.shape)
-    weights = row.dense(row.mlp(np.hstack([e, c, e - c, e * c]), [5]), 1)[:, 0]
+    scores = _attention(row, row.history, extras)
     if not extras:
-        return row.deep(row.stacked, weights @ e)
-    weights += 10 * row.take("by_age", 16)[: len(e)][::-1]
-    interest = (softmax(weights) if len(e) else weights) @ e
-    return row.deep(row.stacked, interest, interest * row.candidate) + interest @ row.candidate
+        return row.deep(row.stacked, scores @ row.history)
+    return _with_interest(row, _softmax(scores) @ row.history)
+
+
+def _gru(row, layer, events, attention):
+    """The first state, and that after each event."""
+    w = np.split(row.take("kernel", events.shape[1], 9, beside=layer), 3, 1)
+    u = np.split(row.take("recurrent", 3, 9, beside=layer), 3, 1)
+    b = np.split(row.take("bias", 9, beside=layer), 3)
+    states = [np.zeros(3)]
+    for x, a in zip(events, attention, strict=True):
+        h = states[-1]
+        update = a * expit(x @ w[0] + h @ u[0] + b[0])
+        reset = expit(x @ w[1] + h @ u[1] + b[1])
+        new = np.tanh(x @ w[2] + reset * (h @ u[2]) + b[2])
+        states.append((1 - update) * h + update * new)
+    return np.array(states)
+
+
+def dien(row, extras=True):
+    states = _gru(row, "history_gru", row.history, np.ones(len(row.history)))[1:]
+    keys = row.dense(states, 4, bias=False) + extras * row.history
+    weights = _softmax(_attention(row, keys, extras))
+    last = _gru(row, "augru", states, weights)[-1]
+    return _with_interest(row, weights @ keys, last) if extras else row.deep(row.stacked, last)
+
+
+def _layer_norm(row, x):
+    normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-3)
+    return normal * row.take("gamma", 4) + row.take("beta", 4)
+
+
+def bst(row, extras=True):
+    """A whole transformer block, of whose output only the candidate's, the last, is used."""
+    ages = np.arange(len(row.history))[::-1]
+    x = np.vstack([row.history, row.candidate])
+    x += row.take("by_position", 4, 4)[[*np.minimum(ages + 1, 3), 0]]
+    q, k, v = (np.split(x @ row.take(name, 4, 6), 2, 1) for name in ("query", "key", "value"))
+    scores = np.array([a @ b.T / np.sqrt(3) for a, b in zip(q, k, strict=True)])
+    if extras:
+        scores[:, :, :-1] += 10 * row.take("by_age", 16, 2)[ages].T[:, None]
+    x = _layer_norm(row, x + np.hstack(softmax(scores, 2) @ v) @ row.take("merge", 6, 4))
+    x = _layer_norm(row, x + row.dense(row.mlp(x, [4]), 4))
+    if not extras:
+        return row.deep(row.stacked, x[-1])
+    return _with_interest(row, _softmax(scores[:, -1, :-1].T).mean(1) @ row.history, x[-1])
 
 
 def deep_crossing(row):
@@ -117,6 +173,8 @@ LOGITS = {
     "nfm": lambda row: row.linear() + row.deep(row.pairs.sum(0), bias=False),
     "afm": afm,
     "din": din,
+    "dien": dien,
+    "bst": bst,
     "deepctr": lambda row: (
         row.linear() + row.pairs.sum() + row.deep(row.v.sum(0), row.values, bias=False)
     ),
@@ -137,6 +195,8 @@ def parameters(n, f, values, k=4):
 
     d, lr = f * k + values, 1 + n + values
     fusion = 2 * 3 * 5 + dense(6 + 10, 1)
+    grus = dense(k + 3, 9) + dense(3 + 3, 9)
+    transformer = 4 * k + 4 * k * 6 + 2 * 2 * k + dense(k, k, k)
     return {
         "lr": lr,
         "mf": n * k,
@@ -150,6 +210,8 @@ def parameters(n, f, values, k=4):
         "nfm": lr + n * k + deep(k) - 1,
         "afm": lr + n * k + k * 5 + 2 * 5 + k,
         "din": n * k + dense(4 * k, 5, 1) + 16 + deep(d + 2 * k),
+        "dien": n * k + grus + 3 * k + dense(4 * k, 5, 1) + 16 + deep(d + 3 + 2 * k),
+        "bst": n * k + transformer + 16 * 2 + deep(d + 3 * k),
         "deepctr": lr + n * k + deep(k + values) - 1,
         "deep_crossing": n * k + dense(d, 12, d, 6, d, 1),
         "dcn_v2": n * k + 2 * (d * 5 + dense(5, d)) + dense(d, 12, 6) + dense(d + 6, 1),

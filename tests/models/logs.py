@@ -32,6 +32,9 @@ SIZES = {
     "rank": 5,
     "gate": 7,
     "heads": 2,
+    "head_width": 3,
+    "positions": 3,
+    "units": 3,
     "softmax": True,
     "recency": True,
     "product": True,
@@ -93,7 +96,7 @@ def with_pictures(folder, features=PAIR):
 
 
 def model(name, **changes):
-    sizes = SIZES | {"attention": [5] if name == "din" else 5}
+    sizes = SIZES | {"attention": 5 if name == "afm" else [5]}
     known = models()[name].options.model_fields
     return parse_model({"name": name} | {k: v for k, v in sizes.items() if k in known} | changes)
 

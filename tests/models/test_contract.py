@@ -20,6 +20,7 @@ from clickforest.models.training.trainer import Trainer
 from tests.models import formulas, graphs, logs
 
 NAMES = sorted(name for name, m in models().items() if m.build.__module__.startswith("clickforest"))
+ATTENTIVE = ("din", "dien", "bst")
 every_model = pytest.mark.parametrize("name", NAMES)
 
 
@@ -39,7 +40,9 @@ def fitted(records_for, tmp_path_factory):
     @functools.cache
     def fit(name):
         trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name)
-        given = logs.options(epochs=12 if name == "din" else 5, batch_size=128, wide={"rate": 0.3})
+        given = logs.options(
+            epochs=12 if name in ATTENTIVE else 5, batch_size=128, wide={"rate": 0.3}
+        )
         member = trainer.train(logs.model(name), given)
         logs.save_run(member, trainer.records, folder)
         return SimpleNamespace(member=member, loop=trainer.loop, folder=folder)
@@ -64,9 +67,11 @@ def test_logit_equals_the_formula(name, records_for):
     assert_formula(records_for(name), logs.model(name), formulas.LOGITS[name])
 
 
-def test_din_as_published_equals_the_formula(records):
-    model = logs.model("din", softmax=False, recency=False, product=False)
-    assert_formula(records, model, lambda row: formulas.din(row, extras=False))
+@pytest.mark.parametrize("name", ATTENTIVE)
+def test_attention_as_published_equals_the_formula(name, records):
+    extras = {"softmax", "recency", "product"} & set(models()[name].published)
+    model = logs.model(name, **dict.fromkeys(extras, False))
+    assert_formula(records, model, lambda row: formulas.LOGITS[name](row, extras=False))
 
 
 @every_model
@@ -84,7 +89,7 @@ def test_learns_the_planted_signals_that_it_can(name, fitted, records_for):
     single, pair, seen, _ = np.linalg.lstsq(planted, fitted(name).member.valid_logits)[0]
     assert single > 0.5
     assert abs(pair) < 0.1 if name == "lr" else pair > 0.5
-    assert seen > 0.5 or name != "din"
+    assert seen > 0.5 or name not in ATTENTIVE
 
 
 @every_model

@@ -7,23 +7,27 @@ import numpy as np
 
 from clickforest.analysis.explain.inputs import InputRows
 from clickforest.analysis.explain.networks import NetworksOnRows
-from clickforest.models.fields import attended
+from clickforest.models.fields import Timeline, attended
 from clickforest.models.layers.attention import HistoryAttention
+from clickforest.models.layers.self_attention import CandidateSelfAttention
 from clickforest.pipeline.features.lists import History
+
+_ATTENTION = (HistoryAttention, CandidateSelfAttention)
+"""Each takes a `Timeline`, and its second output is the events' weights."""
 
 
 def _weights(networks: NetworksOnRows) -> Iterator[tuple[list[str], np.ndarray]]:
     """Each timeline's names and its events' weights, in the first network that has any."""
-    timelines = {f"items{i}": names for i, names in enumerate(attended(networks.schema))}
+    timelines = {f"rows{i}": names for i, names in enumerate(attended(networks.schema))}
     for network, cnn_outputs in zip(networks.trained.networks, networks.cnn_outputs, strict=True):
         body = network.body
-        layers = [layer for layer in body.layers if isinstance(layer, HistoryAttention)]
+        layers = [layer for layer in body.layers if isinstance(layer, _ATTENTION)]
         if layers:
             model = keras.Model(body.input, [body.outputs[0], *(one.output[1] for one in layers)])
             inputs = network.body_inputs(networks.batch(networks.encoded, cnn_outputs))
             for layer, weights in zip(layers, model(inputs, training=False)[1:], strict=True):
-                if layer.input[0].name in timelines:
-                    yield timelines[layer.input[0].name], weights.numpy()
+                if names := timelines.get(Timeline(*layer.input).rows.name):
+                    yield names, weights.numpy()
             return
 
 

@@ -85,8 +85,9 @@ def test_candidates_follow_the_features(small):
     def of(features):
         return promising(job_of({**small, "features": features}).features.values())
 
-    assert of({"a": "categorical", "past": {"kind": "sequence", "of": "a"}})[0] == "din"
-    assert "ipnn" not in of({"a": "categorical"})
+    with_history = of({"a": "categorical", "past": {"kind": "sequence", "of": "a"}})
+    assert with_history[0] == "din" and {"bst", "dien"} <= set(with_history)
+    assert not {"ipnn", "bst", "dien"} & set(of({"a": "categorical"}))
 
 
 def test_a_run_serves_what_was_chosen(small, frame, tmp_path, monkeypatch):
