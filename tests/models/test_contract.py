@@ -12,9 +12,13 @@ import pytest
 import tensorflow as tf
 
 import clickforest
+from clickforest.analysis.explain import attention
+from clickforest.analysis.explain.inputs import InputRows
+from clickforest.analysis.explain.networks import NetworksOnRows
 from clickforest.models.network import Network, batch_of
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model, suited
+from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.trainer import Trainer
 from tests.models import formulas, graphs, logs
@@ -90,6 +94,18 @@ def test_learns_the_planted_signals_that_it_can(name, fitted, records_for):
     assert single > 0.5
     assert abs(pair) < 0.1 if name == "lr" else pair > 0.5
     assert seen > 0.5 or name not in ATTENTIVE
+
+
+@pytest.mark.parametrize("name", ATTENTIVE)
+def test_explain_shares_a_rows_attention_among_its_events(name, fitted, records):
+    log, encoded = logs.frame(600, 1)[:20], records.sample("valid").encoded.take(slice(20))
+    networks = NetworksOnRows(Trained.load(fitted(name).folder / "network"), encoded, {})
+    rows = InputRows(np.arange(20), log.to_dict("records"), np.zeros(20), {})
+    events = list(attention.events(networks, rows))
+    for row, history in enumerate(log.history):
+        own = [event for event in events if event[0] == row]
+        assert "|".join(event[3] for event in own) == history
+        assert sum(event[4] for event in own) == pytest.approx(1 if history else 0, 1e-5)
 
 
 @every_model
