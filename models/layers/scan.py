@@ -43,14 +43,25 @@ class _Lanes:
 def _forward(
     step: Step, lanes: _Lanes, inputs: Sequence[tf.Tensor], kernel: tf.Tensor
 ) -> tf.Tensor:
-    def advance(t: tf.Tensor, state: tf.Tensor, states: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        events, written = lanes.at(t)
-        before = state * tf.gather(lanes.continues, events)
-        after = step(before, [tf.gather(x, events) for x in inputs], kernel)
-        return t + 1, after, tf.tensor_scatter_nd_update(states, written, after)
+    # With the spare row, there is something to read even in a batch without events.
+    padded = [tf.pad(x, [[0, 1], [0, 0]]) for x in (lanes.continues, *inputs)]
+
+    def read(t: tf.Tensor) -> list[tf.Tensor]:
+        _, written = lanes.at(t)
+        return [tf.gather(x, written[:, 0]) for x in padded]
+
+    # Each step reads the next one's inputs. Read in their own step, XLA would fuse the gathers
+    # with the arithmetic, which it then does not vectorize.
+    def advance(
+        t: tf.Tensor, state: tf.Tensor, states: tf.Tensor, ahead: list[tf.Tensor]
+    ) -> tuple[object, ...]:
+        continues, *own = ahead
+        _, written = lanes.at(t)
+        after = step(state * continues, own, kernel)
+        return t + 1, after, tf.tensor_scatter_nd_update(states, written, after), read(t + 1)
 
     units = kernel.shape[0]
-    first = (0, tf.zeros([lanes.count, units]), lanes.buffer(units))
+    first = (0, tf.zeros([lanes.count, units]), lanes.buffer(units), read(0))
     return tf.while_loop(lambda t, *_: t < lanes.steps, advance, first)[2][:-1]
 
 
