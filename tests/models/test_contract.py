@@ -12,14 +12,19 @@ import pytest
 import tensorflow as tf
 
 import clickforest
+from clickforest.analysis.explain import attention
+from clickforest.analysis.explain.inputs import InputRows
+from clickforest.analysis.explain.networks import NetworksOnRows
 from clickforest.models.network import Network, batch_of
 from clickforest.models.options import TrainOptions
 from clickforest.models.registry import models, parse_model, suited
+from clickforest.models.trained import Trained
 from clickforest.models.training.checkpoint import state_of
 from clickforest.models.training.trainer import Trainer
 from tests.models import formulas, graphs, logs
 
 NAMES = sorted(name for name, m in models().items() if m.build.__module__.startswith("clickforest"))
+ATTENTIVE = ("din", "dien", "bst")
 every_model = pytest.mark.parametrize("name", NAMES)
 
 
@@ -39,7 +44,9 @@ def fitted(records_for, tmp_path_factory):
     @functools.cache
     def fit(name):
         trainer, folder = WatchedTrainer(records_for(name)), tmp_path_factory.mktemp(name)
-        given = logs.options(epochs=12 if name == "din" else 5, batch_size=128, wide={"rate": 0.3})
+        given = logs.options(
+            epochs=12 if name in ATTENTIVE else 5, batch_size=128, wide={"rate": 0.3}
+        )
         member = trainer.train(logs.model(name), given)
         logs.save_run(member, trainer.records, folder)
         return SimpleNamespace(member=member, loop=trainer.loop, folder=folder)
@@ -64,9 +71,11 @@ def test_logit_equals_the_formula(name, records_for):
     assert_formula(records_for(name), logs.model(name), formulas.LOGITS[name])
 
 
-def test_din_as_published_equals_the_formula(records):
-    model = logs.model("din", softmax=False, recency=False, product=False)
-    assert_formula(records, model, lambda row: formulas.din(row, extras=False))
+@pytest.mark.parametrize("name", ATTENTIVE)
+def test_attention_as_published_equals_the_formula(name, records):
+    extras = {"softmax", "recency", "product"} & set(models()[name].published)
+    model = logs.model(name, **dict.fromkeys(extras, False))
+    assert_formula(records, model, lambda row: formulas.LOGITS[name](row, extras=False))
 
 
 @every_model
@@ -84,7 +93,19 @@ def test_learns_the_planted_signals_that_it_can(name, fitted, records_for):
     single, pair, seen, _ = np.linalg.lstsq(planted, fitted(name).member.valid_logits)[0]
     assert single > 0.5
     assert abs(pair) < 0.1 if name == "lr" else pair > 0.5
-    assert seen > 0.5 or name != "din"
+    assert seen > 0.5 or name not in ATTENTIVE
+
+
+@pytest.mark.parametrize("name", ATTENTIVE)
+def test_explain_shares_a_rows_attention_among_its_events(name, fitted, records):
+    log, encoded = logs.frame(600, 1)[:20], records.sample("valid").encoded.take(slice(20))
+    networks = NetworksOnRows(Trained.load(fitted(name).folder / "network"), encoded, {})
+    rows = InputRows(np.arange(20), log.to_dict("records"), np.zeros(20), {})
+    events = list(attention.events(networks, rows))
+    for row, history in enumerate(log.history):
+        own = [event for event in events if event[0] == row]
+        assert "|".join(event[3] for event in own) == history
+        assert sum(event[4] for event in own) == pytest.approx(1 if history else 0, 1e-5)
 
 
 @every_model
