@@ -7,6 +7,7 @@ that are there stay whole until the new ones are.
 import functools
 import os
 import re
+import threading
 import uuid
 from pathlib import Path
 
@@ -17,6 +18,8 @@ FILE = "shards.txt"
 _INSIDE = re.compile(r"shards-[0-9a-f]{32}(/[^/]+)?$")
 """The end of such a folder's URL. A refit's is one folder deeper, and so are its records."""
 _OPEN_SHARDS = 1 << 16
+_OPENING = [threading.Lock() for _ in range(16)]
+"""So that threads which read one shard open it once."""
 
 
 def new_location(records_url: str) -> str:
@@ -63,7 +66,9 @@ class Shards:
     def read(self, name: str, offset: int, size: int) -> bytes:
         path = f"{self.location}/{name}"
         if storage.is_remote(path):
-            return _opened(path, self._identity, os.getpid()).read_at(int(offset), int(size))
+            with _OPENING[hash(path) % len(_OPENING)]:
+                reader = _opened(path, self._identity, os.getpid())
+            return reader.read_at(int(offset), int(size))
         with open(path, "rb") as file:
             file.seek(offset)
             return file.read(size)

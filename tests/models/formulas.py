@@ -160,6 +160,12 @@ def final_mlp(row):
     return row.dense(np.concatenate([a, b]), 1)[0] + sum(p @ w @ q for p, w, q in heads)
 
 
+def _mixture(row, experts):
+    outputs = np.array([row.mlp(row.stacked) for _ in range(experts)])
+    gate = softmax(row.dense(row.stacked, experts))
+    return row.dense(row.mlp(gate @ outputs, [5]), 1)[0]
+
+
 LOGITS = {
     "lr": Row.linear,
     "mf": lambda row: row.v[0] @ row.v[1],
@@ -181,6 +187,8 @@ LOGITS = {
     "deep_crossing": deep_crossing,
     "dcn_v2": dcn_v2,
     "final_mlp": final_mlp,
+    "mmoe": lambda row: _mixture(row, 3),
+    "ple": lambda row: _mixture(row, 3 + 1),
 }
 
 
@@ -216,4 +224,6 @@ def parameters(n, f, values, k=4):
         "deep_crossing": n * k + dense(d, 12, d, 6, d, 1),
         "dcn_v2": n * k + 2 * (d * 5 + dense(5, d)) + dense(d, 12, 6) + dense(d + 6, 1),
         "final_mlp": n * k + 2 * dense(d, 7, d) + dense(d, 12, 6) + dense(d, 10) + fusion,
+        "mmoe": n * k + 3 * dense(d, 12, 6) + dense(d, 3) + dense(6, 5, 1),
+        "ple": n * k + 4 * dense(d, 12, 6) + dense(d, 4) + dense(6, 5, 1),
     }

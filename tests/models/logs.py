@@ -98,6 +98,7 @@ def with_pictures(folder, features=PAIR):
 
 def model(name, **changes):
     sizes = SIZES | {"attention": 5 if name == "afm" else [5]}
+    sizes |= {"tower": [5]} if name in ("mmoe", "ple") else {}
     known = models()[name].options.model_fields
     return parse_model({"name": name} | {k: v for k, v in sizes.items() if k in known} | changes)
 

@@ -46,7 +46,7 @@ def test_a_refitted_network_gets_the_ids_of_its_own_records(tmp_path):
     log = logs.frame(2000).assign(when=np.arange(2000) * 600 + 1_700_000_000)
     log.loc[1700:, "user"] = "newcomer"
     job = {"data": {"train": log}, "label": "click", "features": logs.FEATURES, "time": "when"}
-    clickforest.train(job | {"model": "fm", "train": logs.settings()}, tmp_path)
+    clickforest.train(job | {"model": "fm", "train": logs.settings(counts=False)}, tmp_path)
     records = Records(tmp_path / "records")
     assert records.schema.rows < records.refit.schema.rows
     logits = clickforest.networks(tmp_path)[0].predict(clickforest.dataset(tmp_path), verbose=0)

@@ -41,15 +41,16 @@ def in_arrow(scorer, row):
     ids=lambda row: repr(row)[:50],
 )
 def test_the_first_attempt_takes(scorer, row):
-    encode, found = scorer.encoder.row_encoder().for_one_row()
-    assert encode(row)
+    encoder = scorer.encoder.row_encoder()
+    encode, found = encoder.for_one_row()
+    assert encode(encoder.pack_one(row)) >= 0
     expected = in_arrow(scorer, row)
     np.testing.assert_array_equal(scorer.stack.embed(found), scorer.stack.embed(expected))
 
 
 def test_a_row_too_long_for_the_first_attempt_still_scores(scorer):
     row = {"tags": [False] * 70_000}
-    assert not scorer.encoder.row_encoder().for_one_row()[0](row)
+    assert scorer.score_packed(scorer.encoder.row_encoder().pack_one(row)) is None
     assert scorer.score(row) == scorer.score_encoded(in_arrow(scorer, row))[0]
 
 

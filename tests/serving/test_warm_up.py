@@ -11,7 +11,7 @@ from clickforest.serving.server.worker import Worker
 
 worker = Worker(Options(Path(sys.argv[1]), "forest", "m"), Path(sys.argv[2]))
 worker._follow()
-scorer = worker._versions.serving._scorer
+scorer = worker._versions.serving.scorer
 rows = scorer.manifest.samples.rows[:3]
 unusual = rows[0] | {"tags": "['a', 'b']"}
 columns = {name: [row[name] for row in rows] for name in scorer.inputs}

@@ -15,7 +15,8 @@ def later(tmp_path_factory):
 def linear(job, tmp_path_factory):
     """`lr` on ids alone, so that a row's logit is a sum of exported weights. It has no forest."""
     features = dict.fromkeys(["item", "site", "device"], "categorical")
-    changed = {"model": "lr", "features": features, "train": {"epochs": 1, "search": False}}
+    train = {"epochs": 1, "search": False, "counts": False}
+    changed = {"model": "lr", "features": features, "train": train}
     clickforest.train(job | changed, folder := tmp_path_factory.mktemp("linear"))
     return folder
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from clickforest.models.counts import hidden
 from clickforest.models.forest.stack_gradient import table_gradient
 from clickforest.pipeline.counting.table import CountTable
 from clickforest.pipeline.encoding.encoded import Encoded
@@ -24,7 +25,8 @@ def test_the_tables_gradient(pairs):
     projections = random.normal(0, 0.03, (columns, 2)).astype(np.float32)
     base = random.normal(size=columns + 2).astype(np.float32)
     plan, no_linear = np.array([(1, 1), *pairs, (1, 0)]), frozen(np.zeros(0, np.float32))
-    stack = Stack(*map(frozen, (table, plan, projections, base)), CountTable.build(), no_linear)
+    no_counts = CountTable.build(), no_linear, frozen(np.zeros((0, hidden.UNITS), np.float32))
+    stack = Stack(*map(frozen, (table, plan, projections, base)), *no_counts)
     stack = stack.fitted(projections, base)
     x = stack.embed(rows)
     by_x = random.normal(size=x.shape).astype(np.float32)

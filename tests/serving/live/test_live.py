@@ -3,8 +3,11 @@
 One file, so that one process trains the run that these tests share.
 """
 
+import json
+import os
 import pickle
 import shutil
+import signal
 import socket
 import time
 
@@ -20,6 +23,7 @@ import clickforest
 from clickforest.pipeline.encoding import graph
 from clickforest.serving.live import journal, seen_ids
 from tests import events, servers
+from tests.serving.server import process
 
 TRAIN, TEST = pd.concat([events.log(0), events.log(1)]), events.log(2, 3000)
 ROWS = TEST.to_dict("records")
@@ -225,6 +229,32 @@ def test_scorers_share_the_state_which_outlives_its_journal(shared_run, scorer, 
     assert (restarted.score(LATER), restarted.state_info()["repeated"]) == (expected[0], 1)
 
 
+def test_workers_share_events_which_outlive_a_kill(run, scorer):
+    def post(route, request):
+        return server.ask(f"/v1/models/model:{route}", json.dumps(request))
+
+    def scores():
+        replies = [post("predict", {"instances": [LATER]})[1] for _ in range(12)]
+        return {round(json.loads(reply)["predictions"][0], 5) for reply in replies}
+
+    change = [{"item": LATER["item"], "price": 99}]
+    before = scorer.score(LATER)
+    scorer.observe(ROWS[:100])
+    scorer.update_table("items", change)
+    expected = {round(scorer.score(LATER), 5)}
+    assert expected != {round(before, 5)}
+    with process.ours(run, workers=2) as server:
+        assert post("observe", {"instances": [LATER]})[0] == 400
+        assert post("observe", {"instances": ROWS[:100]})[0] == 200
+        assert post("update_table", {"table": "items", "instances": change})[0] == 200
+        assert scores() == expected
+        assert b"state_age_seconds{" in server.ask("/metrics")[1]
+        os.killpg(server.process.pid, signal.SIGKILL)
+    with process.ours(run, workers=1, flags=["--no-writes"]) as server:
+        assert post("observe", {"instances": ROWS[:1]})[0] == 403
+        assert scores() == expected
+
+
 def test_a_server_that_is_away_is_named_without_its_password(shared_run):
     with pytest.raises(OSError, match=r"at 127\.0\.0\.1:\d+") as raised:
         clickforest.load(
@@ -247,7 +277,7 @@ def test_the_next_night_goes_on_and_counts_each_event_once(run):
     summary = clickforest.forest(events.job(night, items), run, {"train.warm_start": str(run)})
     assert (summary["version"], summary["published"]) == (2, True)
     assert summary["comparison"]["rows"] > 500
-    assert summary["comparison"]["other_loss"] < 1.1 * summary["comparison"]["loss"]
+    assert summary["comparison"]["loss_in_service"] < 1.1 * summary["comparison"]["loss"]
 
     swapped, rows = clickforest.load(run), morning.assign(time=morning.time.max() + 100)
     assert swapped.state_info()["in_log"] == len(night)

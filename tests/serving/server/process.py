@@ -58,9 +58,9 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen]:
 
 
 @contextmanager
-def ours(directory: Path, stderr: Any = None, **options: Any) -> Iterator[Server]:
+def ours(directory: Path, stderr: Any = None, flags: Any = (), **options: Any) -> Iterator[Server]:
     settings = [f"--{key}={value}" for key, value in ({"host": HOST, "port": 0} | options).items()]
-    command = [sys.executable, "-m", "clickforest", "serve", directory, *settings]
+    command = [sys.executable, "-m", "clickforest", "serve", directory, *settings, *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
     with running(command, start_new_session=True, **pipes) as process:
         if not (line := process.stdout.readline()).startswith("Serving"):
