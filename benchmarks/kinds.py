@@ -17,7 +17,8 @@ from clickforest.cli.terminal import show
 from clickforest.models.forest import lightgbm_trees
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.features import parse_feature
-from clickforest.serving.forest.scorer import ForestScorer
+from clickforest.pipeline.label import Label
+from clickforest.serving.forest.scorer import ForestScorer, LabelForest
 from clickforest.serving.forest.stack import Stack
 from clickforest.serving.manifest import VersionManifest
 
@@ -84,7 +85,8 @@ def scorer_of(given: dict[str, Any], frame: pd.DataFrame) -> ForestScorer:
     schema = Schema.build(features, vocabularies, ROWS)
     stack = Stack.over(schema, random.random((schema.rows, WIDTH + 1), np.float32), 1)
     trees = lightgbm_trees.for_scoring([], len(stack.base))
-    return ForestScorer(Path(), schema, VersionManifest.model_construct(), stack, trees)
+    manifest = VersionManifest.model_construct(label=Label(column="click"))
+    return ForestScorer(Path(), schema, manifest, [LabelForest(stack, trees)])
 
 
 def measure(feature: Any, make: Callable[[], Any], derived: Any) -> list[float]:

@@ -25,7 +25,7 @@ SMALL = 1_000
 
 
 def job_for(name: str, rows: int) -> tuple[str, dict[str, Any]]:
-    if name == "din":
+    if name in ("din", "dien", "bst"):
         return "shop", logs.shop_job(rows) | {"model": name}
     job = logs.wide_job(logs.wide(rows)) | {"model": name}
     if name == "mf":

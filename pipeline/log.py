@@ -80,7 +80,7 @@ class Log(Settings):
     """The label's values for a click, where they are not plain."""
     negative: Texts = []
     group: str | None = None
-    """The column for GAUC, usually the user."""
+    """The column within whose values GAUC, NDCG and MRR are measured."""
     time: str | Clock | None = None
     """The column of each event's time. The latest rows are held out."""
     delay: NonNegativeFloat = 60

@@ -22,7 +22,7 @@ TIMES = ("age", "idle", "silence")
 NO_STATE = 1e9
 """Seconds of silence in a counter that has no state at all."""
 
-_SPANS, _LABELS, _BY_LABEL = range(3)
+_SPANS, _LABELS, _HORIZON, _BY_LABEL = range(4)
 _MEAN, _PRIOR, _IS_RATE, _EACH = range(4)
 _TIMES = len(TIMES)
 _FEW, _MINUTE, _CLIP = 0.1, 60.0, 6.0
@@ -39,6 +39,8 @@ def size_of(constants: np.ndarray) -> int:
 def apply(raw: np.ndarray, constants: np.ndarray, out: np.ndarray) -> None:
     """The scaled values. `constants` are `Counter.constants`, and `out` may be `raw`."""
     spans, labels = int(constants[_SPANS]), int(constants[_LABELS])
+    if raw[-1] > constants[_HORIZON]:
+        out[:-1], out[-1], raw = 0, NO_STATE, out
     for span in range(spans):
         shown = max(np.float64(raw[span]), 0.0)
         for label in range(labels):
@@ -77,10 +79,12 @@ class Counter(Keyed):
     holds_numbers = holds_lists = True
     tensor_type = "float32"
     has_ids = False
-    fitted = ("spans", "means", "scaling")
+    fitted = ("spans", "horizon", "means", "scaling")
 
     spans: list[PositiveFloat] | None = Field(None, min_length=1, max_length=8)
     """Half-lives in seconds. By default four, from the length of the log."""
+    horizon: SkipJsonSchema[float | None] = None
+    """A longer silence counts as no state, since training had too few rows with one."""
     labels: SkipJsonSchema[dict[str, bool]] = {"label": True}
     """Whether each is a click."""
     means: SkipJsonSchema[list[float] | None] = None
@@ -130,7 +134,7 @@ class Counter(Keyed):
         return found
 
     def constants(self) -> list[float]:
-        sizes = len(self.spans or ()), len(self.labels)
+        sizes = len(self.spans or ()), len(self.labels), self.horizon or NO_STATE
         return [*sizes, *np.ravel(self._by_label()), *np.ravel(self.scaling or ())]
 
     def example(self, tokens: list[str], random: np.random.Generator) -> JsonValue:
@@ -173,6 +177,8 @@ class Counter(Keyed):
         for feature in features:
             given, spans = graph.inputs[feature.name], len(feature.spans or ())
             raw = tf.cast(tf.where(tf.math.is_finite(given), given, feature.no_state), tf.float64)
+            too_old = raw[:, -1:] > (feature.horizon or NO_STATE)
+            raw = tf.where(too_old, feature.no_state.astype(np.float64), raw)
             shown, *totals, times = tf.split(raw, [spans] * (1 + len(feature.labels)) + [_TIMES], 1)
             shown = tf.nn.relu(shown)
             parts = [tf.math.log(shown + _FEW)]

@@ -19,6 +19,7 @@ from clickforest.pipeline.runner import Runner
 from clickforest.runtime import imports, progress
 
 _SPANS, _WIDEST_RATIO, _DELAYS_IN_A_SPAN = 4, 512, 4
+_LEAST_HORIZON = 3600.0
 _LEAST_EXPIRY, _SPANS_IN_AN_EXPIRY = 30 * 86_400, 8
 
 
@@ -89,6 +90,7 @@ def _resolve(plan: Plan, length: float, previous: Schema | None) -> None:
             spans = sorted(feature.spans or default_spans(length, plan.log.delay))
             resolved = {
                 "spans": spans,
+                "horizon": feature.horizon or max(length / 2, _LEAST_HORIZON),
                 "labels": {la.column: la.task == "click" for la in plan.labels},
             }
             features[name], longest = feature.model_copy(update=resolved), max(longest, *spans)
