@@ -65,7 +65,7 @@ def frame(rows, folder, seed=0):
         ]
 
     item, seen = random.integers(20, size=rows), some(range(25), 7)
-    return pd.DataFrame(
+    made = pd.DataFrame(
         {
             "click": (random.random(rows) < 0.15 + 0.6 * (item % 2)).astype(int),
             "user id": random.choice(np.array(ODD, object), rows),
@@ -86,6 +86,8 @@ def frame(rows, folder, seed=0):
             "photo": random.choice(np.array(["0.jpg", "1.png", "2.png", "3.png", None]), rows),
         }
     )
+    # Counts cannot see a text, so the network keeps some weight beside the count tower.
+    return made.assign(click=made.click.mask(made["query"].str.contains("rill"), 1))
 
 
 def job(folder, rows=1500):

@@ -17,9 +17,11 @@ from clickforest.pipeline.prepare.parse import Parsed
 from clickforest.pipeline.prepare.plan import Plan
 from clickforest.pipeline.runner import Runner
 from clickforest.runtime import imports, progress
+from clickforest.runtime.errors import UserError, quoted
 
 _SPANS, _WIDEST_RATIO, _DELAYS_IN_A_SPAN = 4, 512, 4
 _LEAST_HORIZON = 3600.0
+_RECENT, _SPREADSHEET_DAYS = 5e8, (20_000, 80_000)
 _LEAST_EXPIRY, _SPANS_IN_AN_EXPIRY = 30 * 86_400, 8
 
 
@@ -37,6 +39,19 @@ def with_tables(log: Log) -> EventData | None:
     )
     with progress.stage("Reading tables"):
         return EventData(rules, tables.read(log, Joiner(log.features.values(), rules)))
+
+
+def check_table_times(plan: Plan, parsed: Sequence[Parsed]) -> None:
+    """A spreadsheet's count of days would be read as seconds, so that every row held from 1970."""
+    if not plan.events or not any(piece.times.max(initial=0) > _RECENT for piece in parsed):
+        return
+    times, (first, last) = plan.events.tables.times, _SPREADSHEET_DAYS
+    for time in times[(first < times) & (times < last)][:1]:
+        names = " or ".join(quoted(join.name) for join in plan.log.joins if join.time)
+        raise UserError(
+            f"the table {names} has the time {time:g}, which looks like a spreadsheet's number "
+            "for a date; save the dates as ISO 8601 text"
+        )
 
 
 def default_spans(length: float, delay: float) -> list[float]:

@@ -46,7 +46,7 @@ class Parsed(NamedTuple):
     digest: int
     """A sum of hashes of whole rows."""
     times: np.ndarray
-    """Their outline, for a job with counters or histories."""
+    """Their outline, for a job with counters, histories or tables with times."""
 
 
 def cut(plan: Plan, numbered: tuple[int, str]) -> list[files.Piece]:
@@ -129,7 +129,7 @@ def parse(plan: Plan, numbered: tuple[int, files.Piece]) -> Parsed:
     rest = row_hashes(raw_columns(rows.table.select(others).take(kept)), others)
     digest = int(scrambled(columns[HASH].to_numpy() + rest).sum())
     times = np.zeros(0)
-    if plan.events and log.keys():
+    if plan.events and (log.keys() or any(join.time for join in log.joins)):
         times = feed.outline(columns[TIME].to_numpy(), plan.events.rules.quiet)
     counted = len(kept), rows.table.num_rows
     return Parsed(*counted, bad, labels, sizes, pictures, bounds, digest, times)

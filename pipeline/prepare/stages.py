@@ -78,6 +78,7 @@ def prepare(
             plan.events = events.with_tables(log)
             parsed = _parse(plan, runner, paths)
             labels.fit(plan, runner, [path for _, path in paths])
+            events.check_table_times(plan, parsed)
             events.backfill(plan, runner, parsed, previous)
             splitting, fitted = _split_and_fit(plan, runner, parsed, previous, learned)
             manifest = _described(plan, paths, parsed, splitting)

@@ -21,6 +21,8 @@ _REMOTE_READS = 64
 Line = Sequence[int]
 """Of `Records.index`."""
 
+_IN_EVERY_BLOCK = {"ids", "values", "label", "weight"}
+
 
 class RawBlock(NamedTuple):
     data: np.ndarray
@@ -73,7 +75,7 @@ class BlockReader:
             except ValueError as error:
                 raise self._damaged(shard, str(error)) from None
             first, last = features.get("group", (0, 0))
-            if last - first != 8 * rows:
+            if last - first != 8 * rows or not features.keys() >= _IN_EVERY_BLOCK:
                 raise self._damaged(shard, "it lacks the rows that its index lists")
             blocks.append(RawBlock(data, features, end))
         return blocks

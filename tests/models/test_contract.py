@@ -195,7 +195,7 @@ def test_all_that_take_images_reload_in_a_fresh_process(tmp_path):
     records, expected = logs.with_pictures(tmp_path / "log", logs.FEATURES), {}
     trainer = Trainer(records)
     for name in suited(records.schema.features.values(), NAMES):
-        member = trainer.train(logs.model(name), logs.options())
+        member = trainer.train(logs.model(name), logs.options(xla=False))
         logs.save_run(member, records, tmp_path / name)
         expected[tmp_path / name] = member.valid_logits
     assert len(expected) == len(NAMES) - 3  # lr, mlr and mf take none

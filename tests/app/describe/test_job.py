@@ -84,7 +84,10 @@ def test_every_kind_is_found_in_every_format(log, tmp_path, form):
     source = log if form == "frame" else saved(log, tmp_path, form)
     mark = {"separator": "|"} if form == "csv.gz" else {}
     job = job_of(source)
-    assert job.pop("features") == {
+    features = job.pop("features")
+    assert features["item_counts"] == {"kind": "counter", "by": "item"}
+    from_columns = {n: f for n, f in features.items() if not (isinstance(f, dict) and "by" in f)}
+    assert from_columns == {
         **dict.fromkeys(["userID", "item", "shelf", "a", "b", "city"], "categorical"),
         **dict.fromkeys(["c", "user_age", "price", "hint"], "numeric"),
         "tags": {"kind": "set", **mark} if mark else "set",

@@ -36,7 +36,7 @@ def shuffled(log):
 
 def roles(log):
     job = yaml.safe_load(describe(log, "click"))
-    return job.get("session"), [name for name in job["features"] if name != "time"]
+    return job.get("session"), [name for name in job["features"] if name in log and name != "time"]
 
 
 ORDERS = {

@@ -110,6 +110,12 @@ def test_a_bad_table_is_refused_with_its_place(text, changes, message, tmp_path)
         clickforest.prepare(events.job(LOG, tmp_path / "items.csv"), tmp_path / "run", changes)
 
 
+def test_a_spreadsheets_dates_are_refused(tmp_path):
+    job = events.job(LOG, events.ITEMS.assign(since=45_000), features=events.PLAIN, model="lr")
+    with pytest.raises(clickforest.UserError, match=r"'items' has the time 45000.*spreadsheet"):
+        clickforest.prepare(job, tmp_path, {"data.tables.items.time": "since"})
+
+
 def test_a_changed_table_is_read_again(tmp_path):
     tokens = [
         clickforest.prepare(

@@ -248,7 +248,8 @@ def test_workers_share_events_which_outlive_a_kill(run, scorer):
         assert post("observe", {"instances": ROWS[:100]})[0] == 200
         assert post("update_table", {"table": "items", "instances": change})[0] == 200
         assert scores() == expected
-        assert b"state_age_seconds{" in server.ask("/metrics")[1]
+        eventually(lambda: b"\nclickforest_state_counted 100" in server.ask("/metrics")[1], True)
+        assert b"\nclickforest_state_age_seconds " in server.ask("/metrics")[1]
         os.killpg(server.process.pid, signal.SIGKILL)
     with process.ours(run, workers=1, flags=["--no-writes"]) as server:
         assert post("observe", {"instances": ROWS[:1]})[0] == 403
@@ -282,8 +283,8 @@ def test_the_next_night_goes_on_and_counts_each_event_once(run):
     swapped, rows = clickforest.load(run), morning.assign(time=morning.time.max() + 100)
     assert swapped.state_info()["in_log"] == len(night)
     ours, theirs = swapped.model_inputs(rows), served.model_inputs(rows)
-    for name in ("item_counts", "liked"):
-        assert ours[name] == pytest.approx(theirs[name], rel=1e-5)
+    assert ours["item_counts"] == pytest.approx(theirs["item_counts"], rel=1e-5)
+    np.testing.assert_array_equal(ours["liked"], theirs["liked"])
     topics = swapped.model_inputs([{"item": item} for item in (0, 1, -1)])["topic"]
     assert topics.tolist() == [b"kept", b"edited", b"new"]
 
