@@ -32,7 +32,7 @@ def ours(log: Path, folder: Path) -> float:
     counters = {"_".join(by) + "s": {"kind": "counter", "by": by, "spans": SPANS} for by in KEYS}
     job = {"data": {"train": str(log)}, "label": "click", "time": "time", "refit": False}
     began = time.perf_counter()
-    clickforest.prepare(job | {"features": counters}, folder / "run")
+    clickforest.prepare(job | {"features": {"item": "categorical"} | counters}, folder / "run")
     taken = time.perf_counter() - began
     shutil.rmtree(folder / "run")
     return taken
@@ -125,7 +125,7 @@ def live(options: argparse.Namespace, folder: Path) -> None:
     joined = scorer._table([context | row for row in ids.to_dict("records")])
     forms = {
         "dicts": (ids.to_dict("records"), joined.to_pylist()),
-        "frames": (ids, joined.to_pandas()),
+        "frames": (ids, pd.DataFrame(joined.to_pylist())),
     }
     for name, (own, other) in forms.items():
         rank = (lambda candidates: scorer.rank(context, candidates), [own])

@@ -82,3 +82,15 @@ def test_records_without_hashes_count_each_unknown_id_once(monkeypatch):
     rows = records.sample("train").encoded
     hashes = rows.hashes[rows.ids == records.schema.unknown_rows]
     assert 0 < len(hashes) == len(set(hashes)) == np.count_nonzero(rows.hashes)
+
+
+@pytest.mark.parametrize("engine", ["forest", "savedmodel"])
+def test_two_labels_with_counters_tables_and_a_journal(engine, tmp_path):
+    run = shutil.copytree(STORED / "format-2" / "events", tmp_path / "run")
+    expected = json.loads((run / "expected.json").read_text())
+    found, unfed = (
+        clickforest.load(run, engine, state=state).score_many(expected["rows"])
+        for state in (run / "state", "memory")
+    )
+    np.testing.assert_allclose(found, expected[engine], atol=1e-5)
+    assert np.abs(found - unfed).max() > 1e-3
