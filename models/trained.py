@@ -60,6 +60,8 @@ class Trained:
     outputs: list[LabelOutput]
     label_number: int = MAIN_TASK
     """The label that its methods are about."""
+    hide: dict[str, float] | None = None
+    """The first network's `train.hide`."""
 
     @property
     def calibration(self) -> Calibration:
@@ -100,4 +102,4 @@ class Trained:
             place = label_folder(folder, number)
             tower = CountTower.load(place, schema, own.tower) if own.tower else None
             outputs.append(LabelOutput(own.calibration, tower))
-        return cls(networks, outputs)
+        return cls(networks, outputs, hide=manifest.members[0].train.hide)

@@ -162,7 +162,7 @@ class _Forests:
         for number in range(len(self.records.labels)):
             teacher = self.teacher.of_label(number)
             earlier, tower = EarlierCounts(job, teacher.records), teacher.trained.tower
-            settings = options, job.train.calibrate, job.seed, earlier, tower
+            settings = options, job.train.calibrate, job.seed, earlier, tower, teacher.trained.hide
             fitting = ForestFitting(teacher.records, self.stack, teacher.logits, *settings)
             forest, about = (
                 (fitting.repeat(*measured[number]), {}) if measured else self._choose(fitting)

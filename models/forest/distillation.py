@@ -5,11 +5,12 @@ much. The trees learn the network's scores instead, which carry no more of the l
 network does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from clickforest.models.training import new_ids
 from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.measures.task import Task
 from clickforest.pipeline.stored.records import Records
@@ -27,12 +28,18 @@ class DistillationSet(NamedTuple):
 
     @classmethod
     def of(
-        cls, records: Records, teacher: Callable[[Encoded], np.ndarray], limit: int
+        cls,
+        records: Records,
+        teacher: Callable[[Encoded], np.ndarray],
+        limit: int,
+        hide: Mapping[str, float] | None = None,
     ) -> "DistillationSet":
+        """`hide` is the network's `train.hide`."""
         train, task = records.sample("train", limit), records.task
-        logits, weight = teacher(train.encoded), train.weight / records.manifest.mean_weight
+        rows = new_ids.aged(train.encoded, hide or {}, records.schema)
+        logits, weight = teacher(rows), train.weight / records.manifest.mean_weight
         scores = task.link(logits + records.offset)
-        return cls(train.encoded, weight, logits, scores, records.offset, task)
+        return cls(rows, weight, logits, scores, records.offset, task)
 
     def error(self, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The loss's gradient by the forest's logits for some rows."""

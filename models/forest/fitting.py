@@ -1,6 +1,6 @@
 """Fits the forests of one network, in the form that the job asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ class ForestFitting:
         seed: int,
         earlier_counts: Callable[[], Counts | None] = lambda: None,
         tower: CountTower | None = None,
+        hide: Mapping[str, float] | None = None,
     ) -> None:
         columns = stack.columns + options.squares + COLUMNS * MOST_COMBINATIONS + 1
         if columns > MAX_COLUMNS:
@@ -64,7 +65,7 @@ class ForestFitting:
             )
         self.records, self.stack, self.options, self.seed = records, stack, options, seed
         self._network_logits, self._earlier_counts = network_logits, earlier_counts
-        self._tower = tower
+        self._tower, self._hide = tower, hide
         self._limit = _row_limit(options, stack.columns)
         valid = records.validation(self._limit)
         network_scores = records.task.link(network_logits(valid.encoded))
@@ -144,7 +145,7 @@ class ForestFitting:
 
     @cached_property
     def _training_set(self) -> DistillationSet:
-        return DistillationSet.of(self.records, self._network_logits, self._limit)
+        return DistillationSet.of(self.records, self._network_logits, self._limit, self._hide)
 
     def _imitate(self, trees: int, only_if_needed: bool = False) -> list[Forest]:
         evaluator = self.evaluator

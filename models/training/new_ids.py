@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from clickforest.pipeline.encoding.encoded import Encoded
 from clickforest.pipeline.encoding.schema import Schema
 from clickforest.pipeline.stored.records import Records
 from clickforest.runtime.errors import UserError, nearest, quoted
@@ -35,3 +36,21 @@ def by_slot(hidden: Mapping[str, float], schema: Schema) -> dict[int, float]:
     for name in hidden.keys() - slots.keys():
         raise UserError(f"train.hide: no single id is named {quoted(name)}; {nearest(name, slots)}")
     return {slots[name]: share for name, share in hidden.items()}
+
+
+def aged(rows: Encoded, hidden: Mapping[str, float], schema: Schema) -> Encoded:
+    """The rows as they will come in service. Where an id is hidden, so are the newest of the
+    events in the histories that share its vocabulary, from none up to all."""
+    if not hidden:
+        return rows
+    random, ids, lists = np.random.default_rng(0), rows.ids.copy(), rows.lists()
+    for slot, share in by_slot(hidden, schema).items():
+        is_new, unknown = random.random(len(ids)) < share, schema.unknown_rows[slot]
+        ids[is_new, slot] = unknown
+        for field in schema.lists:
+            if field.block == schema.singles[slot].block:
+                lengths, items = lists[field.slot]
+                events = random.integers(lengths + 1) * is_new
+                first_new = (lengths.cumsum() - events).repeat(lengths)
+                items[np.arange(len(items)) >= first_new] = unknown
+    return Encoded.of(ids, rows.values, lists, rows.hashes)
